@@ -1,0 +1,83 @@
+//! Generates Rust from the opcode table, the instruction tables and the ISLE rules.
+
+mod avx2;
+mod ir;
+#[path = "../src/ir/opcode_info.rs"]
+#[expect(dead_code, reason = "the crate uses the rest")]
+mod opcode_info;
+#[path = "../src/ir/opcodes.rs"]
+mod opcodes;
+mod sve;
+
+use cranelift_isle::codegen::CodegenOptions;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs, process};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() {
+    if let Err(error) = generate() {
+        eprintln!("{error}");
+        process::exit(1);
+    }
+}
+
+fn generate() -> Result<()> {
+    println!("cargo::rerun-if-changed=isle");
+    let out = Out(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?.into());
+
+    out.write("builder.rs", &ir::builder_methods())?;
+    out.write("stock.rs", &ir::stock_opcodes())?;
+    let prelude = [out.write("opcodes.isle", &ir::isle_terms())?, "isle/prelude.isle".into()];
+    let compile = |name: &str, rules: &[&[PathBuf]]| {
+        out.compile(name, &[&prelude[..], &rules.concat()].concat())
+    };
+
+    let (sve_legal, sve) = target_rules("isle/sve")?;
+    let (avx2_legal, avx2) = target_rules("isle/avx2")?;
+    let (portable_legal, portable) = target_rules("isle/portable")?;
+    let native = [PathBuf::from("isle/native.isle")];
+
+    compile("fold", &[&rules_in("isle/fold")?])?;
+    compile("legalize", &[&rules_in("isle/legalize")?, &sve_legal, &avx2_legal, &portable_legal])?;
+    compile("portable", &[&portable])?;
+    compile("sve", &[&native, &[sve::generate(&out)?], &sve])?;
+    compile("avx2", &[&native, &[avx2::generate(&out)?], &avx2])
+}
+
+/// The ISLE files in `folder`.
+fn rules_in(folder: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        paths.push(entry?.path());
+    }
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "isle"));
+    paths.sort();
+    Ok(paths)
+}
+
+/// A target's rules for the legalizer, and its own.
+fn target_rules(folder: &str) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    Ok(rules_in(folder)?.into_iter().partition(|path| path.ends_with("legal.isle")))
+}
+
+/// The folder of generated files.
+struct Out(PathBuf);
+
+impl Out {
+    fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.0.join(name);
+        fs::write(&path, text)?;
+        Ok(path)
+    }
+
+    /// Compiles ISLE to `isle_NAME.rs`.
+    fn compile(&self, name: &str, inputs: &[impl AsRef<Path>]) -> Result<()> {
+        let options = CodegenOptions { exclude_global_allow_pragmas: true, ..Default::default() };
+        let code = cranelift_isle::compile::from_files(inputs, &options)
+            .map_err(|errors| format!("{errors:?}"))?;
+        self.write(&format!("isle_{name}.rs"), &code)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! The back ends, and what they hand to a module.
+
+pub(crate) mod avx2;
+mod native;
+pub(crate) mod portable;
+pub(crate) mod sve;
+
+use cranelift_codegen::MachTrap;
+use cranelift_codegen::binemit::{Addend, CodeOffset, Reloc};
+use cranelift_codegen::ir::{ExternalName, Function, SourceLoc, UserExternalName};
+use gimli::write::CallFrameInstruction;
+use std::ops::Range;
+
+/// The namespace in which a function names its helpers.
+pub(crate) const HELPER_NAMESPACE: u32 = u32::from_be_bytes(*b"help");
+
+/// The name under which a function calls its helper number `index`.
+pub(crate) fn helper_name(index: usize) -> UserExternalName {
+    UserExternalName::new(HELPER_NAMESPACE, index as u32)
+}
+
+/// What a back end is asked to compile with.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub isa: &'a dyn cranelift_codegen::isa::TargetIsa,
+    pub machine: &'a crate::target::Machine,
+    pub listing: bool,
+    /// How many helpers the function has already.
+    pub helpers: usize,
+}
+
+/// A function compiled by one of our own back ends.
+pub(crate) struct MachineCode {
+    pub bytes: Vec<u8>,
+    pub alignment: u32,
+    pub relocations: Vec<Relocation>,
+    pub traps: Vec<MachTrap>,
+    pub source_locations: Vec<(Range<CodeOffset>, SourceLoc)>,
+    /// DWARF call frame instructions, for the CIE of the ISA's `create_systemv_cie`.
+    pub unwind: Vec<(CodeOffset, CallFrameInstruction)>,
+    /// Assembly that `llvm-mc` accepts, if it was asked for.
+    pub listing: Option<String>,
+    /// Plain CLIF for stock Cranelift to compile, numbered from [`Request::helpers`].
+    pub helpers: Vec<Function>,
+}
+
+/// A place in the code that refers to a symbol.
+pub(crate) struct Relocation {
+    pub offset: CodeOffset,
+    pub kind: Reloc,
+    /// A user name is resolved by the parameters of the compiled function.
+    pub name: ExternalName,
+    pub addend: Addend,
+}

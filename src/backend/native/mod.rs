@@ -1,0 +1,1 @@
+//! What the SVE and AVX2 back ends share.

@@ -1,0 +1,33 @@
+//! The IR: vector types and operations inside a stock [`Function`].
+//!
+//! [`Function`]: cranelift_codegen::ir::Function
+
+mod access;
+mod builder;
+mod carrier;
+mod import;
+pub(crate) mod isle;
+mod node;
+mod opcode_info;
+mod opcodes;
+mod scalar;
+pub mod types;
+mod verify;
+mod view;
+
+pub use access::{Access, Addresses, Scale, Signedness};
+pub use builder::{VectorBuilder, VectorInstBuilder};
+
+pub(crate) use access::{Extension, Passthru};
+pub(crate) use carrier::is_carrier;
+pub(crate) use import::{import, needs_import};
+pub(crate) use node::{Def, Node, Values};
+pub(crate) use opcode_info::{Class, Constraint, Effect, Format, OpInfo, Origin};
+pub(crate) use opcodes::Op;
+pub(crate) use scalar::{low_bits, sign_extend};
+pub(crate) use types::{Packing, VectorType};
+pub(crate) use verify::{Stage, verify};
+pub(crate) use view::View;
+
+// `Op::stock` and `Op::from_stock`.
+include!(concat!(env!("OUT_DIR"), "/stock.rs"));

@@ -1,0 +1,91 @@
+//! Reading instructions as [`Def`]s, and making instructions from them.
+
+use super::{Def, Node, Op, carrier, scalar};
+use cranelift_codegen::ir::{
+    DataFlowGraph, Inst, InstBuilderBase, InstructionData, Type, Value, ValueDef, types,
+};
+
+/// The typed view of a function's instructions. Operands come with aliases resolved.
+pub(crate) trait View {
+    /// What `inst` does.
+    fn def(&self, inst: Inst) -> Def;
+
+    /// What `inst` does, if it is one of our operations.
+    fn vector_def(&self, inst: Inst) -> Option<Def>;
+
+    /// The instruction whose only result is `value`.
+    fn sole_producer(&self, value: Value) -> Option<Inst>;
+
+    /// What gives `value`, if that is an instruction with no other result.
+    fn value_def_of(&self, value: Value) -> Option<Def> {
+        self.sole_producer(value).map(|inst| self.def(inst))
+    }
+
+    /// The zero-extended bits of a scalar constant, or of each lane of a splat of one.
+    fn constant(&self, value: Value) -> Option<u64> {
+        match self.value_def_of(value)?.node {
+            Node::Const { bits } => Some(bits),
+            Node::Unary { op: Op::Splat, a } => self.constant(a),
+            _ => None,
+        }
+    }
+}
+
+impl View for DataFlowGraph {
+    fn def(&self, inst: Inst) -> Def {
+        let known = self.vector_def(inst).or_else(|| scalar::decode(self, inst));
+        known.unwrap_or_else(|| {
+            let result = self.inst_results(inst).first();
+            let ty = result.map_or(types::INVALID, |&value| self.value_type(value));
+            Def::new(ty, Node::Other { opcode: self.insts[inst].opcode(), inst })
+        })
+    }
+
+    fn vector_def(&self, inst: Inst) -> Option<Def> {
+        match self.insts[inst] {
+            InstructionData::Call { opcode, func_ref, .. } if !opcode.is_terminator() => {
+                carrier::decode(self, inst, func_ref)
+            }
+            _ => None,
+        }
+    }
+
+    fn sole_producer(&self, value: Value) -> Option<Inst> {
+        match self.value_def(value) {
+            ValueDef::Result(inst, 0) if self.inst_results(inst).len() == 1 => Some(inst),
+            _ => None,
+        }
+    }
+}
+
+impl Def {
+    /// Builds the instruction, with any of Cranelift's builders: `cursor.ins()` inserts it and
+    /// `func.replace(inst)` overwrites another. A node on scalars becomes a stock instruction.
+    pub fn build<'f>(self, mut builder: impl InstBuilderBase<'f>) -> (Inst, &'f mut DataFlowGraph) {
+        let (data, controlling) = self.encode(builder.data_flow_graph_mut());
+        builder.build(data, controlling)
+    }
+
+    /// Builds an instruction that has one result, and gives that.
+    pub fn value<'f>(self, builder: impl InstBuilderBase<'f>) -> Value {
+        let (inst, dfg) = self.build(builder);
+        dfg.first_result(inst)
+    }
+
+    /// Builds the operation as one of ours even on scalars, for the verifier to judge.
+    pub fn build_vector<'f>(
+        self,
+        mut builder: impl InstBuilderBase<'f>,
+    ) -> (Inst, &'f mut DataFlowGraph) {
+        let op = self.node.op().expect("every vector operation has a row");
+        let data = carrier::encode(builder.data_flow_graph_mut(), op, self);
+        builder.build(data, types::INVALID)
+    }
+
+    fn encode(self, dfg: &mut DataFlowGraph) -> (InstructionData, Type) {
+        match self.node.op() {
+            Some(op) if self.is_vector(dfg) => (carrier::encode(dfg, op, self), types::INVALID),
+            _ => scalar::encode(dfg, self),
+        }
+    }
+}
