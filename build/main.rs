@@ -75,8 +75,7 @@ impl Out {
     /// Compiles ISLE to `isle_NAME.rs`.
     fn compile(&self, name: &str, inputs: &[impl AsRef<Path>]) -> Result<()> {
         let options = CodegenOptions { exclude_global_allow_pragmas: true, ..Default::default() };
-        let code = cranelift_isle::compile::from_files(inputs, &options)
-            .map_err(|errors| format!("{errors:?}"))?;
+        let code = cranelift_isle::compile::from_files(inputs, &options)?;
         self.write(&format!("isle_{name}.rs"), &code)?;
         Ok(())
     }

@@ -1,1 +1,72 @@
-//! What the SVE and AVX2 back ends share.
+//! What the SVE and AVX2 back ends share: everything but the instructions.
+//!
+//! ```text
+//! legal function ─ lower ─ VCode ─ regalloc2 ─ emit ─ MachineCode
+//! ```
+//!
+//! A back end selects instructions as a [`Selector`] and encodes them as an [`Emitter`]. Control
+//! flow, calls, the frame's contents and the outlining of rare opcodes are handled here.
+
+mod calls;
+mod convention;
+mod emit;
+mod frame;
+pub(super) mod isle;
+mod lower;
+mod order;
+mod outline;
+mod sink;
+mod uses;
+mod vcode;
+
+pub(super) use convention::{Convention, Location, Passing};
+pub(super) use emit::{Copied, Emitter};
+pub(super) use frame::{FrameNeeds, Place, Spill};
+pub(super) use lower::{Lower, Selector, Test};
+pub(super) use sink::{Label, Sink};
+pub(super) use vcode::{Callee, Inst, Reg, Regs, Symbol};
+
+use super::{MachineCode, Request, helper_name};
+use crate::error::{Error, Result};
+use core::cell::RefCell;
+use cranelift_codegen::ir::{ExternalName, Function};
+use regalloc2::checker::Checker;
+use regalloc2::{Algorithm, Ctx, RegallocOptions};
+
+thread_local! {
+    /// The allocator's tables, whose memory the next function reuses.
+    static ALLOCATOR: RefCell<Ctx> = RefCell::default();
+}
+
+/// Compiles a legalized function.
+pub(super) fn compile<E: Emitter>(func: &mut Function, request: Request) -> Result<MachineCode> {
+    if func.stack_limit.is_some() {
+        return Err(Error::unsupported("a function with vector code cannot have a stack limit"));
+    }
+    func.dfg.resolve_all_aliases();
+    let (vcode, helpers) = lower::lower::<E::Selector>(func, request)?;
+
+    let helper_names: Vec<_> = (request.helpers..request.helpers + helpers.len())
+        .map(|index| ExternalName::User(func.declare_imported_user_function(helper_name(index))))
+        .collect();
+
+    let flags = request.isa.flags();
+    let registers = E::Selector::registers(flags);
+    let options = RegallocOptions {
+        verbose_log: false,
+        validate_ssa: cfg!(debug_assertions),
+        // The single-pass allocator ignores `OperandConstraint::Limit`.
+        algorithm: Algorithm::Ion,
+    };
+    ALLOCATOR.with_borrow_mut(|allocator| {
+        let allocation = regalloc2::run_with_ctx(&vcode, &registers, &options, allocator)
+            .map_err(|error| Error::internal(format!("register allocation failed: {error}")))?;
+        if flags.regalloc_checker() {
+            let mut checker = Checker::new(&vcode, &registers);
+            checker.prepare(allocation);
+            checker.run().map_err(|errors| Error::internal(format!("{errors:?}")))?;
+        }
+        let code = emit::emit::<E>(func, &vcode, allocation, &helper_names, request)?;
+        Ok(MachineCode { helpers, ..code })
+    })
+}

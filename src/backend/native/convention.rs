@@ -1,0 +1,48 @@
+//! Where a signature's values travel.
+
+use regalloc2::{PReg, PRegSet};
+
+/// A register, or memory at an offset: among the stack arguments for a parameter, and in the
+/// return area for a result.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Location {
+    Register(PReg),
+    Memory(u32),
+}
+
+/// How one parameter or result travels.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Passing {
+    Direct(Location),
+    /// The low and high halves of an `i128`.
+    Pair(Location, Location),
+    /// The caller makes a copy of this many bytes and passes its address.
+    Reference(Location, u32),
+}
+
+impl Passing {
+    /// The location of each register of the value, or that of its address.
+    pub(super) fn locations(self) -> impl Iterator<Item = Location> {
+        let (first, second) = match self {
+            Passing::Direct(only) | Passing::Reference(only, _) => (only, None),
+            Passing::Pair(low, high) => (low, Some(high)),
+        };
+        [first].into_iter().chain(second)
+    }
+}
+
+/// A signature under its calling convention.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Convention {
+    pub params: Vec<Passing>,
+    pub results: Vec<Passing>,
+    pub stack_bytes: u32,
+    /// What the stack pointer is a multiple of at the call.
+    pub stack_alignment: u32,
+    /// The register that points to the results in memory, and their size.
+    pub return_area: Option<(PReg, u32)>,
+    /// The register in which the callee gives back its `sret` parameter.
+    pub struct_return: Option<PReg>,
+    /// The registers that the callee may overwrite, wholly or in part.
+    pub clobbers: PRegSet,
+}

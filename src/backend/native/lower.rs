@@ -1,0 +1,461 @@
+//! The walk that turns a legalized function into [`VCode`].
+//!
+//! It goes backward, so that when it reaches an instruction it knows whether any machine
+//! instruction reads the result. One that a rule has covered is thus never emitted.
+
+use super::frame::Locals;
+use super::order::{Order, Origin, edges};
+use super::outline::Helpers;
+use super::uses::{self, Uses};
+use super::vcode::{BlockData, InstData, VCode};
+use super::{Convention, Inst, Place, Reg, Regs, Symbol};
+use crate::backend::Request;
+use crate::error::{Error, Result};
+use crate::ir::{Def, Node, Op, Signedness, View};
+use core::fmt::Debug;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{
+    self, Block, BlockCall, Function, GlobalValueData, InstructionData, Opcode, Signature,
+    SourceLoc, StackSlot, Type, Value, types,
+};
+use cranelift_codegen::settings::Flags;
+use regalloc2::{MachineEnv, Operand, RegClass, VReg};
+use smallvec::smallvec;
+
+/// A back end's choice of instructions. A value of this type is its state for one function.
+pub(crate) trait Selector: Default + Sized {
+    /// A machine instruction, without its registers.
+    type Inst;
+    /// What a branch or a trap tests.
+    type Condition: Copy + Debug;
+
+    /// How many integer registers `Emitter::table` needs besides the index.
+    const TABLE_TEMPS: usize;
+
+    /// The registers that the allocator may use.
+    fn registers(flags: &Flags) -> MachineEnv;
+
+    /// The class of the registers that hold `ty`.
+    fn class(ty: Type) -> RegClass;
+
+    /// Where the values of `signature` travel, or why the back end cannot say.
+    fn convention(signature: &Signature, flags: &Flags) -> Result<Convention>;
+
+    /// Emits an operation and gives the registers of its results. Without a rule for it, this
+    /// emits nothing and gives `None`, and a stock instruction is then outlined.
+    fn select(lower: &mut Lower<Self>, def: &Def) -> Option<Regs>;
+
+    /// Emits a test of whether a scalar integer is not zero.
+    fn test(lower: &mut Lower<Self>, value: Value) -> Test<Self::Condition>;
+
+    /// The condition that holds just when `condition` does not.
+    fn invert(condition: Self::Condition) -> Self::Condition;
+
+    /// Emits the extension of a scalar integer to 64 bits.
+    fn extend(lower: &mut Lower<Self>, value: Value, sign: Signedness) -> Reg;
+
+    /// Emits what the blocks that `block` dominates have asked to find at its start.
+    fn open_block(_lower: &mut Lower<Self>, _block: Block) {}
+}
+
+/// A condition on the flags that were just set, or on a register.
+///
+/// Only the allocator's moves come between a test and its use, and they keep the flags.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Test<C> {
+    pub condition: C,
+    pub operand: Option<Reg>,
+}
+
+/// The state of lowering, and what rules may ask of it.
+pub(crate) struct Lower<'a, S: Selector> {
+    pub func: &'a Function,
+    pub request: Request<'a>,
+    pub selector: S,
+    pub locals: Locals,
+    /// The instruction being lowered.
+    pub(super) current: ir::Inst,
+    /// The register that points to the function's results in memory.
+    pub(super) return_area: Option<Reg>,
+    pub(super) helpers: Helpers,
+    source: SourceLoc,
+    uses: Uses,
+    slots: SecondaryMap<StackSlot, u32>,
+    outside_loops: SecondaryMap<Block, Option<Block>>,
+    /// The first register of each value that something reads. An `i128` has the next one too.
+    wanted: SecondaryMap<Value, Option<Reg>>,
+    /// Instructions that a later one has taken over.
+    sunk: EntitySet<ir::Inst>,
+    /// For each virtual register, the one that stands for it.
+    aliases: Vec<Option<Reg>>,
+    /// The machine instructions of `current`, first to last.
+    pending: Vec<InstData<S>>,
+    /// Those of everything after it, last to first.
+    finished: Vec<InstData<S>>,
+    operands: Vec<Operand>,
+}
+
+/// Lowers `func`, and gives the helpers that its outlined instructions became.
+pub(super) fn lower<S: Selector>(
+    func: &Function,
+    request: Request,
+) -> Result<(VCode<S>, Vec<Function>)> {
+    let Order { origins, mut blocks, outside_loops } = Order::new(func);
+    let (locals, slots) = Locals::new(func)?;
+    let convention = S::convention(&func.signature, request.isa.flags())?;
+    let mut lower = Lower {
+        func,
+        request,
+        selector: S::default(),
+        locals,
+        current: ir::Inst::from_u32(0),
+        return_area: None,
+        helpers: Helpers::default(),
+        source: SourceLoc::default(),
+        uses: Uses::new(func),
+        slots,
+        outside_loops,
+        wanted: SecondaryMap::with_capacity(func.dfg.num_values()),
+        sunk: EntitySet::new(),
+        aliases: vec![None; Reg::FIRST_VIRTUAL],
+        pending: Vec::new(),
+        finished: Vec::new(),
+        operands: Vec::new(),
+    };
+    lower.return_area = convention.return_area.map(|_| lower.temp(RegClass::Int));
+
+    for (&origin, data) in origins.iter().zip(&mut blocks).rev() {
+        let after = lower.finished.len();
+        match origin {
+            Origin::Block(block) => lower.block(block, data, &convention)?,
+            Origin::Edge(edge) => lower.jump(edge, data),
+        }
+        lower.flush();
+        // Counted from the end, until the length is known.
+        data.insts = after..lower.finished.len();
+        if lower.aliases.len() >= VReg::MAX {
+            return Err(Error::unsupported("the function has too many values"));
+        }
+    }
+    Ok(lower.finish(blocks))
+}
+
+/// What rules use.
+impl<S: Selector> Lower<'_, S> {
+    /// A new virtual register.
+    pub fn temp(&mut self, class: RegClass) -> Reg {
+        self.aliases.push(None);
+        // Past the limit the numbers are wrong, and the function is refused.
+        Reg(VReg::new((self.aliases.len() - 1).min(VReg::MAX - 1), class))
+    }
+
+    /// The register that holds `value`, or the low half of an `i128`. This emits nothing.
+    pub fn reg(&mut self, value: Value) -> Reg {
+        if let Some(reg) = self.wanted[value] {
+            return reg;
+        }
+        let ty = self.func.dfg.value_type(value);
+        let reg = self.temp(S::class(ty));
+        if ty == types::I128 {
+            self.temp(RegClass::Int);
+        }
+        self.wanted[value] = Some(reg);
+        reg
+    }
+
+    /// The registers that hold `value`.
+    pub fn regs(&mut self, value: Value) -> Regs {
+        let first = self.reg(value);
+        match self.func.dfg.value_type(value) {
+            types::I128 => smallvec![first, Reg(VReg::new(first.0.vreg() + 1, RegClass::Int))],
+            _ => smallvec![first],
+        }
+    }
+
+    /// Appends an instruction. The emitter gets the operands' registers in this order.
+    pub fn emit(&mut self, inst: Inst<S>, operands: impl IntoIterator<Item = Operand>) {
+        let start = self.operands.len() as u32;
+        self.operands.extend(operands);
+        let operands = start..self.operands.len() as u32;
+        self.pending.push(InstData { inst, operands, source: self.source });
+    }
+
+    /// Traps if `test` holds.
+    pub fn trap_if(&mut self, test: Test<S::Condition>, code: ir::TrapCode) {
+        let operand = test.operand.map(|reg| reg.operand(Operand::reg_use));
+        self.emit(Inst::TrapIf(test.condition, code), operand);
+    }
+
+    /// Makes `reg` another name for `actual`, in place of defining it.
+    pub fn alias(&mut self, reg: Reg, actual: Reg) {
+        debug_assert_eq!(reg.0.class(), actual.0.class());
+        self.aliases[reg.0.vreg()] = Some(actual);
+    }
+
+    /// The nearest block outside every loop that dominates the current instruction.
+    pub fn block_outside_loops(&self) -> Block {
+        let block = self.func.layout.inst_block(self.current);
+        block.and_then(|block| self.outside_loops[block]).expect("only reachable code is lowered")
+    }
+
+    /// Whether `value` is computed in this block for the current instruction alone, so that
+    /// covering it repeats no work.
+    pub fn is_only_use(&self, value: Value) -> bool {
+        self.uses.serves_only(self.func, value, self.current)
+    }
+
+    /// The plain load that gives `value`, if the current instruction may do it in its stead.
+    pub fn sinkable_load(&self, value: Value) -> Option<Def> {
+        let load = self.func.dfg.sole_producer(value)?;
+        let def = self.func.dfg.def(load);
+        let commutes = |inst| uses::commutes_with_loads(self.func, inst);
+        let sinkable = matches!(def.node, Node::Load { .. })
+            && !is_big_endian(&def)
+            && self.is_only_use(value)
+            && uses::may_sink(self.func, load, self.current, commutes);
+        sinkable.then_some(def)
+    }
+
+    /// Takes over a [`Self::sinkable_load`]. What is emitted next has its source location.
+    pub fn sink_load(&mut self, value: Value) {
+        let load = self.func.dfg.value_def(value).unwrap_inst();
+        self.sunk.insert(load);
+        if !self.func.dfg.def(load).node.is_removable() {
+            self.source = self.func.srcloc(load);
+        }
+    }
+
+    /// Offers `reg`, where the current instruction has just computed the pure `value` again on
+    /// behalf of its operand `reader`. If nothing earlier needs `value`, that is its definition.
+    pub fn offer(&mut self, value: Value, reg: Reg, reader: Value) {
+        let dfg = &self.func.dfg;
+        let (Some(producer), Some(via)) = (dfg.sole_producer(value), dfg.sole_producer(reader))
+        else {
+            return;
+        };
+        let is_unneeded = |inst| inst == via || !dfg.inst_args(inst).contains(&value);
+        if dfg.inst_args(self.current).iter().all(|&operand| operand != value)
+            && self.is_only_use(reader)
+            && !self.sunk.contains(producer)
+            && uses::may_sink(self.func, producer, self.current, is_unneeded)
+        {
+            self.sunk.insert(producer);
+            let own = self.reg(value);
+            self.alias(own, reg);
+        }
+    }
+}
+
+/// The walk.
+impl<S: Selector> Lower<'_, S> {
+    fn block(&mut self, block: Block, data: &mut BlockData, convention: &Convention) -> Result<()> {
+        let func = self.func;
+        for inst in func.layout.block_insts(block).rev() {
+            self.current = inst;
+            self.source = func.srcloc(inst);
+            if func.dfg.insts[inst].opcode().is_terminator() {
+                self.terminator(block, data, convention)
+            } else {
+                self.instruction()
+            }
+            .map_err(|error| error.at(inst))?;
+            self.flush();
+        }
+
+        self.source = SourceLoc::default();
+        if func.layout.entry_block() == Some(block) {
+            self.parameters(block, convention);
+        } else {
+            for &param in func.dfg.block_params(block) {
+                data.params.extend(self.regs(param).iter().map(|reg| reg.0));
+            }
+        }
+        S::open_block(self, block);
+        Ok(())
+    }
+
+    fn terminator(
+        &mut self,
+        block: Block,
+        data: &mut BlockData,
+        convention: &Convention,
+    ) -> Result<()> {
+        match self.func.dfg.insts[self.current] {
+            InstructionData::Jump { .. } => self.jump(edges(self.func, block)[0], data),
+            InstructionData::Brif { arg, .. } => {
+                let test = S::test(self, arg);
+                let operand = test.operand.map(|reg| reg.operand(Operand::reg_use));
+                self.emit(Inst::Branch(test.condition), operand);
+            }
+            InstructionData::BranchTable { arg, .. } => {
+                let mut operands = vec![self.reg(arg).operand(Operand::reg_use)];
+                for _ in 0..S::TABLE_TEMPS {
+                    operands.push(self.temp(RegClass::Int).operand(Operand::reg_temp));
+                }
+                self.emit(Inst::Table, operands);
+            }
+            InstructionData::Trap { code, .. } => self.emit(Inst::Trap(code), []),
+            InstructionData::MultiAry { opcode: Opcode::Return, .. } => self.ret(convention),
+            other => return Err(beside_vectors(other.opcode())),
+        }
+        Ok(())
+    }
+
+    fn jump(&mut self, edge: BlockCall, data: &mut BlockData) {
+        for argument in edge.args(&self.func.dfg.value_lists).filter_map(|arg| arg.as_value()) {
+            data.arguments.extend(self.fresh_if_cheap(argument).iter().map(|reg| reg.0));
+        }
+        self.emit(Inst::Jump, []);
+    }
+
+    /// The registers of `value`, which is made anew if that is as cheap as the move that a
+    /// jump or a call would need.
+    pub(super) fn fresh_if_cheap(&mut self, value: Value) -> Regs {
+        let dfg = &self.func.dfg;
+        let is_cheap = |def: &Def| match def.node {
+            Node::Const { bits } => def.ty.is_int() && bits <= u16::MAX.into(),
+            Node::Unary { op: Op::Splat, a } => dfg.constant(a) == Some(0),
+            _ => false,
+        };
+        let fresh = dfg.value_def_of(value).filter(is_cheap).and_then(|def| S::select(self, &def));
+        fresh.unwrap_or_else(|| self.regs(value))
+    }
+
+    fn instruction(&mut self) -> Result<()> {
+        let dfg = &self.func.dfg;
+        let results = dfg.inst_results(self.current);
+        let def = dfg.def(self.current);
+        let is_wanted = results.iter().any(|&result| self.wanted[result].is_some());
+        if self.sunk.contains(self.current) || (!is_wanted && def.node.is_removable()) {
+            return Ok(());
+        }
+
+        let regs = match self.select(&def)? {
+            Some(regs) => regs,
+            None if dfg.vector_def(self.current).is_some() => {
+                return Err(Error::internal("no rule lowers this operation"));
+            }
+            None => self.outline()?,
+        };
+        let mut regs = regs.into_iter();
+        for &result in results {
+            for own in self.regs(result) {
+                self.alias(own, regs.next().expect("a rule gives a register for each result"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lowers what is the same on every machine, and leaves the rest to the selector.
+    fn select(&mut self, def: &Def) -> Result<Option<Regs>> {
+        let Node::Other { opcode, inst } = def.node else {
+            return Ok(if is_big_endian(def) { None } else { S::select(self, def) });
+        };
+        let dfg = &self.func.dfg;
+        Ok(Some(match dfg.insts[inst] {
+            InstructionData::Call { .. } | InstructionData::CallIndirect { .. } => self.call()?,
+            InstructionData::CondTrap { arg, code, .. } => {
+                let mut test = S::test(self, arg);
+                if opcode == Opcode::Trapz {
+                    test.condition = S::invert(test.condition);
+                }
+                self.trap_if(test, code);
+                Regs::new()
+            }
+            InstructionData::StackAddr { stack_slot, offset, .. } => {
+                let offset = self.slots[stack_slot].wrapping_add_signed(offset.into());
+                smallvec![self.address(Place::Slot(offset))]
+            }
+            InstructionData::FuncAddr { func_ref, .. } => {
+                let callee = &dfg.ext_funcs[func_ref];
+                smallvec![self.symbol(&callee.name, 0, callee.colocated)]
+            }
+            InstructionData::UnaryGlobalValue { opcode: Opcode::SymbolValue, global_value } => {
+                let GlobalValueData::Symbol { ref name, offset, colocated, .. } =
+                    self.func.global_values[global_value]
+                else {
+                    return Err(Error::invalid(format!("{global_value} is not a symbol")));
+                };
+                smallvec![self.symbol(name, offset.bits(), colocated)]
+            }
+            InstructionData::Unary { opcode: Opcode::Isplit, arg } if def.ty == types::I64 => {
+                self.regs(arg)
+            }
+            InstructionData::Binary { opcode: Opcode::Iconcat, args } if def.ty == types::I128 => {
+                args.map(|half| self.reg(half)).into_iter().collect()
+            }
+            InstructionData::NullAry { opcode: Opcode::Nop | Opcode::SequencePoint } => Regs::new(),
+            _ => {
+                self.locals.needs_frame_pointer |=
+                    matches!(opcode, Opcode::GetFramePointer | Opcode::GetReturnAddress);
+                return Ok(S::select(self, def));
+            }
+        }))
+    }
+
+    /// Emits the address of a place in the frame.
+    pub fn address(&mut self, place: Place) -> Reg {
+        let reg = self.temp(RegClass::Int);
+        self.emit(Inst::Address(place), [reg.operand(Operand::reg_def)]);
+        reg
+    }
+
+    pub(super) fn symbol(&mut self, name: &ir::ExternalName, offset: i64, colocated: bool) -> Reg {
+        let reg = self.temp(RegClass::Int);
+        let symbol = Symbol { name: name.clone(), offset, colocated };
+        self.emit(Inst::Symbol(Box::new(symbol)), [reg.operand(Operand::reg_def)]);
+        reg
+    }
+
+    fn flush(&mut self) {
+        self.finished.extend(self.pending.drain(..).rev());
+    }
+
+    fn finish(mut self, mut blocks: Vec<BlockData>) -> (VCode<S>, Vec<Function>) {
+        let aliases = &mut self.aliases;
+        for operand in self.operands.iter_mut().filter(|op| op.as_fixed_nonallocatable().is_none())
+        {
+            let vreg = resolve(aliases, operand.vreg());
+            *operand = Operand::new(vreg, operand.constraint(), operand.kind(), operand.pos());
+        }
+        let count = self.finished.len();
+        for block in &mut blocks {
+            block.insts = count - block.insts.end..count - block.insts.start;
+            for argument in &mut block.arguments {
+                *argument = resolve(aliases, *argument);
+            }
+        }
+        self.finished.reverse();
+        let vcode = VCode {
+            blocks,
+            insts: self.finished,
+            operands: self.operands,
+            vregs: self.aliases.len(),
+            locals: self.locals,
+        };
+        (vcode, self.helpers.functions)
+    }
+}
+
+/// Follows aliases to the register that is defined, and shortens the path.
+fn resolve(aliases: &mut [Option<Reg>], mut vreg: VReg) -> VReg {
+    while let Some(next) = aliases[vreg.vreg()] {
+        aliases[vreg.vreg()] = aliases[next.0.vreg()].or(Some(next));
+        vreg = next.0;
+    }
+    vreg
+}
+
+/// Both machines are little-endian, so such an access is left to stock Cranelift.
+fn is_big_endian(def: &Def) -> bool {
+    let endianness = def.node.access().and_then(|access| access.flags.explicit_endianness());
+    endianness == Some(ir::Endianness::Big)
+}
+
+/// The error for a stock opcode that can be neither lowered nor outlined.
+pub(super) fn beside_vectors(opcode: Opcode) -> Error {
+    Error::unsupported(format!(
+        "`{opcode}` cannot share a function with vector code on this target; \
+         move the vector code into a function of its own"
+    ))
+}

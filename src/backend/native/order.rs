@@ -1,0 +1,141 @@
+//! The order of blocks, with a block on each edge that may need moves.
+
+use super::vcode::BlockData;
+use core::cmp::Reverse;
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::{Block, BlockCall, Function};
+use cranelift_codegen::loop_analysis::LoopAnalysis;
+use smallvec::SmallVec;
+
+/// Where a machine block comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Block(Block),
+    /// An edge that leaves a block with several successors.
+    Edge(BlockCall),
+}
+
+/// The machine blocks of a function, in reverse postorder with each loop in one piece.
+pub(super) struct Order {
+    pub origins: Vec<Origin>,
+    /// Linked to each other, and otherwise empty.
+    pub blocks: Vec<BlockData>,
+    /// For each block, the nearest one outside every loop that dominates it.
+    pub outside_loops: SecondaryMap<Block, Option<Block>>,
+}
+
+/// The edges that leave `block`. Those of a `br_table` start with the default.
+pub(super) fn edges(func: &Function, block: Block) -> &[BlockCall] {
+    let terminator = func.layout.last_inst(block).expect("a verified block is not empty");
+    func.dfg.insts[terminator].branch_destination(&func.dfg.jump_tables, &func.dfg.exception_tables)
+}
+
+impl Order {
+    pub fn new(func: &Function) -> Self {
+        let cfg = ControlFlowGraph::with_function(func);
+        let dominators = DominatorTree::with_function(func, &cfg);
+        let mut loops = LoopAnalysis::new();
+        loops.compute(func, &cfg, &dominators);
+        let target = |edge: &BlockCall| edge.block(&func.dfg.value_lists);
+
+        let sequence = reverse_postorder(func, &loops);
+        let mut incoming = SecondaryMap::<Block, u32>::new();
+        for edge in sequence.iter().flat_map(|&block| edges(func, block)) {
+            incoming[target(edge)] += 1;
+        }
+        let needs_block = |from: Block, edge: &BlockCall| {
+            let has_moves =
+                incoming[target(edge)] > 1 || func.dfg.num_block_params(target(edge)) > 0;
+            has_moves && !is_jump(func, from)
+        };
+
+        let mut order =
+            Self { origins: vec![], blocks: vec![], outside_loops: SecondaryMap::new() };
+        let mut position = SecondaryMap::<Block, usize>::new();
+        for &block in &sequence {
+            position[block] = order.origins.len();
+            let is_cold = func.layout.is_cold(block) && position[block] > 0;
+            let is_loop_head = loops.is_loop_header(block).is_some();
+            order.push(Origin::Block(block), is_cold, is_loop_head);
+            for edge in edges(func, block).iter().filter(|edge| needs_block(block, edge)) {
+                order.push(
+                    Origin::Edge(*edge),
+                    is_cold || func.layout.is_cold(target(edge)),
+                    false,
+                );
+            }
+            order.outside_loops[block] = match (loops.innermost_loop(block), dominators.idom(block))
+            {
+                (Some(_), Some(dominator)) => order.outside_loops[dominator],
+                _ => Some(block),
+            };
+        }
+
+        for &block in &sequence {
+            let mut last_edge = position[block];
+            for edge in edges(func, block) {
+                let mut to = position[target(edge)];
+                if needs_block(block, edge) {
+                    last_edge += 1;
+                    order.link(last_edge, to);
+                    to = last_edge;
+                }
+                order.link(position[block], to);
+            }
+        }
+        order
+    }
+
+    fn push(&mut self, origin: Origin, is_cold: bool, is_loop_head: bool) {
+        self.origins.push(origin);
+        self.blocks.push(BlockData { is_cold, is_loop_head, ..BlockData::default() });
+    }
+
+    fn link(&mut self, from: usize, to: usize) {
+        self.blocks[from].successors.push(regalloc2::Block::new(to));
+        self.blocks[to].predecessors.push(regalloc2::Block::new(from));
+    }
+}
+
+fn is_jump(func: &Function, block: Block) -> bool {
+    let terminator = func.layout.last_inst(block);
+    terminator
+        .is_some_and(|inst| func.dfg.insts[inst].opcode() == cranelift_codegen::ir::Opcode::Jump)
+}
+
+/// A reverse postorder that stays in a loop before it leaves, and otherwise follows the layout.
+fn reverse_postorder(func: &Function, loops: &LoopAnalysis) -> Vec<Block> {
+    enum Step {
+        Enter(Block),
+        Leave(Block),
+    }
+
+    let mut layout_position = SecondaryMap::<Block, usize>::new();
+    for (position, block) in func.layout.blocks().enumerate() {
+        layout_position[block] = position;
+    }
+
+    let mut postorder = Vec::new();
+    let mut seen = EntitySet::new();
+    let mut stack = Vec::from_iter(func.layout.entry_block().map(Step::Enter));
+    while let Some(step) = stack.pop() {
+        match step {
+            Step::Leave(block) => postorder.push(block),
+            Step::Enter(block) if seen.insert(block) => {
+                let mut successors: SmallVec<[Block; 2]> = edges(func, block)
+                    .iter()
+                    .map(|edge| edge.block(&func.dfg.value_lists))
+                    .collect();
+                // The first to be pushed is the last to be left, and so follows `block`.
+                successors.sort_by_key(|&to| (Reverse(loops.loop_level(to)), layout_position[to]));
+                stack.push(Step::Leave(block));
+                stack.extend(successors.into_iter().map(Step::Enter));
+            }
+            Step::Enter(_) => {}
+        }
+    }
+    postorder.reverse();
+    postorder
+}

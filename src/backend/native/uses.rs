@@ -1,0 +1,70 @@
+//! Who uses each value, which decides what one machine instruction may cover.
+
+use crate::ir::{Effect, View};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Function, Inst, Value};
+
+/// How far back a rule may reach for an instruction, which keeps lowering linear.
+const REACH: usize = 32;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Users {
+    #[default]
+    None,
+    /// One operand of this instruction.
+    One(Inst),
+    Many,
+}
+
+pub(super) struct Uses(SecondaryMap<Value, Users>);
+
+impl Uses {
+    pub fn new(func: &Function) -> Self {
+        let mut users = SecondaryMap::with_capacity(func.dfg.num_values());
+        for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+            for value in func.dfg.inst_values(inst) {
+                users[value] =
+                    if users[value] == Users::None { Users::One(inst) } else { Users::Many };
+            }
+        }
+        Self(users)
+    }
+
+    /// Whether `value` is computed in the block of `root` and for nothing else: it is the only
+    /// operand of its kind in a chain of such values that ends in `root`.
+    pub fn serves_only(&self, func: &Function, mut value: Value, root: Inst) -> bool {
+        let block = func.layout.inst_block(root);
+        for _ in 0..REACH {
+            let producer = func.dfg.sole_producer(value);
+            if producer.is_none_or(|inst| func.layout.inst_block(inst) != block) {
+                return false;
+            }
+            match self.0[value] {
+                Users::One(user) if user == root => return true,
+                Users::One(user) if func.dfg.has_results(user) => {
+                    value = func.dfg.first_result(user)
+                }
+                _ => return false,
+            }
+        }
+        false
+    }
+}
+
+/// Whether `from` lies shortly before `to` in one block, and `may_pass` all that lies between.
+pub(super) fn may_sink(
+    func: &Function,
+    from: Inst,
+    to: Inst,
+    may_pass: impl Fn(Inst) -> bool,
+) -> bool {
+    let earlier =
+        core::iter::successors(func.layout.prev_inst(to), |&at| func.layout.prev_inst(at));
+    earlier.take(REACH).find(|&inst| inst == from || !may_pass(inst)) == Some(from)
+}
+
+/// Whether a load gives the same value, and traps in the same order, on either side of `inst`.
+pub(super) fn commutes_with_loads(func: &Function, inst: Inst) -> bool {
+    let node = func.dfg.def(inst).node;
+    node.effect() == Effect::Pure || node.is_removable()
+}
