@@ -1,16 +1,36 @@
 //! The passes before legalization.
 
+mod dead;
+mod flags;
+mod flow;
+mod hoist;
+mod masks;
+mod memory;
+mod nans;
+mod number;
+mod scalarize;
+
+pub(crate) use nans::canonicalize_nans;
+pub(crate) use scalarize::scalarize;
+
 use crate::target::Machine;
 use cranelift_codegen::ir::Function;
+use flow::Flow;
 
 /// Applies the folds, then numbers values, hoists invariants and removes dead code.
-pub(crate) fn fold(_func: &mut Function, _machine: &Machine) {}
-
-/// Turns the fixed-width masked accesses that the target lacks into scalar ones.
-pub(crate) fn scalarize(_func: &mut Function, _machine: &Machine) {}
+pub(crate) fn fold(func: &mut Function, _machine: &Machine) {
+    clean_up(func);
+}
 
 /// Numbers values, hoists invariants and removes dead code. It makes no new operation.
-pub(crate) fn clean_up(_func: &mut Function) {}
-
-/// Gives every NaN that one of our operations computes the canonical bits.
-pub(crate) fn canonicalize_nans(_func: &mut Function) {}
+pub(crate) fn clean_up(func: &mut Function) {
+    let mut flow = Flow::of(func);
+    dead::remove_redundant_params(func, &flow);
+    dead::remove_dead_code(func, &flow);
+    // Hoisting goes first, so that copies from the arms of a branch meet and are merged.
+    if hoist::hoist(func, &flow) == hoist::Blocks::Added {
+        flow = Flow::of(func);
+    }
+    number::number_values(func, &flow);
+    func.dfg.resolve_all_aliases();
+}

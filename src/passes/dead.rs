@@ -1,0 +1,129 @@
+//! Removal of instructions and block parameters that nothing needs.
+
+use super::flow::Flow;
+use crate::ir::View;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Function, Inst, Value, ValueDef};
+use smallvec::SmallVec;
+
+/// Removes whatever has no effect and feeds none, including cycles through block parameters.
+pub(super) fn remove_dead_code(func: &mut Function, flow: &Flow) {
+    let live = Liveness::of(func, flow);
+    for &block in &flow.order {
+        let mut next = func.layout.first_inst(block);
+        while let Some(inst) = next {
+            next = func.layout.next_inst(inst);
+            if !live.insts.contains(inst) {
+                func.layout.remove_inst(inst);
+            }
+        }
+    }
+    for &block in &flow.order[1..] {
+        let params = func.dfg.block_params(block).iter();
+        let keep: Choices = params.map(|&param| live.params.contains(param)).collect();
+        retain_params(&mut func.dfg, flow, block, &keep);
+    }
+}
+
+/// Replaces each block parameter that receives only one value, besides itself, by that value.
+pub(super) fn remove_redundant_params(func: &mut Function, flow: &Flow) {
+    let dfg = &mut func.dfg;
+    for &block in &flow.order[1..] {
+        let params = SmallVec::<[Value; 8]>::from_slice(dfg.block_params(block));
+        let sources: SmallVec<[_; 8]> =
+            (0..params.len()).map(|index| only_source(dfg, flow, block, index)).collect();
+        let keep: Choices = sources.iter().map(Option::is_none).collect();
+        retain_params(dfg, flow, block, &keep);
+        for (param, source) in params.into_iter().zip(sources) {
+            if let Some(source) = source {
+                dfg.change_to_alias(param, source);
+            }
+        }
+    }
+}
+
+fn only_source(dfg: &DataFlowGraph, flow: &Flow, block: Block, index: usize) -> Option<Value> {
+    let param = dfg.block_params(block)[index];
+    let arguments = flow.edges_to(block).iter().map(|edge| edge.argument(dfg, index));
+    let mut others = arguments.filter(|&argument| argument != Some(param));
+    let first = others.next()?;
+    first.filter(|_| others.all(|other| other == first))
+}
+
+type Choices = SmallVec<[bool; 16]>;
+
+/// Keeps the chosen parameters of `block`, and the arguments that its predecessors give them.
+fn retain_params(dfg: &mut DataFlowGraph, flow: &Flow, block: Block, keep: &[bool]) {
+    fn chosen<T>(items: impl Iterator<Item = T>, keep: &[bool]) -> Vec<T> {
+        items.zip(keep).filter_map(|(item, keep)| keep.then_some(item)).collect()
+    }
+
+    if !keep.contains(&false) {
+        return;
+    }
+    for edge in flow.edges_to(block) {
+        let call = edge.call(dfg);
+        // Branches that share a jump table share their arguments.
+        if call.len(&dfg.value_lists) == keep.len() {
+            let arguments = chosen(call.args(&dfg.value_lists), keep);
+            let call = BlockCall::new(block, arguments, &mut dfg.value_lists);
+            edge.set_call(dfg, call);
+        }
+    }
+    let params = chosen(dfg.block_params(block).iter().copied(), keep);
+    dfg.detach_block_params(block);
+    for param in params {
+        dfg.attach_block_param(block, param);
+    }
+}
+
+/// What the instructions with an effect depend on.
+#[derive(Default)]
+struct Liveness {
+    insts: EntitySet<Inst>,
+    params: EntitySet<Value>,
+    pending: Vec<Value>,
+}
+
+impl Liveness {
+    fn of(func: &Function, flow: &Flow) -> Self {
+        let dfg = &func.dfg;
+        let mut live = Self::default();
+        for &block in flow.order.iter().rev() {
+            for inst in func.layout.block_insts(block).rev() {
+                // Going backward, most instructions are marked before they would be decoded.
+                if !live.insts.contains(inst) && !dfg.def(inst).node.is_removable() {
+                    live.mark(dfg, inst);
+                    live.propagate(dfg, flow);
+                }
+            }
+        }
+        live
+    }
+
+    fn propagate(&mut self, dfg: &DataFlowGraph, flow: &Flow) {
+        while let Some(value) = self.pending.pop() {
+            let value = dfg.resolve_aliases(value);
+            match dfg.value_def(value) {
+                ValueDef::Result(inst, _) => self.mark(dfg, inst),
+                ValueDef::Param(block, index) if self.params.insert(value) => {
+                    let edges = flow.edges_to(block).iter();
+                    self.pending.extend(edges.filter_map(|edge| edge.argument(dfg, index)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn mark(&mut self, dfg: &DataFlowGraph, inst: Inst) {
+        if !self.insts.insert(inst) {
+            return;
+        }
+        // An exception table holds values besides the arguments of its edges.
+        if dfg.insts[inst].exception_table().is_some() {
+            self.pending.extend(dfg.inst_values(inst));
+        } else {
+            self.pending.extend(dfg.inst_args(inst));
+        }
+    }
+}
