@@ -1,64 +1,63 @@
-//! The passes, in order.
+//! The passes that follow the vectorizer, in order.
 
 use crate::backend::{self, MachineCode, Request};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{self, Stage};
-use crate::legalize::legalize;
 use crate::passes;
 use crate::target::{Backend, Machine};
-use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
-use cranelift_codegen::isa::TargetIsa;
 
-/// What a back end makes of a function.
-pub(crate) enum Body {
-    /// The function is now plain CLIF, for stock Cranelift.
-    Plain,
-    Native(MachineCode),
+/// Brings a function as the user built it into the form that passes expect, or says what is
+/// wrong with it.
+pub(crate) fn import(func: &mut Function) -> Result<()> {
+    ir::import(func)?;
+    ir::verify(func, Stage::Source)
 }
 
-/// Runs the passes before legalization on an imported, verified and vectorized function.
-pub(crate) fn optimize(
-    context: &mut Context,
-    isa: &dyn TargetIsa,
-    machine: &Machine,
-) -> Result<()> {
+/// Runs the passes before legalization on an imported function.
+pub(crate) fn optimize(func: &mut Function, request: Request) -> Result<()> {
+    let Request { isa, machine, .. } = request;
     if machine.backend == Backend::Portable {
-        backend::portable::pin(&mut context.func);
+        backend::portable::pin(func);
     }
-    context.optimize(isa, &mut Default::default()).map_err(Error::internal)?;
-
-    let func = &mut context.func;
+    crate::compiler::stock::optimize(func, isa)?;
     if isa.flags().enable_nan_canonicalization() {
         passes::canonicalize_nans(func);
     }
     passes::fold(func, machine);
-    check(func, Stage::Source)?;
+    check("folding", func, Stage::Source)?;
     passes::scalarize(func, machine);
-    check(func, Stage::Source)
+    check("scalarization", func, Stage::Source)
 }
 
-/// Legalizes and lowers an optimized function.
-pub(crate) fn lower(func: &mut Function, request: Request) -> Result<Body> {
-    let machine = request.machine;
+/// Leaves an optimized function with only the types and operations that the target has.
+pub(crate) fn legalize(func: &mut Function, machine: &Machine) -> Result<()> {
     if machine.backend == Backend::Avx2 {
         backend::avx2::prepare(func);
     }
-    legalize(func, machine)?;
+    crate::legalize::legalize(func, machine)?;
     passes::clean_up(func);
-    check(func, Stage::Legalized)?;
+    check("legalization", func, Stage::Legalized)
+}
 
-    Ok(match machine.backend {
-        Backend::Sve => Body::Native(backend::sve::compile(func, request)?),
-        Backend::Avx2 => Body::Native(backend::avx2::compile(func, request)?),
-        Backend::Portable => {
-            backend::portable::lower(func, request.isa, machine)?;
-            Body::Plain
-        }
-    })
+/// Lowers a legalized function to machine code, or else in place to plain CLIF.
+pub(crate) fn lower(func: &mut Function, request: Request) -> Result<Option<MachineCode>> {
+    let Request { isa, machine, .. } = request;
+    match machine.backend {
+        Backend::Sve => backend::sve::compile(func, request).map(Some),
+        Backend::Avx2 => backend::avx2::compile(func, request).map(Some),
+        Backend::Portable => backend::portable::lower(func, isa, machine).map(|()| None),
+    }
 }
 
 /// Verifies the work of a pass, in debug builds.
-fn check(func: &Function, stage: Stage) -> Result<()> {
-    if cfg!(debug_assertions) { ir::verify(func, stage) } else { Ok(()) }
+pub(crate) fn check(pass: &str, func: &Function, stage: Stage) -> Result<()> {
+    if !cfg!(debug_assertions) {
+        return Ok(());
+    }
+    ir::verify(func, stage).map_err(|mut error: Error| {
+        error.0.kind = ErrorKind::Internal;
+        error.0.cause = format!("after {pass}: {}", error.0.cause);
+        error
+    })
 }

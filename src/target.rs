@@ -1,20 +1,126 @@
 //! The targets, and what passes may know about the one in use.
 
+use crate::Options;
+use crate::error::{Error, Result};
+use core::fmt;
+use core::str::FromStr;
+use cranelift_codegen::isa::TargetIsa;
+use target_lexicon::{Aarch64Architecture, Architecture, HOST, OperatingSystem};
+
 /// Which instructions vector code uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target {
-    /// The best target that this machine runs, or `Portable` when the module is for another.
+    /// The best target that this machine runs and the ISA's flags allow. It is `Portable` on
+    /// Windows, and when the ISA is for another machine.
     #[default]
     Native,
     /// Arm's Scalable Vector Extension. `vscale` is the hardware's, read at run time.
     Sve,
     /// SVE with the instructions of SVE2.
     Sve2,
-    /// x86-64-v3. `vscale` is 2.
+    /// x86-64-v3, which the ISA's flags must allow. `vscale` is 2.
     Avx2,
     /// Whatever stock Cranelift makes of 128-bit vectors. `vscale` is 1.
     Portable,
+}
+
+/// The flags by which an ISA allows the instructions of [`Target::Avx2`].
+const AVX2_FLAGS: [&str; 7] =
+    ["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt", "has_popcnt"];
+
+impl Target {
+    const NAMES: [(Self, &str); 5] = [
+        (Self::Native, "native"),
+        (Self::Sve, "sve"),
+        (Self::Sve2, "sve2"),
+        (Self::Avx2, "avx2"),
+        (Self::Portable, "portable"),
+    ];
+
+    /// Whether this machine's processor has the target's instructions.
+    pub fn runs_on_host(self) -> bool {
+        match self {
+            Self::Native | Self::Portable => true,
+            #[cfg(target_arch = "aarch64")]
+            Self::Sve => std::arch::is_aarch64_feature_detected!("sve"),
+            #[cfg(target_arch = "aarch64")]
+            Self::Sve2 => std::arch::is_aarch64_feature_detected!("sve2"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => {
+                is_x86_feature_detected!("avx2")
+                    && is_x86_feature_detected!("fma")
+                    && is_x86_feature_detected!("f16c")
+                    && is_x86_feature_detected!("bmi1")
+                    && is_x86_feature_detected!("bmi2")
+                    && is_x86_feature_detected!("lzcnt")
+            }
+            _ => false,
+        }
+    }
+
+    /// Checks that code for this target can stand beside the code of `isa`.
+    fn check(self, isa: &dyn TargetIsa) -> Result<()> {
+        let architecture = match self {
+            Self::Native | Self::Portable => return Ok(()),
+            Self::Sve | Self::Sve2 => Architecture::Aarch64(Aarch64Architecture::Aarch64),
+            Self::Avx2 => Architecture::X86_64,
+        };
+        let triple = isa.triple();
+        if triple.architecture != architecture {
+            return Err(Error::unsupported(format!(
+                "the {self} target needs an ISA for {architecture}, but this one is for {triple}"
+            )));
+        }
+        if self == Self::Avx2 {
+            let mut flags = isa.isa_flags();
+            flags.retain(|flag| AVX2_FLAGS.contains(&flag.name) && flag.as_bool() == Some(false));
+            if let Some(missing) = flags.first() {
+                return Err(Error::unsupported(format!(
+                    "the avx2 target needs the ISA flag `{}`: this processor lacks it, \
+                     or the ISA was built without the `x86-64-v3` preset",
+                    missing.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// What [`Target::Native`] stands for.
+    fn detect(isa: &dyn TargetIsa) -> Self {
+        let usable = |target: &Self| target.runs_on_host() && target.check(isa).is_ok();
+        let best = [Self::Sve2, Self::Sve, Self::Avx2].into_iter().find(usable);
+        let is_windows = isa.triple().operating_system == OperatingSystem::Windows;
+        best.filter(|_| is_for_host(isa) && !is_windows).unwrap_or(Self::Portable)
+    }
+}
+
+fn is_for_host(isa: &dyn TargetIsa) -> bool {
+    let triple = isa.triple();
+    triple.architecture == HOST.architecture && triple.operating_system == HOST.operating_system
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (_, name) = Self::NAMES.iter().find(|(target, _)| target == self).ok_or(fmt::Error)?;
+        f.pad(name)
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        by_name("target", &Self::NAMES, text)
+    }
+}
+
+fn by_name<T: Copy>(what: &str, names: &[(T, &str)], text: &str) -> Result<T> {
+    let found = names.iter().find(|(_, name)| *name == text);
+    found.map(|&(value, _)| value).ok_or_else(|| {
+        let names: Vec<_> = names.iter().map(|&(_, name)| name).collect();
+        Error::unsupported(format!("unknown {what} `{text}`: choose from {}", names.join(", ")))
+    })
 }
 
 /// The family of processors whose costs guide the choice of instructions.
@@ -30,6 +136,40 @@ pub enum Tuning {
     Zen,
 }
 
+impl Tuning {
+    #[cfg(target_arch = "x86_64")]
+    fn of_host() -> Self {
+        use core::arch::x86_64::{__cpuid, __cpuid_count};
+
+        // A hypervisor takes microseconds to answer `cpuid`.
+        static TUNING: std::sync::LazyLock<Tuning> = std::sync::LazyLock::new(|| {
+            let vendor = __cpuid(0);
+            let is_amd = matches!(&vendor.ebx.to_le_bytes(), b"Auth" | b"Hygo");
+            let signature = __cpuid(1).eax;
+            let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            // Zen 4 shares family 0x19 with Zen 3, and brought GFNI.
+            let has_gfni = vendor.eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 8 != 0;
+            let is_early_zen = is_amd && (0x17..=0x19).contains(&family) && !has_gfni;
+            if is_early_zen { Tuning::Zen } else { Tuning::Generic }
+        });
+        *TUNING
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn of_host() -> Self {
+        Self::Generic
+    }
+}
+
+impl FromStr for Tuning {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let names = [(Self::Auto, "auto"), (Self::Generic, "generic"), (Self::Zen, "zen")];
+        by_name("tuning", &names, text)
+    }
+}
+
 /// Which back end compiles vector code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Backend {
@@ -42,7 +182,7 @@ pub(crate) enum Backend {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Machine {
     pub backend: Backend,
-    pub architecture: target_lexicon::Architecture,
+    pub architecture: Architecture,
     pub has_sve2: bool,
     /// Never `Auto`.
     pub tuning: Tuning,
@@ -51,6 +191,47 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
+    /// Settles what `options` leave to detection, and checks them against `isa`.
+    pub fn new(isa: &dyn TargetIsa, options: &Options) -> Result<Self> {
+        let is_native = options.target == Target::Native;
+        let target = if is_native { Target::detect(isa) } else { options.target };
+        target.check(isa)?;
+        if let Some(bits) = options.min_vector_bits
+            && !(bits.is_multiple_of(128) && (128..=2048).contains(&bits))
+        {
+            return Err(Error::unsupported(format!(
+                "no SVE vector has {bits} bits: the lengths are the multiples of 128 up to 2048"
+            )));
+        }
+
+        let backend = match target {
+            Target::Sve | Target::Sve2 => Backend::Sve,
+            Target::Avx2 => Backend::Avx2,
+            Target::Native | Target::Portable => Backend::Portable,
+        };
+        Ok(Self {
+            backend,
+            architecture: isa.triple().architecture,
+            has_sve2: target == Target::Sve2,
+            tuning: match options.tuning {
+                Tuning::Auto if is_native && is_for_host(isa) => Tuning::of_host(),
+                Tuning::Auto => Tuning::Generic,
+                tuning => tuning,
+            },
+            min_vector_bits: options.min_vector_bits.filter(|_| backend == Backend::Sve),
+        })
+    }
+
+    /// The target, which is never `Native`.
+    pub fn target(&self) -> Target {
+        match self.backend {
+            Backend::Sve if self.has_sve2 => Target::Sve2,
+            Backend::Sve => Target::Sve,
+            Backend::Avx2 => Target::Avx2,
+            Backend::Portable => Target::Portable,
+        }
+    }
+
     /// `vscale`, where it is known at compile time.
     pub fn vscale(&self) -> Option<u32> {
         match self.backend {

@@ -1,0 +1,84 @@
+//! The calls into stock Cranelift's compiler.
+
+use super::output::{CompiledFunction, Record, Relocation, Symbol, Unwind};
+use crate::error::{Error, Result};
+use core::mem;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::unwind::UnwindInfo;
+use cranelift_codegen::{CodegenError, CompiledCode, Context, FinalizedRelocTarget};
+
+/// Runs Cranelift's optimizer, to which our operations are opaque calls.
+pub(crate) fn optimize(func: &mut Function, isa: &dyn TargetIsa) -> Result<()> {
+    let mut context = Context::for_function(mem::replace(func, Function::new()));
+    let result = context.optimize(isa, &mut ControlPlane::default());
+    *func = context.func;
+    result.map_err(|cause| error_in(&cause, func))
+}
+
+/// Compiles plain CLIF.
+pub(crate) fn compile(
+    context: &mut Context,
+    isa: &dyn TargetIsa,
+    listing: bool,
+) -> Result<CompiledFunction> {
+    context.want_disasm |= listing;
+    context.compile(isa, &mut ControlPlane::default()).map_err(|e| error_in(&e.inner, e.func))?;
+    let code = context.compiled_code().expect("compiling leaves its result in the context");
+    let relocations = code.buffer.relocs().iter().map(|reloc| Relocation {
+        offset: reloc.offset,
+        kind: reloc.kind,
+        symbol: match &reloc.target {
+            FinalizedRelocTarget::ExternalName(name) => Symbol::new(name, &context.func),
+            FinalizedRelocTarget::Func(offset) => Symbol::Offset(*offset),
+        },
+        addend: reloc.addend,
+    });
+    Ok(CompiledFunction {
+        signature: context.func.signature.clone(),
+        bytes: code.code_buffer().to_vec(),
+        alignment: code.buffer.alignment,
+        relocations: relocations.collect(),
+        record: record(code, isa),
+        helpers: Vec::new(),
+    })
+}
+
+pub(crate) fn record(code: &CompiledCode, isa: &dyn TargetIsa) -> Record {
+    let locations = code.buffer.get_srclocs_sorted().iter();
+    let unwind = isa.flags().unwind_info().then(|| code.create_unwind_info(isa));
+    Record {
+        size: code.buffer.total_size(),
+        traps: code.buffer.traps().to_vec(),
+        source_locations: locations.map(|range| (range.start..range.end, range.loc)).collect(),
+        listing: code.vcode.as_deref().map(without_unwind_notes),
+        remarks: Vec::new(),
+        unwind: match unwind {
+            Some(Ok(Some(UnwindInfo::SystemV(info)))) => Unwind::Stock(info),
+            _ => Unwind::None,
+        },
+    }
+}
+
+fn without_unwind_notes(listing: &str) -> String {
+    listing.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("unwind ")).collect()
+}
+
+/// Our form of an error that Cranelift found in `func`.
+pub(crate) fn error_in(cause: &CodegenError, func: &Function) -> Error {
+    let error = match cause {
+        CodegenError::Verifier(errors) => match errors.0.first() {
+            Some(first) => match first.location {
+                AnyEntity::Inst(inst) => Error::invalid(&first.message).at(inst),
+                entity => Error::invalid(format!("{entity}: {}", first.message)),
+            },
+            None => Error::invalid(cause),
+        },
+        CodegenError::Unsupported(what) => Error::unsupported(format!("Cranelift refuses: {what}")),
+        CodegenError::ImplLimitExceeded | CodegenError::CodeTooLarge => Error::unsupported(cause),
+        _ => Error::internal(cause),
+    };
+    error.in_function(func)
+}
