@@ -1,0 +1,271 @@
+//! Rewrites one function into stock CLIF, setting our operations aside.
+//!
+//! Each token gets a line of its own, so that the line numbers of `cranelift-reader` lead
+//! back to a line and a column. An operation leaves a stock stand-in for each of its results:
+//!
+//! ```text
+//! v2 = mask_icmp slt v0, v1     becomes     v2 = bnot.i128x64 v2
+//! ```
+//!
+//! The stand-in needs the result's type, so the types of values are tracked on the way.
+
+use super::lexer::{Cursor, Token};
+use super::operation;
+use crate::error::Result;
+use crate::ir::{self, Constraint, Def, Node, Op, Origin, Values, VectorType};
+use crate::text::spelling::typing_operand;
+use core::fmt::Write;
+use core::ops::Range;
+use cranelift_codegen::ir::instructions::InstructionFormat;
+use cranelift_codegen::ir::{Opcode, Type, Value, types};
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+
+/// A function in stock CLIF.
+#[derive(Default)]
+pub(super) struct Rewritten {
+    pub text: String,
+    /// For each line of `text`, the index of the token that it stands for.
+    pub origins: Vec<usize>,
+    /// Our operations, by the index of their opcode's token.
+    pub operations: FxHashMap<usize, Operation>,
+}
+
+pub(super) struct Operation {
+    pub def: Def,
+    pub results: Vec<Value>,
+    /// The operand that must have the controlling type, and that type.
+    pub typed_operand: Option<(Value, Type)>,
+    /// The tokens from the opcode on.
+    pub tokens: Range<usize>,
+}
+
+/// Rewrites the tokens from `function` to `}`.
+pub(super) fn rewrite(tokens: &[Token]) -> Result<Rewritten> {
+    let mut rewriter = Rewriter {
+        cursor: Cursor { tokens, index: 0 },
+        out: Rewritten::default(),
+        types: FxHashMap::default(),
+        returns: FxHashMap::default(),
+    };
+    rewriter.preamble();
+    while rewriter.cursor.peek().is_some() {
+        rewriter.step()?;
+    }
+    Ok(rewriter.out)
+}
+
+fn op_named(name: &str) -> Option<Op> {
+    static OPS: LazyLock<FxHashMap<&str, Op>> =
+        LazyLock::new(|| Op::ALL.iter().map(|&op| (op.info().name, op)).collect());
+    OPS.get(name).copied()
+}
+
+struct Rewriter<'a> {
+    cursor: Cursor<'a>,
+    out: Rewritten,
+    /// The types of the values defined so far.
+    types: FxHashMap<Value, Type>,
+    /// The result types of each `sig0` and `fn0`.
+    returns: FxHashMap<&'a str, Vec<Type>>,
+}
+
+/// The start of an instruction.
+struct Head<'a> {
+    results: Vec<Value>,
+    /// The index of the opcode's token.
+    opcode: usize,
+    suffix: Option<Type>,
+    /// What follows the suffix.
+    rest: Cursor<'a>,
+}
+
+impl<'a> Rewriter<'a> {
+    fn emit(&mut self, origin: usize, text: impl core::fmt::Display) {
+        writeln!(self.out.text, "{text}").expect("writing to a string cannot fail");
+        self.out.origins.push(origin);
+    }
+
+    /// Passes on the tokens before `end`.
+    fn copy_to(&mut self, end: usize) {
+        for index in self.cursor.index..end {
+            match &self.cursor.tokens[index] {
+                Token { ty: Some(carrier), .. } => self.emit(index, carrier),
+                Token { text, .. } => self.emit(index, text),
+            }
+        }
+        self.cursor.index = end;
+    }
+
+    /// Passes on all that precedes the first block, noting what each callee returns.
+    fn preamble(&mut self) {
+        let (mut declared, mut in_returns) = ("", false);
+        while let Some(token) = self.cursor.peek().filter(|t| t.entity("block").is_none()) {
+            if self.cursor.text(1) == "=" {
+                (declared, in_returns) = (&token.text, false);
+            } else if token.text == "->" {
+                in_returns = true;
+            } else if let Some(ty) = token.ty.filter(|_| in_returns) {
+                self.returns.entry(declared).or_default().push(ty);
+            } else if let Some(returns) = self.returns.get(&*token.text) {
+                self.returns.insert(declared, returns.clone());
+            }
+            self.copy_to(self.cursor.index + 1);
+        }
+    }
+
+    /// Reads one of our operations, or passes on at least one token.
+    fn step(&mut self) -> Result<()> {
+        let mut ahead = self.cursor;
+        let mut results = Vec::new();
+        while let Some(value) = ahead.take(|token| token.value()) {
+            results.push(value);
+            if !ahead.eat(",") {
+                break;
+            }
+        }
+        if let Some(&last) = results.last()
+            && !ahead.eat("=")
+        {
+            // A block parameter, an alias, or the operands of a stock instruction.
+            let next = ahead.tokens.get(ahead.index + 1);
+            let ty = match ahead.text(0) {
+                ":" => next.and_then(|token| token.ty),
+                "->" => next.and_then(Token::value).and_then(|value| self.type_of(value)),
+                _ => None,
+            };
+            self.types.extend(ty.map(|ty| (last, ty)));
+            self.copy_to(ahead.index);
+            return Ok(());
+        }
+
+        let (name, opcode) = (ahead.text(0), ahead.index);
+        ahead.index = ahead.tokens.len().min(opcode + 1);
+        let has_suffix = ahead.eat(".");
+        let suffix = if has_suffix { ahead.take(|token| token.ty) } else { None };
+        let head = Head { results, opcode, suffix, rest: ahead };
+        match op_named(name).filter(|&op| self.is_ours(op, &head)) {
+            Some(_) if has_suffix && suffix.is_none() => Err(ahead.expected("a type")),
+            Some(op) => self.operation(op, head),
+            None => {
+                if let Ok(opcode) = name.parse() {
+                    self.note_stock_results(opcode, &head);
+                }
+                self.copy_to(ahead.index);
+                Ok(())
+            }
+        }
+    }
+
+    fn type_of(&self, value: Value) -> Option<Type> {
+        self.types.get(&value).copied()
+    }
+
+    /// The types of the first three operands, where they are known, and whether the words
+    /// before them name a type in memory.
+    fn glance(&self, head: &Head) -> ([Option<Type>; 3], bool) {
+        let mut ahead = head.rest;
+        let mut has_memory_type = false;
+        // No instruction has more flags than this.
+        for _ in 0..16 {
+            if ahead.peek().is_none_or(|token| token.value().is_some()) {
+                break;
+            }
+            has_memory_type |= operation::at_memory_type(&ahead);
+            ahead.index += 1;
+        }
+        let mut types = [None; 3];
+        for ty in &mut types {
+            *ty = ahead.take(|token| token.value()).and_then(|value| self.type_of(value));
+            if !ahead.eat(",") {
+                break;
+            }
+        }
+        (types, has_memory_type)
+    }
+
+    /// Whatever stock Cranelift can take stays a stock instruction.
+    fn is_ours(&self, op: Op, head: &Head) -> bool {
+        if op.info().origin != Origin::Stock {
+            return true;
+        }
+        let (operands, has_memory_type) = self.glance(head);
+        let controlling = head.suffix.or_else(|| operands[typing_operand(op)?]);
+        has_memory_type
+            || operands.iter().chain([&controlling]).flatten().any(|ty| ty.is_carrier())
+            || controlling.is_some_and(|ty| ir::exceeds_stock(op, ty, operands[1]))
+    }
+
+    fn note_stock_results(&mut self, opcode: Opcode, head: &Head) {
+        let results = head.results.iter().copied();
+        if let Some(returns) = self.returns.get(head.rest.text(0)).filter(|_| opcode.is_call()) {
+            return self.types.extend(results.zip(returns.iter().copied()));
+        }
+        let constraints = opcode.constraints();
+        let controlling = match constraints.ctrl_typeset() {
+            None => Some(types::INVALID),
+            Some(allowed) => {
+                let typing = usize::from(opcode.format() == InstructionFormat::Ternary);
+                head.suffix.or(self.glance(head).0[typing]).filter(|&ty| allowed.contains(ty))
+            }
+        };
+        if let Some(controlling) = controlling {
+            let indices = 0..constraints.num_fixed_results();
+            self.types
+                .extend(results.zip(indices.map(|i| constraints.result_type(i, controlling))));
+        }
+    }
+
+    fn operation(&mut self, op: Op, head: Head<'a>) -> Result<()> {
+        let Head { results, opcode, suffix, mut rest } = head;
+        let (info, token) = (op.info(), &rest.tokens[opcode]);
+        let (allowed, expected) = match info.result {
+            Constraint::Nothing => (0..=0, "no result"),
+            Constraint::Group => (2..=Values::CAPACITY, "2 to 4 results"),
+            _ => (1..=1, "one result"),
+        };
+        if !allowed.contains(&results.len()) {
+            return Err(token.error(format_args!("`{}` has {expected}", info.name)));
+        }
+
+        let node = operation::read(&mut rest, op, results.len())?;
+        let operand = typing_operand(op).map(|i| node.operands()[i]);
+        let Some(controlling) = suffix.or_else(|| self.type_of(operand?)) else {
+            return Err(token.error(match operand {
+                Some(value) => format!("{value} is not defined yet, so its type is unknown"),
+                None => format!("`{0}` needs a type, as in `{0}.TYPE`", info.name),
+            }));
+        };
+        let ty = ir::result_type(op, controlling);
+        let def = Def::new(ty, with_memory_type(node, ty));
+
+        for &result in &results {
+            self.types.insert(result, ty);
+            self.emit(opcode, format_args!("{result} = bnot.{ty} {result}"));
+        }
+        if results.is_empty() {
+            self.emit(opcode, "nop");
+        }
+        let typed_operand = operand.map(|value| (value, controlling));
+        let operation = Operation { def, results, typed_operand, tokens: opcode..rest.index };
+        self.out.operations.insert(opcode, operation);
+        self.cursor = rest;
+        Ok(())
+    }
+}
+
+/// Gives an access that names no type in memory the lane type of `ty`.
+fn with_memory_type(mut node: Node, ty: Type) -> Node {
+    if let Node::Load { access, .. }
+    | Node::Store { access, .. }
+    | Node::MaskedLoad { access, .. }
+    | Node::MaskedStore { access, .. }
+    | Node::Gather { access, .. }
+    | Node::Scatter { access, .. }
+    | Node::LoadGroup { access, .. }
+    | Node::StoreGroup { access, .. } = &mut node
+    {
+        *access = access.of_vector(ty);
+    }
+    node
+}
