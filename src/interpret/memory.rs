@@ -1,0 +1,100 @@
+//! Memory, as allocations with nothing between them.
+
+use super::{Step, Stop};
+use crate::error::Error;
+use cranelift_codegen::ir::{Endianness, MemFlagsData, Type};
+
+/// Each allocation has an area of `1 << AREA_BITS` addresses to itself, and lies in its middle,
+/// so that no 32-bit index reaches from one to another. Area 0 stays empty.
+const AREA_BITS: u32 = 40;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    allocations: Vec<Allocation>,
+}
+
+struct Allocation {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+/// The allocations that existed at some time.
+#[derive(Clone, Copy)]
+pub(super) struct Mark(usize);
+
+pub(super) fn little_endian(bytes: &[u8]) -> u128 {
+    bytes.iter().rfold(0, |bits, &byte| bits << 8 | u128::from(byte))
+}
+
+impl Memory {
+    fn middle_of_next_area(&self) -> u64 {
+        (2 * self.allocations.len() as u64 + 3) << (AREA_BITS - 1)
+    }
+
+    /// Allocates a copy of `bytes` that ends at a page boundary.
+    pub fn allocate_buffer(&mut self, bytes: &[u8]) -> u64 {
+        let start = self.middle_of_next_area() - bytes.len() as u64;
+        self.allocations.push(Allocation { start, bytes: bytes.to_vec() });
+        start
+    }
+
+    /// Allocates zeros at an address that has every alignment.
+    pub fn allocate_slot(&mut self, len: usize) -> u64 {
+        let start = self.middle_of_next_area();
+        self.allocations.push(Allocation { start, bytes: vec![0; len] });
+        start
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.allocations.len())
+    }
+
+    /// Frees what has been allocated since `mark`.
+    pub fn release(&mut self, mark: Mark) {
+        self.allocations.truncate(mark.0);
+    }
+
+    fn locate(&self, address: u64, len: usize) -> Option<(usize, core::ops::Range<usize>)> {
+        let index = ((address >> AREA_BITS) as usize).checked_sub(1)?;
+        let offset = address.checked_sub(self.allocations.get(index)?.start)? as usize;
+        Some((index, offset..offset.checked_add(len)?))
+    }
+
+    pub fn bytes(&self, address: u64, len: usize) -> Option<&[u8]> {
+        let (index, range) = self.locate(address, len)?;
+        self.allocations[index].bytes.get(range)
+    }
+
+    /// The bytes that an access with these flags reaches, or its fault.
+    pub fn access(&mut self, flags: MemFlagsData, address: u64, len: usize) -> Step<&mut [u8]> {
+        let place = self.locate(address, len);
+        let bytes = place.and_then(|(index, range)| self.allocations[index].bytes.get_mut(range));
+        bytes.ok_or_else(|| match flags.trap_code() {
+            Some(code) => Stop::Trap(code),
+            None => Stop::Error(Error::invalid(format_args!(
+                "a `notrap` access of {len} bytes at {address:#x} is outside every allocation"
+            ))),
+        })
+    }
+
+    /// Reads a scalar of type `ty`.
+    pub fn read(&mut self, flags: MemFlagsData, ty: Type, address: u64) -> Step<u128> {
+        let bits = little_endian(self.access(flags, address, ty.bytes() as usize)?);
+        Ok(in_byte_order(flags, ty, bits))
+    }
+
+    /// Writes the low bits of `bits` as a scalar of type `ty`.
+    pub fn write(&mut self, flags: MemFlagsData, ty: Type, address: u64, bits: u128) -> Step<()> {
+        let len = ty.bytes() as usize;
+        let bytes = in_byte_order(flags, ty, bits).to_le_bytes();
+        self.access(flags, address, len)?.copy_from_slice(&bytes[..len]);
+        Ok(())
+    }
+}
+
+fn in_byte_order(flags: MemFlagsData, ty: Type, bits: u128) -> u128 {
+    match flags.endianness(Endianness::Little) {
+        Endianness::Little => bits,
+        Endianness::Big => bits.swap_bytes() >> (128 - ty.bits()),
+    }
+}
