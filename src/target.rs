@@ -78,7 +78,7 @@ impl Target {
             if let Some(missing) = flags.first() {
                 return Err(Error::unsupported(format!(
                     "the avx2 target needs the ISA flag `{}`: this processor lacks it, \
-                     or the ISA was built without the `x86-64-v3` preset",
+                     or the ISA was built without the `haswell` preset",
                     missing.name
                 )));
             }

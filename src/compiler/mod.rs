@@ -16,10 +16,10 @@ use crate::target::Machine;
 use crate::vectorize::{Placement, Vectorized, vectorize};
 use crate::{Options, Remark, Target, pipeline};
 use core::{fmt, mem};
+use cranelift_codegen::Context;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{ExternalName, Function, UserFuncName};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
-use cranelift_codegen::{Context, verify_function};
 
 /// Compiles functions one by one, for an embedder that does its own linking.
 ///
@@ -68,8 +68,13 @@ impl Compiler {
         Ok(Self { machine: Machine::new(&*isa, &options)?, isa, options })
     }
 
-    /// A compiler for the same ISA with other options.
-    pub(crate) fn with_options(&self, options: Options) -> Result<Self> {
+    /// Makes a compiler for the same ISA with other options. Functions that pass vectors to
+    /// each other must have the same target.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Compiler::new`].
+    pub fn with_options(&self, options: Options) -> Result<Self> {
         Self::new(self.isa.clone(), options)
     }
 
@@ -104,6 +109,18 @@ impl Compiler {
     /// with vector code is then left as it was.
     pub fn compile(&self, context: &mut Context) -> Result<CompiledFunction> {
         self.drive(context, |context, lowered| self.finish(context, lowered))
+    }
+
+    /// Checks a function. Cranelift's own verifier knows nothing of our operations.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the function is invalid.
+    pub fn verify(&self, func: &Function) -> Result<()> {
+        match self.import(func)? {
+            Some(_) => Ok(()),
+            None => stock::verify(func, self.isa()),
+        }
     }
 
     /// Runs only the passes that come before legalization, to show what they do.
@@ -177,7 +194,7 @@ impl Compiler {
         // Whatever is wrong with a plain function is for stock Cranelift to report.
         let is_valid = || {
             !(self.isa.flags().enable_verifier() && self.passes_through(func))
-                || verify_function(func, self.isa()).is_ok()
+                || stock::verify(func, self.isa()).is_ok()
         };
         match &self.options.vectorize {
             Some(options) if branches_backward(func) && is_valid() => {

@@ -8,14 +8,20 @@ use cranelift_codegen::ir::Function;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::UnwindInfo;
-use cranelift_codegen::{CodegenError, CompiledCode, Context, FinalizedRelocTarget};
+use cranelift_codegen::{
+    CodegenError, CompiledCode, Context, FinalizedRelocTarget, verify_function,
+};
+
+pub(crate) fn verify(func: &Function, isa: &dyn TargetIsa) -> Result<()> {
+    verify_function(func, isa).map_err(|errors| Error::from_codegen(&errors.into(), func))
+}
 
 /// Runs Cranelift's optimizer, to which our operations are opaque calls.
 pub(crate) fn optimize(func: &mut Function, isa: &dyn TargetIsa) -> Result<()> {
     let mut context = Context::for_function(mem::replace(func, Function::new()));
     let result = context.optimize(isa, &mut ControlPlane::default());
     *func = context.func;
-    result.map_err(|cause| error_in(&cause, func))
+    result.map_err(|cause| Error::from_codegen(&cause, func))
 }
 
 /// Compiles plain CLIF.
@@ -25,7 +31,9 @@ pub(crate) fn compile(
     listing: bool,
 ) -> Result<CompiledFunction> {
     context.want_disasm |= listing;
-    context.compile(isa, &mut ControlPlane::default()).map_err(|e| error_in(&e.inner, e.func))?;
+    context
+        .compile(isa, &mut ControlPlane::default())
+        .map_err(|e| Error::from_codegen(&e.inner, e.func))?;
     let code = context.compiled_code().expect("compiling leaves its result in the context");
     let relocations = code.buffer.relocs().iter().map(|reloc| Relocation {
         offset: reloc.offset,
@@ -66,19 +74,26 @@ fn without_unwind_notes(listing: &str) -> String {
     listing.split_inclusive('\n').filter(|line| !line.trim_start().starts_with("unwind ")).collect()
 }
 
-/// Our form of an error that Cranelift found in `func`.
-pub(crate) fn error_in(cause: &CodegenError, func: &Function) -> Error {
-    let error = match cause {
-        CodegenError::Verifier(errors) => match errors.0.first() {
-            Some(first) => match first.location {
-                AnyEntity::Inst(inst) => Error::invalid(&first.message).at(inst),
-                entity => Error::invalid(format!("{entity}: {}", first.message)),
+impl Error {
+    /// Explains an error that stock Cranelift found in `func`, such as the one in a
+    /// `ModuleError::Compilation`, naming the instruction where there is one.
+    pub fn from_codegen(cause: &CodegenError, func: &Function) -> Error {
+        let error = match cause {
+            CodegenError::Verifier(errors) => match errors.0.first() {
+                Some(first) => match first.location {
+                    AnyEntity::Inst(inst) => Error::invalid(&first.message).at(inst),
+                    entity => Error::invalid(format!("{entity}: {}", first.message)),
+                },
+                None => Error::invalid(cause),
             },
-            None => Error::invalid(cause),
-        },
-        CodegenError::Unsupported(what) => Error::unsupported(format!("Cranelift refuses: {what}")),
-        CodegenError::ImplLimitExceeded | CodegenError::CodeTooLarge => Error::unsupported(cause),
-        _ => Error::internal(cause),
-    };
-    error.in_function(func)
+            CodegenError::Unsupported(what) => {
+                Error::unsupported(format!("Cranelift refuses: {what}"))
+            }
+            CodegenError::ImplLimitExceeded | CodegenError::CodeTooLarge => {
+                Error::unsupported(cause)
+            }
+            _ => Error::internal(cause),
+        };
+        error.in_function(func)
+    }
 }

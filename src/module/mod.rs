@@ -5,15 +5,18 @@ mod object;
 
 use crate::backend::HELPER_NAMESPACE;
 use crate::compiler::{Body, Lowered, stock, with_function};
+use crate::ir::is_carrier;
 use crate::{CompiledFunction, Compiler, Error, Options, Record, Relocation, Symbol, Target};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{self, Function, Signature, UserExternalName, UserFuncName};
+use cranelift_codegen::ir::{
+    self, ExternalName, Function, GlobalValueData, Signature, UserExternalName, UserFuncName,
+};
 use cranelift_codegen::isa::{IsaBuilder, OwnedTargetIsa, TargetIsa};
 use cranelift_module::{
-    DataDescription, DataId, FuncId, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc,
-    ModuleRelocTarget, ModuleResult,
+    DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations,
+    ModuleError, ModuleReloc, ModuleRelocTarget, ModuleResult,
 };
 
 /// Wraps a [`Module`], so that its functions may use scalable vectors and have their loops
@@ -80,6 +83,38 @@ impl<M: Module> ScalableModule<M> {
         Ok(())
     }
 
+    /// Declares each `%name` that a parsed function refers to, as an import unless the module
+    /// knows the name already, and makes the function refer to those declarations.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the inner module refuses a name.
+    pub fn declare_names_in_func(&mut self, func: &mut Function) -> ModuleResult<()> {
+        let Function { stencil, params, .. } = func;
+        let mut bind = |name: &mut ExternalName, signature: Option<&Signature>, is_tls| {
+            let ExternalName::TestCase(text) = &name else { return Ok(()) };
+            let text = String::from_utf8_lossy(text.raw());
+            let id = match (self.get_name(&text), signature) {
+                (Some(id), _) => id,
+                (None, Some(signature)) => {
+                    FuncOrDataId::Func(self.declare_function(&text, Linkage::Import, signature)?)
+                }
+                (None, None) => {
+                    FuncOrDataId::Data(self.declare_data(&text, Linkage::Import, true, is_tls)?)
+                }
+            };
+            *name = ExternalName::user(params.ensure_user_func_name(user_name(id)));
+            ModuleResult::Ok(())
+        };
+        for callee in stencil.dfg.ext_funcs.values_mut().filter(|callee| !is_carrier(callee)) {
+            bind(&mut callee.name, stencil.dfg.signatures.get(callee.signature), false)?;
+        }
+        stencil.global_values.values_mut().try_for_each(|value| match value {
+            GlobalValueData::Symbol { name, tls, .. } => bind(name, None, *tls),
+            _ => Ok(()),
+        })
+    }
+
     /// The record of a function or helper that this wrapper compiled.
     pub fn record(&self, id: FuncId) -> Option<&Record> {
         self.definitions.functions[id].as_ref().map(|definition| &definition.record)
@@ -138,7 +173,7 @@ impl<M: Module> Definitions<M> {
                 bind_helpers(&mut func, &helpers);
                 with_function(context, *func, |context| match compile(context) {
                     Err(ModuleError::Compilation(cause)) => {
-                        Err(stock::error_in(&cause, &context.func).into())
+                        Err(Error::from_codegen(&cause, &context.func).into())
                     }
                     compiled => compiled,
                 })
@@ -178,6 +213,14 @@ impl<M: Module> Definitions<M> {
     }
 }
 
+/// The name by which CLIF refers to a declaration.
+fn user_name(id: FuncOrDataId) -> UserExternalName {
+    match id {
+        FuncOrDataId::Func(id) => UserExternalName::new(0, id.as_u32()),
+        FuncOrDataId::Data(id) => UserExternalName::new(1, id.as_u32()),
+    }
+}
+
 /// Makes `func` call its helpers by the names that the module gave them.
 fn bind_helpers(func: &mut Function, helpers: &[FuncId]) {
     for reference in func.params.user_named_funcs().keys() {
@@ -185,7 +228,7 @@ fn bind_helpers(func: &mut Function, helpers: &[FuncId]) {
         if name.namespace == HELPER_NAMESPACE
             && let Some(id) = helpers.get(name.index as usize)
         {
-            func.params.reset_user_func_name(reference, UserExternalName::new(0, id.as_u32()));
+            func.params.reset_user_func_name(reference, user_name(FuncOrDataId::Func(*id)));
         }
     }
 }

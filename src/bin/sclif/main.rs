@@ -1,1 +1,160 @@
-fn main() {}
+//! `sclif` compiles, runs and tests CLIF with scalable vectors. `docs/sclif.md` is its manual.
+
+mod compile;
+mod filetest;
+mod header;
+mod parallel;
+mod run;
+mod setup;
+mod source;
+
+use clap::{Args, Parser, Subcommand};
+use cranelift_scalable::{Target, Tuning};
+use setup::Setting;
+use source::Report;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use target_lexicon::Triple;
+
+/// A failure here is only ever shown, so it is just its message.
+type Result<T> = std::result::Result<T, String>;
+
+/// Compiles, runs and tests CLIF with scalable vectors.
+#[derive(Parser)]
+#[command(name = "sclif", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Compiles a file to assembly, optimized CLIF or an object
+    Compile {
+        /// The CLIF file, or `-` for standard input
+        file: PathBuf,
+        /// What to write
+        #[arg(long, value_enum, default_value = "asm")]
+        emit: compile::Emit,
+        /// Where to write it, instead of standard output
+        #[arg(short, long, value_name = "OUT")]
+        output: Option<PathBuf>,
+        /// Says on standard error what became of each loop
+        #[arg(long)]
+        remarks: bool,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Checks the `; run:` lines of a file and shows its `; print:` lines
+    Run {
+        /// The CLIF file, or `-` for standard input
+        file: PathBuf,
+        /// The length of an SVE vector
+        #[arg(long, value_name = "BITS", value_parser = setup::parse_length)]
+        vl: Option<u32>,
+        /// Says on standard error what became of each loop
+        #[arg(long)]
+        remarks: bool,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// Runs filetests
+    Test {
+        /// Files, or folders to search for `.clif` files
+        #[arg(required = true)]
+        paths: Vec<PathBuf>,
+        /// Runs SVE code at this length only
+        #[arg(long, value_name = "BITS", value_parser = setup::parse_length)]
+        vl: Option<u32>,
+        /// Rewrites the expected text of `precise-output` tests
+        #[arg(long)]
+        bless: bool,
+        #[command(flatten)]
+        flags: Flags,
+    },
+}
+
+/// The options of every command.
+#[derive(Args)]
+struct Flags {
+    /// sve, sve2, avx2, portable or native
+    #[arg(long)]
+    target: Option<Target>,
+    /// The machine to compile for, such as `s390x` or `aarch64-unknown-linux-gnu`
+    #[arg(long, value_parser = setup::parse_triple)]
+    triple: Option<Triple>,
+    /// Sets a Cranelift flag, ISA flag or preset
+    #[arg(long, value_name = "FLAG[=VALUE]")]
+    set: Vec<Setting>,
+    /// The shortest SVE vector that the code will run with
+    #[arg(long, value_name = "BITS", value_parser = setup::parse_length)]
+    min_vl: Option<u32>,
+    /// Whose costs guide the choice of instructions: auto, generic or zen
+    #[arg(long)]
+    tune: Option<Tuning>,
+    /// Vectorizes loops; at a fault, one vector's stores may be only partly done
+    #[arg(long)]
+    vectorize: bool,
+    /// Vectorizes wherever that is legal, whatever it costs
+    #[arg(long)]
+    force_vectorize: bool,
+    /// Vectorizes into one loop under a lane mask, with no unmasked main loop
+    #[arg(long)]
+    fold_tail: bool,
+    /// Vectorizes, and lets float sums be added in another order
+    #[arg(long)]
+    reassociate: bool,
+    /// Vectorizes, and leaves memory at a fault exactly as the scalar loop would
+    #[arg(long)]
+    strict_faults: bool,
+    /// Sends even purely scalar functions through this crate's back end
+    #[arg(long)]
+    no_passthrough: bool,
+}
+
+impl Flags {
+    fn settings(&self) -> Vec<Setting> {
+        let settings = [
+            self.triple.clone().map(Setting::Triple),
+            self.min_vl.map(Setting::MinLength),
+            self.tune.map(Setting::Tuning),
+            self.vectorize.then_some(Setting::Vectorize),
+            self.force_vectorize.then_some(Setting::ForceVectorize),
+            self.fold_tail.then_some(Setting::FoldTail),
+            self.reassociate.then_some(Setting::Reassociate),
+            self.strict_faults.then_some(Setting::StrictFaults),
+            self.no_passthrough.then_some(Setting::Passthrough(false)),
+        ];
+        settings.into_iter().flatten().chain(self.set.iter().cloned()).collect()
+    }
+}
+
+fn execute(command: Command, report: &mut Report) -> Result<()> {
+    match command {
+        Command::Compile { file, emit, output, remarks, flags } => {
+            let source = source::Source::read(&file)?;
+            let setup = header::setup(&source, flags.target, &flags.settings())?;
+            compile::command(&source, &setup, emit, output.as_deref(), remarks, report)
+        }
+        Command::Run { file, vl, remarks, flags } => {
+            let source = source::Source::read(&file)?;
+            let setup = header::setup(&source, flags.target, &flags.settings())?;
+            run::command(&source, &setup, vl, remarks, report)
+        }
+        Command::Test { paths, vl, bless, flags } => {
+            let mut settings = flags.settings();
+            settings.extend(vl.map(|bits| Setting::Lengths(vec![bits])));
+            let request = filetest::Request { target: flags.target, settings, bless };
+            filetest::command(&paths, &request, report)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let mut report = Report::default();
+    if let Err(message) = execute(Cli::parse().command, &mut report) {
+        report.fail(message);
+    }
+    report.show();
+    if report.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,138 @@
+//! The tests that look at text: `compile`, `optimize`, `legalize`, `cat` and `verifier`.
+
+use super::directives::{COUNTS, Checks};
+use super::precise::{self, Expectation};
+use crate::compile::{Shown, Stage, listing_compiler, show};
+use crate::setup::Setup;
+use crate::source::{Refusal, Report, Source, attempt};
+use crate::{Result, parallel};
+use cranelift_scalable::Compiler;
+use cranelift_scalable::text::{self, ParsedFunction};
+
+/// What a test looks at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Output {
+    Parsed,
+    /// Only whether the function verifies.
+    Verdict,
+    Compiled(Stage),
+}
+
+pub struct OutputTest {
+    pub output: Output,
+    pub is_precise: bool,
+}
+
+impl Output {
+    fn produce(
+        self,
+        compiler: &Compiler,
+        parsed: &ParsedFunction,
+    ) -> std::result::Result<Shown, Refusal> {
+        let text = match self {
+            Self::Compiled(stage) => return show(compiler, parsed, stage),
+            Self::Verdict => {
+                attempt(parsed, || compiler.verify(&parsed.func)).map(|()| String::new())?
+            }
+            Self::Parsed => {
+                let text = text::display(&parsed.func).to_string();
+                let again = attempt(parsed, || text::parse_functions(&text))?;
+                let again: String = again.iter().map(|f| text::display(f).to_string()).collect();
+                if again != text {
+                    let message = format!("this text:\n{text}parses back as:\n{again}");
+                    return Err(Refusal { position: None, message });
+                }
+                text
+            }
+        };
+        Ok(Shown { text, remarks: Vec::new() })
+    }
+
+    /// The line above its precise output.
+    fn heading(self, setup: &Setup) -> String {
+        match self {
+            Self::Parsed | Self::Verdict => "parsed".into(),
+            Self::Compiled(Stage::Optimized) => format!("{setup}, optimized"),
+            Self::Compiled(Stage::Legalized) => format!("{setup}, legalized"),
+            Self::Compiled(Stage::Assembly) => setup.to_string(),
+        }
+    }
+}
+
+pub fn test(
+    source: &Source,
+    tests: &[OutputTest],
+    setups: &[Setup],
+    bless: bool,
+    report: &mut Report,
+) -> Result<()> {
+    let mut expectations = Vec::new();
+    let numbered: Vec<_> = source.functions().iter().enumerate().collect();
+    for (number, setup) in setups.iter().enumerate() {
+        let compiler = listing_compiler(setup).map_err(|error| source.on(setup, error))?;
+        // Parsing and verifying are the same on every target.
+        let is_wanted =
+            |test: &&OutputTest| number == 0 || matches!(test.output, Output::Compiled(_));
+        let tests: Vec<_> = tests.iter().filter(is_wanted).collect();
+        let results = parallel::map(&numbered, |&(function, parsed)| {
+            let mut report = Report::default();
+            let checks = Checks::new(source, parsed, compiler.target(), &setup.label);
+            let precise = test_function(&compiler, parsed, &tests, &checks, &mut report);
+            let expectation = |(output, text): (Output, _)| Expectation {
+                function,
+                heading: output.heading(setup),
+                text,
+            };
+            (report, precise.into_iter().map(expectation).collect::<Vec<_>>())
+        });
+        for (failures, precise) in results {
+            report.append(failures);
+            expectations.extend(precise);
+        }
+    }
+    if bless {
+        return precise::bless(source, &expectations);
+    }
+    precise::check(source, &expectations, report);
+    Ok(())
+}
+
+/// Checks the directives of a function, and gives the outputs that must match precisely.
+fn test_function(
+    compiler: &Compiler,
+    parsed: &ParsedFunction,
+    tests: &[&OutputTest],
+    checks: &Checks,
+    report: &mut Report,
+) -> Vec<(Output, String)> {
+    let mut outputs: Vec<_> = tests.iter().map(|test| test.output).collect();
+    let counted = COUNTS.iter().filter(|(keyword, _)| checks.has(keyword));
+    for output in counted.map(|&(_, stage)| Output::Compiled(stage)) {
+        if !outputs.contains(&output) {
+            outputs.push(output);
+        }
+    }
+    if checks.has("remark:") && !outputs.iter().any(|output| matches!(output, Output::Compiled(_)))
+    {
+        outputs.push(Output::Compiled(Stage::Optimized));
+    }
+
+    let mut precise = Vec::new();
+    for output in outputs {
+        let Some(shown) = checks.outcome(output.produce(compiler, parsed), report) else {
+            continue;
+        };
+        let test = tests.iter().find(|test| test.output == output);
+        let keyword = COUNTS.iter().find(|&&(_, stage)| Output::Compiled(stage) == output);
+        let verdicts = [
+            test.filter(|_| output != Output::Verdict).map(|_| checks.filecheck(&shown.text)),
+            keyword.map(|(keyword, _)| checks.counts(keyword, &shown.text)),
+            matches!(output, Output::Compiled(_)).then(|| checks.remarks(&shown.remarks)),
+        ];
+        verdicts.into_iter().filter_map(|verdict| verdict?.err()).for_each(|e| report.fail(e));
+        if test.is_some_and(|test| test.is_precise) {
+            precise.push((output, shown.text));
+        }
+    }
+    precise
+}

@@ -1,0 +1,168 @@
+//! The tests that make calls: `interpret` and `run`.
+
+use super::directives::Checks;
+use crate::compile::compile;
+use crate::run::call::{self, Call};
+use crate::run::judge::Observed;
+use crate::run::platform::Platform;
+use crate::run::program::Program;
+use crate::run::reference::{Reference, interpret};
+use crate::setup::{GRANULE_BITS, Setup};
+use crate::source::{Report, Source};
+use crate::{Result, parallel};
+use cranelift_scalable::{Compiler, Target};
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use target_lexicon::Architecture;
+
+/// The shortest and longest vectors, the common ones, and one that is no power of two.
+const VSCALES: [u32; 5] = [1, 2, 3, 4, 16];
+
+/// What judges a call, beside its own line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Oracle {
+    Interpreter,
+    None,
+}
+
+/// The calls of a file, and what the interpreter makes of them.
+pub struct Calls<'a> {
+    source: &'a Source,
+    calls: Vec<Call<'a>>,
+    /// By `vscale`, from 1. Targets share them.
+    references: [OnceLock<Vec<Option<Reference>>>; 16],
+}
+
+/// The first failure of each call, and the vector lengths at which it fails.
+type Failures = BTreeMap<usize, (String, Vec<u32>)>;
+
+impl<'a> Calls<'a> {
+    pub fn parse(source: &'a Source, report: &mut Report) -> Result<Self> {
+        let calls = call::parse(source, report)?;
+        if calls.is_empty() && report.is_success() {
+            return Err(format!("{}: nothing to run: add a `; run:` line", source.path.display()));
+        }
+        Ok(Self { source, calls, references: Default::default() })
+    }
+
+    fn references(&self, vscale: u32) -> &[Option<Reference>] {
+        let cell = &self.references[vscale as usize - 1];
+        cell.get_or_init(|| interpret(self.source, &self.calls, vscale))
+    }
+
+    /// The usual values of `vscale`, and any other that a line names.
+    fn vscales(&self) -> Vec<u32> {
+        let is_named = |vscale| self.calls.iter().any(|call| call.vscale == Some(vscale));
+        (1..=16).filter(|&vscale| VSCALES.contains(&vscale) || is_named(vscale)).collect()
+    }
+
+    pub fn test_interpreter(&self, report: &mut Report) {
+        let mut failures = Failures::new();
+        let vscales = self.vscales();
+        let references = parallel::map(&vscales, |&vscale| self.references(vscale));
+        for (&vscale, references) in vscales.iter().zip(references) {
+            let verdicts = self.calls.iter().zip(references).map(|(call, reference)| {
+                // A line that names targets is not about the interpreter.
+                Some(match reference.as_ref().filter(|_| call.directive.targets.is_empty())? {
+                    Reference::Observed(observed) => self.judge(call, observed, None),
+                    Reference::Unsupported(error) | Reference::Failed(error) => Err(error.clone()),
+                })
+            });
+            note(&mut failures, vscale, verdicts);
+        }
+        self.report(failures, "the interpreter", report);
+    }
+
+    pub fn test_targets(&self, setups: &[Setup], oracle: Oracle, report: &mut Report) {
+        let reports = parallel::map(setups, |setup| {
+            let mut report = Report::default();
+            if let Err(error) = self.test_target(setup, oracle, &mut report) {
+                report.fail(self.source.on(setup, error));
+            }
+            report
+        });
+        reports.into_iter().for_each(|target| report.append(target));
+    }
+
+    fn test_target(&self, setup: &Setup, oracle: Oracle, report: &mut Report) -> Result<()> {
+        use Architecture::{Pulley32, Pulley32be, Pulley64, Pulley64be};
+        if matches!(setup.architecture(), Pulley32 | Pulley32be | Pulley64 | Pulley64be) {
+            report.note(self.source.on(setup, "left out: this command has no Pulley"));
+            return Ok(());
+        }
+        let compiler = setup.compiler()?;
+        let compile = |parsed| {
+            let checks = Checks::new(self.source, parsed, compiler.target(), &setup.label);
+            let compiled = checks.outcome(compile(&compiler, parsed), report)?;
+            checks.remarks(&compiled.record.remarks).unwrap_or_else(|error| report.fail(error));
+            Some(compiled)
+        };
+        let compiled: Vec<_> = self.source.functions().iter().map(compile).collect();
+        let platform = match Platform::of(&compiler) {
+            Err(reason) if compiler.target() == Target::Portable => {
+                report.note(self.source.on(setup, format!("only compiled: {reason}")));
+                return Ok(());
+            }
+            platform => platform?,
+        };
+
+        let program = Program::link(self.source, &compiler, platform, &compiled, &self.calls)?;
+        let mut failures = Failures::new();
+        for vscale in self.vscales_of(setup, &compiler) {
+            let observed = program.run(&self.calls, vscale)?;
+            let verdicts = observed.into_iter().enumerate().map(|(index, observed)| {
+                let reference = || self.references(vscale)[index].as_ref();
+                Some(observed?.and_then(|observed| {
+                    let reference = (oracle == Oracle::Interpreter).then(reference).flatten();
+                    self.judge(&self.calls[index], &observed, reference)
+                }))
+            });
+            note(&mut failures, vscale, verdicts);
+        }
+        self.report(failures, &setup.label, report);
+        Ok(())
+    }
+
+    fn vscales_of(&self, setup: &Setup, compiler: &Compiler) -> Vec<u32> {
+        if let Some(vscale) = compiler.vscale() {
+            return vec![vscale];
+        }
+        let shortest = setup.options.min_vector_bits.map_or(1, |bits| bits / GRANULE_BITS);
+        let mut vscales = match &setup.lengths {
+            Some(lengths) => lengths.iter().map(|bits| bits / GRANULE_BITS).collect(),
+            None => self.vscales(),
+        };
+        vscales.retain(|&vscale| vscale >= shortest);
+        vscales
+    }
+
+    fn judge(&self, call: &Call, observed: &Observed, reference: Option<&Reference>) -> Result<()> {
+        let signature = &self.source.functions()[call.function].func.signature;
+        observed.check(call, signature)?;
+        match reference {
+            None => Ok(()),
+            Some(Reference::Observed(reference)) => observed.compare(reference, call, signature),
+            Some(Reference::Unsupported(_)) if call.has_expectation() => Ok(()),
+            Some(Reference::Unsupported(error) | Reference::Failed(error)) => {
+                Err(format!("the interpreter fails: {error}"))
+            }
+        }
+    }
+
+    fn report(&self, failures: Failures, label: &str, report: &mut Report) {
+        for (index, (error, lengths)) in failures {
+            let Call { directive, invocation, .. } = &self.calls[index];
+            let lengths: Vec<_> = lengths.iter().map(u32::to_string).collect();
+            let text = format!("{invocation} on {label} at {} bits: {error}", lengths.join(", "));
+            report.fail(self.source.at(directive.line, text));
+        }
+    }
+}
+
+fn note(failures: &mut Failures, vscale: u32, verdicts: impl Iterator<Item = Option<Result<()>>>) {
+    for (index, verdict) in verdicts.enumerate() {
+        if let Some(Err(error)) = verdict {
+            failures.entry(index).or_insert((error, Vec::new())).1.push(vscale * GRANULE_BITS);
+        }
+    }
+}

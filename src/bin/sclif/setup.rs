@@ -1,0 +1,181 @@
+//! From options, on the command line or in a file's header, to a compiler.
+
+use crate::Result;
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::{self, Configurable, SetError};
+use cranelift_scalable::{Compiler, Options, Target, Tuning};
+use std::fmt;
+use std::str::FromStr;
+use target_lexicon::{Aarch64Architecture, Architecture, HOST, Triple};
+
+pub const AARCH64: Architecture = Architecture::Aarch64(Aarch64Architecture::Aarch64);
+
+/// The bits of an SVE vector when `vscale` is 1.
+pub const GRANULE_BITS: u32 = 128;
+
+/// Without the last two, Cranelift refuses `i128` parameters and many results.
+const DEFAULT_FLAGS: [(&str, &str); 3] = [
+    ("opt_level", "speed"),
+    ("enable_llvm_abi_extensions", "true"),
+    ("enable_multi_ret_implicit_sret", "true"),
+];
+
+/// One choice.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Setting {
+    Triple(Triple),
+    MinLength(u32),
+    /// The SVE vector lengths to test at.
+    Lengths(Vec<u32>),
+    Tuning(Tuning),
+    Vectorize,
+    ForceVectorize,
+    FoldTail,
+    Reassociate,
+    StrictFaults,
+    Passthrough(bool),
+    /// One of Cranelift's flags, which is turned on if it has no value.
+    Flag(String, Option<String>),
+}
+
+impl FromStr for Setting {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self> {
+        let (name, value) = word.split_once('=').map_or((word, None), |(n, v)| (n, Some(v)));
+        Ok(match (name.replace('_', "-").as_str(), value) {
+            ("triple", Some(triple)) => Self::Triple(parse_triple(triple)?),
+            ("min-vl", Some(bits)) => Self::MinLength(parse_length(bits)?),
+            ("vl", Some(list)) => {
+                Self::Lengths(list.split(',').map(parse_length).collect::<Result<_>>()?)
+            }
+            ("tune", Some(name)) => Self::Tuning(name.parse().map_err(|e| format!("{e}"))?),
+            ("vectorize", None) => Self::Vectorize,
+            ("force-vectorize", None) => Self::ForceVectorize,
+            ("fold-tail", None) => Self::FoldTail,
+            ("reassociate", None) => Self::Reassociate,
+            ("strict-faults", None) => Self::StrictFaults,
+            ("passthrough", None) => Self::Passthrough(true),
+            ("no-passthrough", None) => Self::Passthrough(false),
+            _ => Self::Flag(name.into(), value.map(String::from)),
+        })
+    }
+}
+
+pub fn parse_length(text: &str) -> Result<u32> {
+    let is_length = |bits: &u32| bits.is_multiple_of(GRANULE_BITS) && (1..=2048).contains(bits);
+    let bits = text.parse().ok().filter(is_length);
+    bits.ok_or_else(|| format!("`{text}` is no vector length: take a multiple of 128 up to 2048"))
+}
+
+/// Reads a triple. A bare architecture means Linux.
+pub fn parse_triple(text: &str) -> Result<Triple> {
+    match text.parse() {
+        Ok(architecture) => Ok(linux(architecture)),
+        Err(()) => text.parse().map_err(|error| format!("unknown triple `{text}`: {error}")),
+    }
+}
+
+pub fn linux(architecture: Architecture) -> Triple {
+    Triple {
+        architecture,
+        vendor: target_lexicon::Vendor::Unknown,
+        operating_system: target_lexicon::OperatingSystem::Linux,
+        environment: target_lexicon::Environment::Gnu,
+        binary_format: target_lexicon::BinaryFormat::Elf,
+    }
+}
+
+/// Everything that decides how a file is compiled.
+#[derive(Clone)]
+pub struct Setup {
+    /// What messages and expected output call it.
+    pub label: String,
+    pub options: Options,
+    pub lengths: Option<Vec<u32>>,
+    triple: Option<Triple>,
+    flags: Vec<(String, Option<String>)>,
+}
+
+impl Setup {
+    pub fn new(target: Target) -> Self {
+        let mut options = Options::default();
+        options.target = target;
+        Self { label: target.to_string(), options, lengths: None, triple: None, flags: Vec::new() }
+    }
+
+    pub fn with<'a>(mut self, settings: impl IntoIterator<Item = &'a Setting>) -> Self {
+        settings.into_iter().for_each(|setting| self.apply(setting.clone()));
+        self
+    }
+
+    pub fn apply(&mut self, setting: Setting) {
+        let Options { vectorize, .. } = &mut self.options;
+        match setting {
+            Setting::Vectorize => _ = vectorize.get_or_insert_default(),
+            Setting::ForceVectorize => vectorize.get_or_insert_default().force = true,
+            Setting::FoldTail => vectorize.get_or_insert_default().fold_tail = true,
+            Setting::Reassociate => vectorize.get_or_insert_default().reassociate = true,
+            Setting::StrictFaults => vectorize.get_or_insert_default().strict_faults = true,
+            Setting::MinLength(bits) => self.options.min_vector_bits = Some(bits),
+            Setting::Tuning(tuning) => self.options.tuning = tuning,
+            Setting::Passthrough(is_on) => self.options.passthrough = is_on,
+            Setting::Triple(triple) => self.triple = Some(triple),
+            Setting::Lengths(lengths) => self.lengths = Some(lengths),
+            Setting::Flag(name, value) => self.flags.push((name, value)),
+        }
+    }
+
+    /// The machine to compile for, unless it is this one with all its features.
+    fn triple(&self) -> Option<Triple> {
+        self.triple.clone().or(match self.options.target {
+            Target::Sve | Target::Sve2 => Some(linux(AARCH64)),
+            Target::Avx2 => Some(linux(Architecture::X86_64)),
+            _ => None,
+        })
+    }
+
+    /// The ISA with the defaults of the machine, before any flag is set.
+    fn isa_builder(&self) -> Result<isa::Builder> {
+        let Some(triple) = self.triple() else { return Ok(cranelift_native::builder()?) };
+        let has_avx2 = self.options.target == Target::Avx2;
+        let mut builder = isa::lookup(triple.clone())
+            .map_err(|error| format!("cannot compile for {triple}: {error}"))?;
+        if has_avx2 && triple.architecture == Architecture::X86_64 {
+            builder.enable("haswell").map_err(|error| error.to_string())?;
+        }
+        Ok(builder)
+    }
+
+    pub fn isa(&self) -> Result<OwnedTargetIsa> {
+        let (mut shared, mut builder) = (settings::builder(), self.isa_builder()?);
+        let defaults = DEFAULT_FLAGS.map(|(name, value)| (name, Some(value)));
+        let chosen = self.flags.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
+        for (name, value) in defaults.into_iter().chain(chosen) {
+            let set = |flags: &mut dyn Configurable| match value {
+                Some(value) => flags.set(name, value),
+                None => flags.enable(name),
+            };
+            match set(&mut shared) {
+                Err(SetError::BadName(_)) => set(&mut builder),
+                result => result,
+            }
+            .map_err(|error| format!("cannot set `{name}` for {}: {error}", builder.triple()))?;
+        }
+        builder.finish(settings::Flags::new(shared)).map_err(|error| error.to_string())
+    }
+
+    pub fn compiler(&self) -> Result<Compiler> {
+        Compiler::new(self.isa()?, self.options.clone()).map_err(|error| error.to_string())
+    }
+
+    pub fn architecture(&self) -> Architecture {
+        self.triple().unwrap_or(HOST).architecture
+    }
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.label)
+    }
+}
