@@ -26,8 +26,8 @@ pub enum Target {
 }
 
 /// The flags by which an ISA allows the instructions of [`Target::Avx2`].
-const AVX2_FLAGS: [&str; 7] =
-    ["has_avx", "has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt", "has_popcnt"];
+const AVX2_FLAGS: [&str; 6] =
+    ["has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt", "has_popcnt"];
 
 impl Target {
     const NAMES: [(Self, &str); 5] = [
@@ -78,7 +78,7 @@ impl Target {
             if let Some(missing) = flags.first() {
                 return Err(Error::unsupported(format!(
                     "the avx2 target needs the ISA flag `{}`: this processor lacks it, \
-                     or the ISA was built without the `haswell` preset",
+                     or the ISA was built without the `x86-64-v3` preset",
                     missing.name
                 )));
             }

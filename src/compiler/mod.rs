@@ -139,13 +139,32 @@ impl Compiler {
     }
 
     /// Lowers the function in `context` and hands it to `finish`, which may be called again
-    /// with a more modest version if it fails.
+    /// with another version if it fails.
     pub(crate) fn drive<T>(
         &self,
         context: &mut Context,
         mut finish: impl FnMut(&mut Context, Lowered) -> Result<T>,
     ) -> Result<T> {
         context.take_compiled_code();
+        match self.attempt(context, &mut finish) {
+            // Cranelift's verifier takes more operations on 128-bit vectors than its back ends.
+            Err(error)
+                if error.kind() == ErrorKind::Unsupported
+                    && self.passes_through(&context.func)
+                    && has_vectors(&context.func) =>
+            {
+                let options = Options { passthrough: false, ..self.options.clone() };
+                self.with_options(options)?.attempt(context, &mut finish)
+            }
+            done => done,
+        }
+    }
+
+    fn attempt<T>(
+        &self,
+        context: &mut Context,
+        finish: &mut impl FnMut(&mut Context, Lowered) -> Result<T>,
+    ) -> Result<T> {
         let imported = self.import(&context.func)?;
         let mut remarks = Vec::new();
         for placement in [Placement::Anywhere, Placement::Helpers] {
@@ -322,6 +341,10 @@ pub(crate) fn with_function<T, E>(
     };
     let original = install(context, func);
     compile(context).inspect_err(|_| drop(install(context, original)))
+}
+
+pub(crate) fn has_vectors(func: &Function) -> bool {
+    func.dfg.values().any(|value| func.dfg.value_type(value).is_vector())
 }
 
 /// Whether some branch goes up the layout, as one of every loop must.

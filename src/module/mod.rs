@@ -4,16 +4,16 @@
 mod object;
 
 use crate::backend::HELPER_NAMESPACE;
-use crate::compiler::{Body, Lowered, stock, with_function};
+use crate::compiler::{Body, Lowered, has_vectors, stock, with_function};
 use crate::ir::is_carrier;
 use crate::{CompiledFunction, Compiler, Error, Options, Record, Relocation, Symbol, Target};
-use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
     self, ExternalName, Function, GlobalValueData, Signature, UserExternalName, UserFuncName,
 };
 use cranelift_codegen::isa::{IsaBuilder, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::{CodegenError, Context};
 use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations,
     ModuleError, ModuleReloc, ModuleRelocTarget, ModuleResult,
@@ -107,7 +107,10 @@ impl<M: Module> ScalableModule<M> {
             ModuleResult::Ok(())
         };
         for callee in stencil.dfg.ext_funcs.values_mut().filter(|callee| !is_carrier(callee)) {
-            bind(&mut callee.name, stencil.dfg.signatures.get(callee.signature), false)?;
+            // The parser fills gaps in the numbering with callees that have no signature.
+            if let Some(signature) = stencil.dfg.signatures.get(callee.signature) {
+                bind(&mut callee.name, Some(signature), false)?;
+            }
         }
         stencil.global_values.values_mut().try_for_each(|value| match value {
             GlobalValueData::Symbol { name, tls, .. } => bind(name, None, *tls),
@@ -268,7 +271,12 @@ impl<M: Module> Module for ScalableModule<M> {
         context.want_disasm |= self.options().listing;
         let defined = self.compiler.drive(context, |context, lowered| {
             match self.definitions.define(id, lowered, context, control) {
-                // Only our own errors are worth another try, with less vector code.
+                // These errors go back to the compiler, which may have another way.
+                Err(ModuleError::Compilation(cause @ CodegenError::Unsupported(_)))
+                    if has_vectors(&context.func) =>
+                {
+                    Err(Error::from_codegen(&cause, &context.func))
+                }
                 Err(ModuleError::Backend(error)) => match error.downcast::<Error>() {
                     Ok(ours) => Err(ours),
                     Err(other) => Ok(Err(ModuleError::Backend(other))),

@@ -17,7 +17,7 @@ pub enum Reference {
 
 /// Interprets each call that applies at `vscale`.
 pub fn interpret(source: &Source, calls: &[Call], vscale: u32) -> Vec<Option<Reference>> {
-    let mut interpreter = Interpreter::new(vscale);
+    let mut interpreter = Interpreter::new(vscale).expect("vector lengths are checked when read");
     let refusals: Vec<_> = (source.functions().iter())
         .map(|parsed| attempt(parsed, || interpreter.add_function(&parsed.func)).err())
         .collect();
