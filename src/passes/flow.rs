@@ -69,6 +69,11 @@ impl Flow {
         &self.incoming[block]
     }
 
+    /// The edges to `block` that do not come from a loop that it heads.
+    pub fn entries(&self, block: Block) -> impl Iterator<Item = Edge> {
+        self.edges_to(block).iter().copied().filter(move |edge| !self.dominates(block, edge.from))
+    }
+
     pub fn dominates(&self, a: Block, b: Block) -> bool {
         self.domtree.block_dominates(a, b)
     }

@@ -46,9 +46,8 @@ pub(super) fn hoist(func: &mut Function, flow: &Flow) -> Blocks {
 
 /// The one edge that enters a loop, if code can be put on it.
 fn sole_entry(func: &Function, flow: &Flow, header: Block) -> Option<Edge> {
-    let mut entries =
-        flow.edges_to(header).iter().filter(|edge| !flow.dominates(header, edge.from));
-    let edge = *entries.next()?;
+    let mut entries = flow.entries(header);
+    let edge = entries.next()?;
     let is_plain = matches!(func.dfg.insts[edge.branch].opcode(), Opcode::Jump | Opcode::Brif);
     (is_plain && entries.next().is_none()).then_some(edge)
 }

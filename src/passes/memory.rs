@@ -86,10 +86,7 @@ impl Memory {
         }
         let fresh = Version::Start(block);
         let mut merged: Option<State> = None;
-        for edge in flow.edges_to(block) {
-            if flow.dominates(block, edge.from) {
-                continue;
-            }
+        for edge in flow.entries(block) {
             // An edge from a block not yet seen closes a cycle that has no single header.
             let calls = func.dfg.insts[edge.branch].opcode().is_call();
             let incoming = self.at_exit[edge.from].filter(|_| !calls).unwrap_or([fresh; SLOTS]);

@@ -3,6 +3,7 @@
 mod dead;
 mod flags;
 mod flow;
+mod fold;
 mod hoist;
 mod masks;
 mod memory;
@@ -10,17 +11,12 @@ mod nans;
 mod number;
 mod scalarize;
 
+pub(crate) use fold::fold;
 pub(crate) use nans::canonicalize_nans;
 pub(crate) use scalarize::scalarize;
 
-use crate::target::Machine;
 use cranelift_codegen::ir::Function;
 use flow::Flow;
-
-/// Applies the folds, then numbers values, hoists invariants and removes dead code.
-pub(crate) fn fold(func: &mut Function, _machine: &Machine) {
-    clean_up(func);
-}
 
 /// Numbers values, hoists invariants and removes dead code. It makes no new operation.
 pub(crate) fn clean_up(func: &mut Function) {

@@ -1,0 +1,94 @@
+//! Arithmetic on constants. Each is the zero-extended bits of an integer of `width` bits.
+
+use crate::ir::{Op, sign_extend};
+use cranelift_codegen::ir::condcodes::IntCC;
+
+/// The result, with anything above the bits of its type.
+pub(super) fn unary(op: Op, width: u32, a: u64) -> Option<u64> {
+    let signed = sign_extend(a, width);
+    Some(match op {
+        Op::Uextend | Op::Ireduce => a,
+        Op::Sextend => signed as u64,
+        Op::Ineg => a.wrapping_neg(),
+        Op::Iabs => signed.unsigned_abs(),
+        Op::Bnot => !a,
+        Op::Popcnt => a.count_ones().into(),
+        Op::Clz => (a.leading_zeros() - (64 - width)).into(),
+        Op::Ctz => a.trailing_zeros().min(width).into(),
+        Op::Bitrev => a.reverse_bits() >> (64 - width),
+        _ => return None,
+    })
+}
+
+/// The result, with anything above the bits of its type. An operation that may trap has none.
+pub(super) fn binary(op: Op, width: u32, a: u64, b: u64) -> Option<u64> {
+    let (signed_a, signed_b) = (sign_extend(a, width), sign_extend(b, width));
+    let amount = b % u64::from(width);
+    Some(match op {
+        Op::Iadd => a.wrapping_add(b),
+        Op::Isub => a.wrapping_sub(b),
+        Op::Imul => a.wrapping_mul(b),
+        Op::Umulhi => ((u128::from(a) * u128::from(b)) >> width) as u64,
+        Op::Smulhi => ((i128::from(signed_a) * i128::from(signed_b)) >> width) as u64,
+        Op::Udiv => a.checked_div(b)?,
+        Op::Urem => a.checked_rem(b)?,
+        Op::Sdiv if signed_b != -1 => signed_a.checked_div(signed_b)? as u64,
+        Op::Srem => signed_a.checked_rem(signed_b)? as u64,
+        Op::Umin => a.min(b),
+        Op::Umax => a.max(b),
+        Op::Smin => signed_a.min(signed_b) as u64,
+        Op::Smax => signed_a.max(signed_b) as u64,
+        Op::Band => a & b,
+        Op::Bor => a | b,
+        Op::Bxor => a ^ b,
+        Op::Ishl => a << amount,
+        Op::Ushr => a >> amount,
+        Op::Sshr => (signed_a >> amount) as u64,
+        _ => return None,
+    })
+}
+
+pub(super) fn compare(cc: IntCC, width: u32, a: u64, b: u64) -> bool {
+    let order = if cc == cc.unsigned() {
+        a.cmp(&b)
+    } else {
+        sign_extend(a, width).cmp(&sign_extend(b, width))
+    };
+    match cc {
+        IntCC::Equal => order.is_eq(),
+        IntCC::NotEqual => order.is_ne(),
+        IntCC::SignedLessThan | IntCC::UnsignedLessThan => order.is_lt(),
+        IntCC::SignedLessThanOrEqual | IntCC::UnsignedLessThanOrEqual => order.is_le(),
+        IntCC::SignedGreaterThan | IntCC::UnsignedGreaterThan => order.is_gt(),
+        IntCC::SignedGreaterThanOrEqual | IntCC::UnsignedGreaterThanOrEqual => order.is_ge(),
+    }
+}
+
+/// `2^(width + shift) / divisor`, rounded up. See `isle/fold/division.isle`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reciprocal {
+    Short { multiplier: u64, shift: u64 },
+    Long { multiplier: u64, shift: u64 },
+}
+
+impl Reciprocal {
+    /// The one with the least shift that is exact for dividends of `precision` bits: `width` if
+    /// they are unsigned, and one less if signed.
+    pub fn of(divisor: u64, width: u32, precision: u32) -> Option<Self> {
+        if divisor == 0 || divisor.is_power_of_two() {
+            return None;
+        }
+        (0..=divisor.ilog2() + 1).find_map(|shift| {
+            let below_power = u128::MAX >> (128 - width - shift);
+            let rounded_up = below_power / u128::from(divisor) + 1;
+            let excess = u128::from(divisor) - 1 - below_power % u128::from(divisor);
+            // Times the largest dividend, the excess must not reach the bits of the quotient.
+            let is_exact = excess <= 1 << (shift + width - precision);
+            let (multiplier, shift) = (rounded_up as u64, shift.into());
+            is_exact.then_some(match rounded_up >> precision {
+                0 => Self::Short { multiplier, shift },
+                _ => Self::Long { multiplier, shift },
+            })
+        })
+    }
+}

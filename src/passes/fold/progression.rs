@@ -1,0 +1,96 @@
+//! Vectors whose lanes are evenly spaced constants.
+
+use crate::ir::{Node, Op, Signedness, View, low_bits, sign_extend};
+use cranelift_codegen::ir::{DataFlowGraph, InstructionData, Type, Value};
+
+/// How many operations deep the analysis looks.
+const MAX_DEPTH: u32 = 6;
+
+/// Lane `i` is `start + i * stride`, wrapping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Progression {
+    pub start: i64,
+    pub stride: i64,
+}
+
+impl Progression {
+    /// What `index`, of at most `lanes` lanes, is once extended to 64 bits.
+    pub fn of(dfg: &DataFlowGraph, index: Value, sign: Signedness, lanes: u32) -> Option<Self> {
+        Analysis { dfg, lanes }.extended(index, sign, MAX_DEPTH)
+    }
+
+    fn times(self, factor: i64) -> Self {
+        Self { start: self.start.wrapping_mul(factor), stride: self.stride.wrapping_mul(factor) }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            start: self.start.wrapping_add(other.start),
+            stride: self.stride.wrapping_add(other.stride),
+        }
+    }
+}
+
+struct Analysis<'a> {
+    dfg: &'a DataFlowGraph,
+    lanes: u32,
+}
+
+impl Analysis<'_> {
+    /// An extension keeps the spacing only if no lane has wrapped.
+    fn extended(&self, value: Value, sign: Signedness, depth: u32) -> Option<Progression> {
+        let wrapping = self.wrapping(value, depth)?;
+        let width = self.dfg.value_type(value).lane_bits();
+        if width == 64 {
+            return Some(wrapping);
+        }
+        let extend = |bits: i64| match sign {
+            Signedness::Signed => sign_extend(bits as u64, width),
+            Signedness::Unsigned => bits & low_bits(width) as i64,
+        };
+        let (start, stride) = (extend(wrapping.start), sign_extend(wrapping.stride as u64, width));
+        let last = start + stride * i64::from(self.lanes - 1);
+        (extend(last) == last).then_some(Progression { start, stride })
+    }
+
+    /// Only as many low bits of the answer count as a lane of `value` has.
+    fn wrapping(&self, value: Value, depth: u32) -> Option<Progression> {
+        if let Some(bits) = self.dfg.constant(value) {
+            return Some(Progression { start: bits as i64, stride: 0 });
+        }
+        let (def, depth) = (self.dfg.value_def_of(value)?, depth.checked_sub(1)?);
+        let of = |operand| self.wrapping(operand, depth);
+        match def.node {
+            Node::Nullary { op: Op::StepVector } => Some(Progression { start: 0, stride: 1 }),
+            Node::Unary { op: Op::Ineg, a } => Some(of(a)?.times(-1)),
+            Node::Unary { op: Op::Ireduce, a } => of(a),
+            Node::Unary { op: Op::Sextend, a } => self.extended(a, Signedness::Signed, depth),
+            Node::Unary { op: Op::Uextend, a } => self.extended(a, Signedness::Unsigned, depth),
+            Node::Binary { op: Op::Iadd, a, b } => Some(of(a)?.plus(of(b)?)),
+            Node::Binary { op: Op::Isub, a, b } => Some(of(a)?.plus(of(b)?.times(-1))),
+            Node::Binary { op: Op::Imul, a, b } => Some(of(a)?.times(self.dfg.constant(b)? as i64)),
+            Node::Binary { op: Op::Ishl, a, b } => {
+                let amount = self.dfg.constant(b)? % u64::from(def.ty.lane_bits());
+                Some(of(a)?.times(1 << amount))
+            }
+            Node::Other { inst, .. } => match self.dfg.insts[inst] {
+                InstructionData::UnaryConst { constant_handle, .. } => {
+                    from_bytes(def.ty, self.dfg.constants.get(constant_handle).as_slice())
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+/// The lanes of a `vconst`, if they are evenly spaced.
+fn from_bytes(ty: Type, bytes: &[u8]) -> Option<Progression> {
+    let little_endian =
+        |lane: &[u8]| lane.iter().rfold(0, |bits, &byte| bits << 8 | i64::from(byte));
+    let lanes: Vec<_> = bytes.chunks(ty.lane_type().bytes() as usize).map(little_endian).collect();
+    let gap = |pair: &[i64]| pair[1].wrapping_sub(pair[0]) & low_bits(ty.lane_bits()) as i64;
+    let mut gaps = lanes.windows(2).map(gap);
+    let stride = gaps.next()?;
+    gaps.all(|gap| gap == stride).then_some(Progression { start: lanes[0], stride })
+}
