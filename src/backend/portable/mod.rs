@@ -1,14 +1,157 @@
 //! The portable back end, which rewrites vector code to plain CLIF.
+//!
+//! [`pin`] runs first in the pipeline, so that every pass sees fixed types. After legalization,
+//! [`lower`] turns each operation into stock instructions by the rules in `isle/portable/`.
+
+mod constants;
+mod returns;
+mod rules;
 
 use crate::error::{Error, Result};
+use crate::ir::{Def, Node, Op, VectorType, View, is_carrier};
 use crate::target::Machine;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::types::F16;
+use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstructionData, Type, Value};
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::packed_option::PackedOption;
 
 /// Makes `vscale` 1, which turns each scalable type into a fixed one.
-pub(crate) fn pin(_func: &mut Function) {}
+pub(crate) fn pin(func: &mut Function) {
+    let mut renaming = Renaming::with_new_boundaries(func, Type::pinned);
+    let insts: Vec<_> = instructions(func).collect();
+    for &inst in &insts {
+        if let Some(Def { ty, node: Node::Nullary { op: Op::Vscale } }) = func.dfg.vector_def(inst)
+        {
+            Def::new(ty, Node::Const { bits: 1 }).build(func.replace(inst));
+        }
+        renaming.retype_results(&mut func.dfg, inst, Type::pinned);
+    }
+    for inst in insts {
+        func.dfg.map_inst_values(inst, |value| renaming.get(value));
+    }
+}
 
 /// Rewrites a legalized function so that stock Cranelift compiles it.
-pub(crate) fn lower(_func: &mut Function, _isa: &dyn TargetIsa, _machine: &Machine) -> Result<()> {
-    Err(Error::unsupported("the portable back end is missing"))
+pub(crate) fn lower(func: &mut Function, isa: &dyn TargetIsa, _machine: &Machine) -> Result<()> {
+    let domtree = DominatorTree::with_function(func, &ControlFlowGraph::with_function(func));
+    let renaming = Renaming::with_new_boundaries(func, stock_type);
+    let mut lowerer = Lowerer { cursor: FuncCursor::new(func), isa, renaming };
+    for &block in domtree.cfg_rpo() {
+        lowerer.cursor.goto_top(block);
+        while let Some(inst) = lowerer.cursor.next_inst() {
+            lowerer.visit(inst).map_err(|error| error.at(inst))?;
+        }
+    }
+    purge_carriers(func);
+    returns::return_through_memory(func, isa)
+}
+
+/// The stock type that holds a legal one.
+fn stock_type(ty: Type) -> Type {
+    let is_foreign = ty.is_carrier() || ty.lane_type() == F16;
+    if ty.is_known_vector() && is_foreign { ty.container() } else { ty }
+}
+
+fn instructions(func: &Function) -> impl Iterator<Item = Inst> {
+    func.layout.blocks().flat_map(|block| func.layout.block_insts(block))
+}
+
+/// The new value for each old one. A value's type cannot change, so the value has to.
+#[derive(Default)]
+struct Renaming(SecondaryMap<Value, PackedOption<Value>>);
+
+impl Renaming {
+    /// Retypes every signature and block parameter.
+    fn with_new_boundaries(func: &mut Function, retype: fn(Type) -> Type) -> Self {
+        func.dfg.resolve_all_aliases();
+        let func = &mut func.stencil;
+        for signature in func.dfg.signatures.values_mut().chain([&mut func.signature]) {
+            for param in signature.params.iter_mut().chain(&mut signature.returns) {
+                param.value_type = retype(param.value_type);
+            }
+        }
+
+        let mut renaming = Self::default();
+        for block in func.layout.blocks() {
+            for position in 0..func.dfg.num_block_params(block) {
+                let old = func.dfg.block_params(block)[position];
+                let ty = func.dfg.value_type(old);
+                if retype(ty) != ty {
+                    renaming.0[old] = func.dfg.replace_block_param(old, retype(ty)).into();
+                }
+            }
+        }
+        renaming
+    }
+
+    fn retype_results(&mut self, dfg: &mut DataFlowGraph, inst: Inst, retype: fn(Type) -> Type) {
+        for position in 0..dfg.inst_results(inst).len() {
+            let old = dfg.inst_results(inst)[position];
+            let ty = dfg.value_type(old);
+            if retype(ty) != ty {
+                self.0[old] = dfg.replace_result(old, retype(ty)).into();
+            }
+        }
+    }
+
+    fn get(&self, value: Value) -> Value {
+        self.0[value].expand().unwrap_or(value)
+    }
+}
+
+struct Lowerer<'a> {
+    /// At the instruction being lowered.
+    cursor: FuncCursor<'a>,
+    isa: &'a dyn TargetIsa,
+    renaming: Renaming,
+}
+
+impl Lowerer<'_> {
+    fn dfg(&self) -> &DataFlowGraph {
+        &self.cursor.func.dfg
+    }
+
+    /// A lowered operation leaves the layout but keeps its operands, for later rules to match.
+    fn visit(&mut self, inst: Inst) -> Result<()> {
+        let Some(def) = self.dfg().vector_def(inst) else {
+            let dfg = &mut self.cursor.func.dfg;
+            dfg.map_inst_values(inst, |value| self.renaming.get(value));
+            self.renaming.retype_results(dfg, inst, stock_type);
+            return Ok(());
+        };
+        self.cursor.set_srcloc(self.cursor.func.srcloc(inst));
+        let new = rules::lower(self, &def).ok_or_else(|| Error::internal("no rule lowers this"))?;
+        for (&old, &new) in self.cursor.func.dfg.inst_results(inst).iter().zip(new.iter()) {
+            self.renaming.0[old] = new.into();
+        }
+        self.cursor.remove_inst_and_step_back();
+        Ok(())
+    }
+}
+
+/// Removes the callees that carried our operations, and empties their signatures. Stock
+/// Cranelift lays out the arguments of every signature, whether or not anything uses it.
+fn purge_carriers(func: &mut Function) {
+    let func = &mut func.stencil;
+    let mut renumbered = SecondaryMap::<_, PackedOption<_>>::new();
+    for (old, callee) in core::mem::take(&mut func.dfg.ext_funcs) {
+        if is_carrier(&callee) {
+            let signature = &mut func.dfg.signatures[callee.signature];
+            signature.clear(signature.call_conv);
+        } else {
+            renumbered[old] = func.dfg.ext_funcs.push(callee).into();
+        }
+    }
+    for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+        if let InstructionData::Call { func_ref, .. }
+        | InstructionData::TryCall { func_ref, .. }
+        | InstructionData::FuncAddr { func_ref, .. } = &mut func.dfg.insts[inst]
+        {
+            *func_ref = renumbered[*func_ref].expect("no operation is left");
+        }
+    }
 }
