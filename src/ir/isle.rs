@@ -14,6 +14,28 @@ pub(crate) use cranelift_codegen::ir::{Inst, MemFlagsData, Opcode, TrapCode, Typ
 
 pub(crate) type Unit = ();
 
+/// `None` is the type of an instruction with no result.
+pub(crate) enum Shape {
+    Scalar,
+    Data,
+    Mask,
+    None,
+}
+
+/// Masks have `None`.
+pub(crate) enum LaneKind {
+    Int,
+    Float,
+    None,
+}
+
+/// Scalars have `None`.
+pub(crate) enum Extent {
+    Fixed,
+    Scalable,
+    None,
+}
+
 /// Declares the module `generated`, which holds the compiled rules of one pass.
 macro_rules! include_rules {
     ($file:literal) => {
@@ -101,48 +123,37 @@ macro_rules! prelude_methods {
             (op.info().effect == Effect::Pure).then_some(())
         }
 
-        fn scalar(&mut self, ty: Type) -> Option<Type> {
-            ty.is_lane().then_some(ty)
+        fn shape(&mut self, ty: Type) -> Shape {
+            match ty {
+                _ if ty.is_lane() => Shape::Scalar,
+                _ if ty.is_mask() => Shape::Mask,
+                _ if ty.is_vector() => Shape::Data,
+                _ => Shape::None,
+            }
+        }
+
+        fn lane_kind(&mut self, ty: Type) -> LaneKind {
+            match ty {
+                _ if ty.has_int_lanes() => LaneKind::Int,
+                _ if ty.has_float_lanes() => LaneKind::Float,
+                _ => LaneKind::None,
+            }
+        }
+
+        fn extent(&mut self, ty: Type) -> Extent {
+            match ty {
+                _ if ty.is_scalable() => Extent::Scalable,
+                _ if ty.is_vector() => Extent::Fixed,
+                _ => Extent::None,
+            }
+        }
+
+        fn packing(&mut self, ty: Type) -> Option<Packing> {
+            ty.is_vector().then(|| ty.packing())
         }
 
         fn vector(&mut self, ty: Type) -> Option<Type> {
             ty.is_vector().then_some(ty)
-        }
-
-        fn scalable(&mut self, ty: Type) -> Option<Type> {
-            ty.is_scalable().then_some(ty)
-        }
-
-        fn fixed(&mut self, ty: Type) -> Option<Type> {
-            (ty.is_vector() && !ty.is_scalable()).then_some(ty)
-        }
-
-        fn a_mask(&mut self, ty: Type) -> Option<Type> {
-            ty.is_mask().then_some(ty)
-        }
-
-        fn data(&mut self, ty: Type) -> Option<Type> {
-            (ty.is_vector() && !ty.is_mask()).then_some(ty)
-        }
-
-        fn ints(&mut self, ty: Type) -> Option<Type> {
-            ty.has_int_lanes().then_some(ty)
-        }
-
-        fn floats(&mut self, ty: Type) -> Option<Type> {
-            ty.has_float_lanes().then_some(ty)
-        }
-
-        fn packed(&mut self, ty: Type) -> Option<Type> {
-            (ty.is_vector() && ty.packing() == Packing::Packed).then_some(ty)
-        }
-
-        fn unpacked(&mut self, ty: Type) -> Option<Type> {
-            (ty.is_vector() && ty.packing() == Packing::Unpacked).then_some(ty)
-        }
-
-        fn split(&mut self, ty: Type) -> Option<Type> {
-            (ty.is_vector() && ty.packing() == Packing::Split).then_some(ty)
         }
 
         fn lanes_of(&mut self, ty: Type) -> (Type, u32) {

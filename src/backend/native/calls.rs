@@ -4,12 +4,12 @@ use super::lower::beside_vectors;
 use super::vcode::Call;
 use super::{Callee, Convention, Inst, Location, Lower, Passing, Place, Reg, Regs, Selector};
 use crate::error::{Error, Result};
-use crate::ir::Signedness;
+use crate::ir::{Signedness, VectorType};
 use cranelift_codegen::ir::{
     AbiParam, ArgumentExtension, ArgumentPurpose, Block, InstructionData, Opcode, Type, Value,
     types,
 };
-use regalloc2::{Operand, PReg, PRegSet};
+use regalloc2::{Operand, PReg};
 use smallvec::smallvec;
 
 /// The type of each register of a value.
@@ -158,7 +158,9 @@ impl<S: Selector> Lower<'_, S> {
         }
 
         self.locals.alignment = self.locals.alignment.max(convention.stack_alignment);
-        self.emit_call(callee, convention.clobbers, top, operands);
+        let passes_scalable = signature.params.iter().any(|abi| abi.value_type.is_scalable());
+        let call = Call { callee, clobbers: convention.clobbers, passes_scalable };
+        self.emit_call(call, top, operands);
         for (reg, ty, offset) in in_memory {
             let place = Place::Outgoing(return_area + offset);
             self.emit(Inst::Load(part_type(ty), place), [reg.operand(Operand::reg_def)]);
@@ -167,15 +169,9 @@ impl<S: Selector> Lower<'_, S> {
     }
 
     /// Emits a call that uses `outgoing_bytes` above the stack pointer.
-    pub(super) fn emit_call(
-        &mut self,
-        callee: Callee,
-        clobbers: PRegSet,
-        outgoing_bytes: u32,
-        operands: Vec<Operand>,
-    ) {
+    pub(super) fn emit_call(&mut self, call: Call, outgoing_bytes: u32, operands: Vec<Operand>) {
         self.locals.outgoing_bytes = self.locals.outgoing_bytes.max(outgoing_bytes);
-        self.emit(Inst::Call(Box::new(Call { callee, clobbers })), operands);
+        self.emit(Inst::Call(Box::new(call)), operands);
     }
 
     /// The registers of an argument or result, extended as `abi` asks, and the type of each.

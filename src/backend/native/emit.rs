@@ -1,7 +1,7 @@
 //! The walk that turns allocated [`VCode`] into bytes.
 
 use super::vcode::VCode;
-use super::{Callee, FrameNeeds, Inst, Label, Place, Selector, Sink, Spill, Symbol};
+use super::{Call, Callee, FrameNeeds, Inst, Label, Place, Selector, Sink, Spill, Symbol};
 use crate::backend::{MachineCode, Request};
 use crate::error::Result;
 use cranelift_codegen::VCodeInst;
@@ -65,7 +65,7 @@ pub(crate) trait Emitter: Sized {
     fn address(&mut self, out: Out<Self>, to: PReg, place: Place);
     fn symbol(&mut self, out: Out<Self>, to: PReg, symbol: &Symbol);
     /// Calls a colocated function, or without one the address in `regs[0]`.
-    fn call(&mut self, out: Out<Self>, callee: Option<&ExternalName>, regs: &[PReg]);
+    fn call(&mut self, out: Out<Self>, call: &Call, callee: Option<&ExternalName>, regs: &[PReg]);
     fn trap(&mut self, out: Out<Self>, code: TrapCode);
     fn jump(&mut self, out: Out<Self>, to: Label);
     fn branch(&mut self, out: Out<Self>, condition: Condition<Self>, regs: &[PReg], to: Label);
@@ -262,7 +262,7 @@ impl<E: Emitter> Walk<'_, E> {
                     Callee::Helper(index) => Some(&self.helper_names[*index]),
                     Callee::Register => None,
                 };
-                emitter.call(out, callee, &regs);
+                emitter.call(out, call, callee, &regs);
             }
             Inst::TrapIf(condition, code) => {
                 let label = out.new_label();

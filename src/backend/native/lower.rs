@@ -54,7 +54,8 @@ pub(crate) trait Selector: Default + Sized {
     /// Emits the extension of a scalar integer to 64 bits.
     fn extend(lower: &mut Lower<Self>, value: Value, sign: Signedness) -> Reg;
 
-    /// Emits what the blocks that `block` dominates have asked to find at its start.
+    /// Emits what later code has asked to find in `block`: at its start, or after a call in it,
+    /// across which a register would have to be spilled.
     fn open_block(_lower: &mut Lower<Self>, _block: Block) {}
 }
 
@@ -198,6 +199,24 @@ impl<S: Selector> Lower<'_, S> {
         block.and_then(|block| self.outside_loops[block]).expect("only reachable code is lowered")
     }
 
+    /// The place in the frame that `value` is the address of, if it is a `stack_addr`.
+    pub fn stack_place(&self, value: Value) -> Option<Place> {
+        match self.func.dfg.insts[self.func.dfg.sole_producer(value)?] {
+            InstructionData::StackAddr { stack_slot, offset, .. } => {
+                Some(Place::Slot(self.slots[stack_slot].wrapping_add_signed(offset.into())))
+            }
+            _ => None,
+        }
+    }
+
+    /// The machine instruction that was emitted last, for the current one.
+    pub fn last_emitted(&mut self) -> Option<&mut S::Inst> {
+        match &mut self.pending.last_mut()?.inst {
+            Inst::Machine(inst) => Some(inst),
+            _ => None,
+        }
+    }
+
     /// Whether `value` is computed in this block for the current instruction alone, so that
     /// covering it repeats no work.
     pub fn is_only_use(&self, value: Value) -> bool {
@@ -259,6 +278,9 @@ impl<S: Selector> Lower<'_, S> {
                 self.instruction()
             }
             .map_err(|error| error.at(inst))?;
+            if self.pending.iter().any(|data| matches!(data.inst, Inst::Call(_))) {
+                S::open_block(self, block);
+            }
             self.flush();
         }
 
@@ -362,9 +384,9 @@ impl<S: Selector> Lower<'_, S> {
                 self.trap_if(test, code);
                 Regs::new()
             }
-            InstructionData::StackAddr { stack_slot, offset, .. } => {
-                let offset = self.slots[stack_slot].wrapping_add_signed(offset.into());
-                smallvec![self.address(Place::Slot(offset))]
+            InstructionData::StackAddr { .. } => {
+                let place = self.stack_place(dfg.first_result(inst));
+                place.map(|place| self.address(place)).into_iter().collect()
             }
             InstructionData::FuncAddr { func_ref, .. } => {
                 let callee = &dfg.ext_funcs[func_ref];

@@ -24,7 +24,7 @@ pub(super) use emit::{Copied, Emitter};
 pub(super) use frame::{FrameNeeds, Place, Spill};
 pub(super) use lower::{Lower, Selector, Test};
 pub(super) use sink::{Label, Sink};
-pub(super) use vcode::{Callee, Inst, Reg, Regs, Symbol};
+pub(super) use vcode::{Call, Callee, Inst, Reg, Regs, Symbol};
 
 use super::{MachineCode, Request, helper_name};
 use crate::error::{Error, Result};

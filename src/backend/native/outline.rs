@@ -6,7 +6,7 @@
 
 use super::calls::part_type;
 use super::lower::beside_vectors;
-use super::{Callee, Inst, Location, Lower, Passing, Place, Regs, Selector};
+use super::{Call, Callee, Inst, Location, Lower, Passing, Place, Regs, Selector};
 use crate::error::{Error, Result};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
@@ -58,7 +58,8 @@ impl<S: Selector> Lower<'_, S> {
         let buffer = Operand::reg_fixed_use(self.address(place(0, 0)).vreg(), pointer);
         let bytes = operands.len().max(results.len()) as u32 * CELL_BYTES;
         let callee = Callee::Helper(self.helpers.add(helper));
-        self.emit_call(callee, convention.clobbers, bytes, vec![buffer]);
+        let call = Call { callee, clobbers: convention.clobbers, passes_scalable: false };
+        self.emit_call(call, bytes, vec![buffer]);
 
         let mut regs = Regs::new();
         for (cell, &result) in results.iter().enumerate() {
@@ -141,7 +142,10 @@ fn copy_entities(
         // These mean something else in another frame, or under other flags.
         _ if matches!(
             opcode,
-            Opcode::StackSwitch | Opcode::GetPinnedReg | Opcode::SetPinnedReg
+            Opcode::StackSwitch
+                | Opcode::GetReturnAddress
+                | Opcode::GetPinnedReg
+                | Opcode::SetPinnedReg
         ) =>
         {
             return Err(beside_vectors(opcode));

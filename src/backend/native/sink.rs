@@ -7,6 +7,7 @@ use core::fmt::{self, Write};
 use core::ops::Range;
 use cranelift_codegen::binemit::{Addend, CodeOffset, Reloc};
 use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ExternalName, Function, SourceLoc};
 use cranelift_codegen::{MachBuffer, MachLabel, VCodeConstants, VCodeInst};
 use gimli::write::CallFrameInstruction;
@@ -19,6 +20,8 @@ pub(crate) struct Label(MachLabel);
 pub(crate) struct Sink<'a, I: VCodeInst> {
     pub buffer: MachBuffer<I>,
     func: &'a Function,
+    /// Where each label is, once it is bound.
+    labels: SecondaryMap<MachLabel, Option<CodeOffset>>,
     listing: Option<String>,
     relocations: Vec<Relocation>,
     unwind: Vec<(CodeOffset, CallFrameInstruction)>,
@@ -30,6 +33,7 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
         Self {
             buffer: MachBuffer::new(),
             func,
+            labels: SecondaryMap::new(),
             listing: listing.then(String::new),
             relocations: Vec::new(),
             unwind: Vec::new(),
@@ -45,8 +49,14 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
         Label(self.buffer.get_label())
     }
 
+    /// Where `label` is, if it lies behind.
+    pub fn offset_of(&self, label: Label) -> Option<CodeOffset> {
+        self.labels[label.0]
+    }
+
     /// Puts `label` here.
     pub fn bind(&mut self, label: Label) {
+        self.labels[label.0] = Some(self.offset());
         self.buffer.bind_label(label.0, &mut ControlPlane::default());
         if self.is_listing() {
             let line = format!("{}:\n", self.label_text(label));

@@ -89,6 +89,8 @@ pub(crate) struct Call {
     pub callee: Callee,
     /// The registers that the callee may overwrite, its results included.
     pub clobbers: PRegSet,
+    /// Whether some argument is a scalable vector or mask.
+    pub passes_scalable: bool,
 }
 
 pub(super) struct InstData<S: Selector> {
