@@ -1,4 +1,12 @@
 //! Scalable vectors, masks and a loop vectorizer for stock Cranelift.
+//!
+//! - [`ScalableModule`] wraps a JIT or object module. [`Compiler`] does without one.
+//! - [`VectorInstBuilder`] adds our operations to Cranelift's builders, and [`types`] has the
+//!   scalable types and masks.
+//! - [`Options::vectorize`] turns existing scalar loops into vector loops.
+//! - [`text`] parses and prints functions, and [`interpret`] runs them at any vector length.
+//!
+//! `docs/embedding.md` shows each in use.
 
 #![warn(missing_docs)]
 
@@ -23,3 +31,7 @@ pub use module::ScalableModule;
 pub use options::Options;
 pub use target::{Target, Tuning};
 pub use vectorize::{Remark, VectorizeOptions};
+
+#[cfg(all(doctest, feature = "object", feature = "text"))]
+#[doc = include_str!("../docs/embedding.md")]
+mod embedding {}

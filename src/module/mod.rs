@@ -7,10 +7,12 @@ use crate::backend::HELPER_NAMESPACE;
 use crate::compiler::{Body, Lowered, has_vectors, stock, with_function};
 use crate::ir::is_carrier;
 use crate::{CompiledFunction, Compiler, Error, Options, Record, Relocation, Symbol, Target};
+use core::fmt::Display;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
-    self, ExternalName, Function, GlobalValueData, Signature, UserExternalName, UserFuncName,
+    self, ExternalName, Function, GlobalValueData, InstructionData, Signature, UserExternalName,
+    UserFuncName,
 };
 use cranelift_codegen::isa::{IsaBuilder, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::{CodegenError, Context};
@@ -173,6 +175,7 @@ impl<M: Module> Definitions<M> {
         let record = match lowered.body {
             Body::Untouched => compile(context),
             Body::Plain(mut func) => {
+                check_names(&func)?;
                 bind_helpers(&mut func, &helpers);
                 with_function(context, *func, |context| match compile(context) {
                     Err(ModuleError::Compilation(cause)) => {
@@ -224,6 +227,32 @@ fn user_name(id: FuncOrDataId) -> UserExternalName {
     }
 }
 
+/// Refuses a reference by `%name`, on which a module would panic.
+fn check_names(func: &Function) -> Result<(), Error> {
+    for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+        let name = match func.dfg.insts[inst] {
+            InstructionData::Call { func_ref, .. }
+            | InstructionData::TryCall { func_ref, .. }
+            | InstructionData::FuncAddr { func_ref, .. } => &func.dfg.ext_funcs[func_ref].name,
+            InstructionData::UnaryGlobalValue { global_value, .. } => {
+                let GlobalValueData::Symbol { name, .. } = &func.global_values[global_value] else {
+                    continue;
+                };
+                name
+            }
+            _ => continue,
+        };
+        if let ExternalName::TestCase(name) = name {
+            return Err(undeclared(name).at(inst).in_function(func));
+        }
+    }
+    Ok(())
+}
+
+fn undeclared(name: impl Display) -> Error {
+    Error::invalid(format!("{name} is not declared in the module"))
+}
+
 /// Makes `func` call its helpers by the names that the module gave them.
 fn bind_helpers(func: &mut Function, helpers: &[FuncId]) {
     for reference in func.params.user_named_funcs().keys() {
@@ -241,9 +270,7 @@ fn module_reloc(reloc: &Relocation, id: FuncId, helpers: &[FuncId]) -> Result<Mo
         Symbol::Named(UserFuncName::User(name)) => {
             ModuleRelocTarget::user(name.namespace, name.index)
         }
-        Symbol::Named(name) => {
-            return Err(Error::invalid(format!("{name} is not declared in the module")));
-        }
+        Symbol::Named(name) => return Err(undeclared(name)),
         Symbol::LibCall(libcall) => ModuleRelocTarget::LibCall(*libcall),
         Symbol::Known(symbol) => ModuleRelocTarget::KnownSymbol(*symbol),
         Symbol::Offset(offset) => ModuleRelocTarget::FunctionOffset(id, *offset),
