@@ -145,7 +145,7 @@ fn bad_input_has_status_1_and_a_place() {
 #[test]
 fn an_error_hides_no_other_function() {
     let folder = Folder::new(&[WRONG_MASK, DOUBLE, &WRONG_MASK.replace("%wrong", "%also")]);
-    let errors = [":3:5: in function %wrong: `v2 = masked_load", ":13:5: in function %also"];
+    let errors = [":3:10: in function %wrong: `v2 = masked_load", ":13:10: in function %also"];
     assert!(folder.sclif("compile a.clif --target sve").fails(&errors).stdout.contains("double:"));
 }
 
@@ -154,7 +154,7 @@ fn a_failure_leaves_the_output_as_it_was() {
     let folder = Folder::new(&[DOUBLE, WRONG_MASK]);
     folder.write("out", "precious");
     for emit in ["asm", "clif", "obj"] {
-        folder.sclif(&format!("compile a.clif --emit {emit} -o out")).fails(&[":8:5: "]);
+        folder.sclif(&format!("compile a.clif --emit {emit} -o out")).fails(&[":8:10: "]);
         assert_eq!(folder.read("out"), "precious");
     }
 }

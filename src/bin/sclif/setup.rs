@@ -6,7 +6,7 @@ use cranelift_codegen::settings::{self, Configurable, SetError};
 use cranelift_scalable::{Compiler, Options, Target, Tuning};
 use std::fmt;
 use std::str::FromStr;
-use target_lexicon::{Aarch64Architecture, Architecture, HOST, Triple};
+use target_lexicon::{Aarch64Architecture, Architecture, Triple};
 
 pub const AARCH64: Architecture = Architecture::Aarch64(Aarch64Architecture::Aarch64);
 
@@ -169,8 +169,11 @@ impl Setup {
         Compiler::new(self.isa()?, self.options.clone()).map_err(|error| error.to_string())
     }
 
-    pub fn architecture(&self) -> Architecture {
-        self.triple().unwrap_or(HOST).architecture
+    /// Whether this is for Cranelift's bytecode, for which the command has no back end.
+    pub fn is_pulley(&self) -> bool {
+        use Architecture::{Pulley32, Pulley32be, Pulley64, Pulley64be};
+        let architecture = self.triple().map(|triple| triple.architecture);
+        matches!(architecture, Some(Pulley32 | Pulley32be | Pulley64 | Pulley64be))
     }
 }
 

@@ -63,12 +63,23 @@ pub fn command(paths: &[PathBuf], request: &Request, report: &mut Report) -> Res
     }
     let reports = parallel::map(&files, |path| {
         let mut report = Report::default();
-        test_file(path, request, &mut report).unwrap_or_else(|error| report.fail(error));
-        report
+        let coverage = test_file(path, request, &mut report).map_err(|error| report.fail(error));
+        (coverage, report)
     });
-    let failed = reports.iter().filter(|report| !report.is_success()).count();
-    reports.into_iter().for_each(|file| report.append(file));
-    report.write(format!("{} passed, {failed} failed\n", files.len() - failed));
+    let (mut passed, mut failed, mut elsewhere) = (0, 0, 0);
+    for (coverage, file) in reports {
+        match coverage {
+            Ok(Coverage::Tested) if file.is_success() => passed += 1,
+            Ok(Coverage::OtherTargets) => elsewhere += 1,
+            _ => failed += 1,
+        }
+        report.append(file);
+    }
+    report.write(format!("{passed} passed, {failed} failed"));
+    report.write(match elsewhere {
+        0 => "\n".into(),
+        _ => format!(", {elsewhere} for other targets\n"),
+    });
     Ok(())
 }
 
@@ -84,7 +95,13 @@ fn find(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
     paths.iter().try_for_each(|path| find(path, files))
 }
 
-fn test_file(path: &Path, request: &Request, report: &mut Report) -> Result<()> {
+enum Coverage {
+    Tested,
+    /// The file names no target that is to be tested.
+    OtherTargets,
+}
+
+fn test_file(path: &Path, request: &Request, report: &mut Report) -> Result<Coverage> {
     let source = Source::read(path)?;
     let header = Header::parse(&source)?;
     let tests = Tests::parse(&source, &header)?;
@@ -101,13 +118,19 @@ fn test_file(path: &Path, request: &Request, report: &mut Report) -> Result<()> 
     let setups = |purpose| -> Vec<Setup> {
         let mut setups = header.setups(purpose, fallback);
         setups.retain(|setup| request.target.is_none_or(|only| setup.options.target == only));
+        setups.retain(|setup| !setup.is_pulley());
         setups.into_iter().map(|setup| setup.with(&request.settings)).collect()
     };
+    let to_compile = setups(Purpose::Compile);
+    let to_run = if tests.run.is_some() { setups(Purpose::Run) } else { Vec::new() };
+    if to_compile.is_empty() && to_run.is_empty() && !tests.interpret {
+        return Ok(Coverage::OtherTargets);
+    }
 
     // A run test checks remarks itself, on what it runs.
     let has_remarks = tests.run.is_none() && source.functions().iter().any(directives::has_remarks);
     if !tests.outputs.is_empty() || has_counts || has_remarks {
-        output::test(&source, &tests.outputs, &setups(Purpose::Compile), request.bless, report)?;
+        output::test(&source, &tests.outputs, &to_compile, request.bless, report)?;
     }
     if tests.interpret || tests.run.is_some() {
         let calls = running::Calls::parse(&source, report)?;
@@ -115,8 +138,8 @@ fn test_file(path: &Path, request: &Request, report: &mut Report) -> Result<()> 
             calls.test_interpreter(report);
         }
         if let Some(oracle) = tests.run {
-            calls.test_targets(&setups(Purpose::Run), oracle, report);
+            calls.test_targets(&to_run, oracle, report);
         }
     }
-    Ok(())
+    Ok(Coverage::Tested)
 }

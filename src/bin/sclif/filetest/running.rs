@@ -13,7 +13,6 @@ use crate::{Result, parallel};
 use cranelift_scalable::{Compiler, Target};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
-use target_lexicon::Architecture;
 
 /// The shortest and longest vectors, the common ones, and one that is no power of two.
 const VSCALES: [u32; 5] = [1, 2, 3, 4, 16];
@@ -85,11 +84,6 @@ impl<'a> Calls<'a> {
     }
 
     fn test_target(&self, setup: &Setup, oracle: Oracle, report: &mut Report) -> Result<()> {
-        use Architecture::{Pulley32, Pulley32be, Pulley64, Pulley64be};
-        if matches!(setup.architecture(), Pulley32 | Pulley32be | Pulley64 | Pulley64be) {
-            report.note(self.source.on(setup, "left out: this command has no Pulley"));
-            return Ok(());
-        }
         let compiler = setup.compiler()?;
         let compile = |parsed| {
             let checks = Checks::new(self.source, parsed, compiler.target(), &setup.label);
