@@ -95,13 +95,13 @@ impl<'f> Guards<'f> {
 
     /// Takes the plain access if every lane is on, and goes on in a block for the other case.
     fn try_all_lanes(&mut self, address: Value) {
-        let mask = self.cursor.func.dfg.value_def_of(self.transfer.mask).map(|def| def.node);
-        let (is_full, only_at_tail) = match mask {
-            Some(Node::Binary { op: Op::LaneMask, a, b }) => (self.has_room(a, b), true),
+        let mask = self.cursor.func.dfg.value_def_of(self.transfer.mask);
+        let (is_full, tail_mask) = match mask.map(|def| def.node) {
+            Some(Node::Binary { op: Op::LaneMask, a, b }) => (self.has_room(a, b), mask),
             _ => {
                 let a = self.mask_bits();
                 let b = self.cursor.constant(I64, low_bits(self.transfer.ty.lanes()));
-                (self.cursor.ins().icmp(IntCC::Equal, a, b), false)
+                (self.cursor.ins().icmp(IntCC::Equal, a, b), None)
             }
         };
         let partial = self.block_after_current();
@@ -109,13 +109,15 @@ impl<'f> Guards<'f> {
         let results = self.transfer.all_lanes(&mut self.cursor, address);
         self.cursor.ins().jump(self.done, &arguments(&results));
         self.cursor.goto_bottom(partial);
-        if only_at_tail {
+        // A `lane_mask` is partial once in a loop, and need not be computed until then.
+        if let Some(mask) = tail_mask {
             self.cursor.func.layout.set_cold(partial);
+            self.transfer.mask = mask.value(self.cursor.ins());
         }
     }
 
-    /// Whether a whole vector fits between `index` and `limit`. This leaves the mask itself to
-    /// the tail, and the bound is invariant wherever the limit is.
+    /// Whether a whole vector fits between `index` and `limit`. In a loop, all but the last
+    /// comparison is invariant.
     fn has_room(&mut self, index: Value, limit: Value) -> Value {
         let ty = self.cursor.func.dfg.value_type(limit);
         let last_lane = self.cursor.constant(ty, (self.transfer.ty.lanes() - 1).into());

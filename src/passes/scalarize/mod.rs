@@ -67,11 +67,17 @@ pub(crate) fn scalarize(func: &mut Function, machine: &Machine) {
     if illegal.is_empty() {
         return;
     }
+    let has_indices = illegal.iter().any(|(_, transfer)| transfer.is_scattered());
     // Splitting a block visits what follows the split, so going backward visits each part once.
     for (inst, transfer) in illegal.into_iter().rev() {
         guards::expand(func, inst, &transfer);
     }
-    super::clean_up(func);
+    if has_indices {
+        // Many an index is a splat or a constant stride, whose lanes fold away.
+        super::fold(func, machine);
+    } else {
+        super::clean_up(func);
+    }
 }
 
 /// Whether an operand or a result has a lane count that is unknown until run time.

@@ -58,6 +58,10 @@ impl Transfer {
         Some(Self { ty: def.ty, access: def.node.access()?, mask, location, direction })
     }
 
+    pub fn is_scattered(&self) -> bool {
+        matches!(self.location, Location::Scattered(_))
+    }
+
     /// The results if no lane is on. A store has none.
     pub fn no_lanes(&self, cursor: &mut FuncCursor) -> Fields {
         let Direction::Load { fields, passthru } = self.direction else { return Fields::new() };
