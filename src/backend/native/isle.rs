@@ -49,8 +49,8 @@ macro_rules! native_methods {
             self.regs(value)[1]
         }
 
-        fn only_use(&mut self, value: Value) -> Option<Value> {
-            self.is_only_use(value).then_some(value)
+        fn has_no_other_use(&mut self, value: Value) -> Option<()> {
+            self.is_only_use(value).then_some(())
         }
 
         fn sinkable(&mut self, value: Value) -> Option<Def> {

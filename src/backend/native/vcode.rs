@@ -196,3 +196,9 @@ impl<S: Selector> regalloc2::Function for VCode<S> {
         1
     }
 }
+
+impl From<VReg> for Reg {
+    fn from(vreg: VReg) -> Self {
+        Self(vreg)
+    }
+}

@@ -1,17 +1,26 @@
-//! The sve back end.
+//! The SVE back end: AArch64 code that runs at every vector length.
+//!
+//! `isle/sve` holds the lowering rules and the instruction table. Integers live in X registers,
+//! floats and vectors in Z registers, and masks in P registers. A fixed vector is the low 128
+//! bits of its register, so lane-wise operations lower alike for both kinds.
 
-use super::{MachineCode, Request};
-use crate::error::{Error, Result};
+mod abi;
+mod assembler;
+mod emit;
+mod form;
+mod frame;
+mod immediates;
+mod listing;
+mod rules;
+mod select;
+
+pub(crate) use abi::is_variant_pcs;
+
+use super::{MachineCode, Request, native};
+use crate::error::Result;
 use cranelift_codegen::ir::Function;
 
 /// Compiles a legalized function.
-pub(crate) fn compile(_func: &mut Function, _request: Request) -> Result<MachineCode> {
-    Err(Error::unsupported("the sve back end is missing"))
-}
-
-/// Whether a function of this signature follows the SVE variant of AAPCS64.
-pub(crate) fn is_variant_pcs(signature: &cranelift_codegen::ir::Signature) -> bool {
-    use crate::ir::VectorType;
-    let mut types = signature.params.iter().chain(&signature.returns).map(|p| p.value_type);
-    types.any(|ty| ty.is_scalable() || ty.is_mask())
+pub(crate) fn compile(func: &mut Function, request: Request) -> Result<MachineCode> {
+    native::compile::<emit::SveEmitter>(func, request)
 }

@@ -1,0 +1,263 @@
+//! The instruction table as data, and the encoder that reads it.
+
+use super::immediates;
+use crate::backend::native::{Reg, Regs};
+use crate::ir::{Scale, Signedness, low_bits};
+use cranelift_codegen::ir::Type;
+
+include!(concat!(env!("OUT_DIR"), "/sve_instructions.rs"));
+
+/// The most operands that a row has, sizes included.
+pub(super) const MAX_OPERANDS: usize = 9;
+
+/// The width of a lane, a scalar or an element in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Size {
+    B,
+    H,
+    S,
+    D,
+}
+
+impl Size {
+    pub const ALL: [Size; 4] = [Size::B, Size::H, Size::S, Size::D];
+
+    /// The size of a lane type of at most 64 bits.
+    pub fn of(ty: Type) -> Size {
+        Self::ALL[ty.log2_lane_bits() as usize - 3]
+    }
+
+    pub fn bytes(self) -> u32 {
+        1 << self as u32
+    }
+
+    pub fn bits(self) -> u32 {
+        8 * self.bytes()
+    }
+}
+
+/// How a scalar access extends and scales its index: the manual's `option` and `S` fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Indexing(pub(super) u8);
+
+impl Indexing {
+    /// With no sign, the index has 64 bits.
+    pub fn new(sign: Option<Signedness>, scale: Scale) -> Self {
+        let option = match sign {
+            Some(Signedness::Unsigned) => 0b010,
+            None => 0b011,
+            Some(Signedness::Signed) => 0b110,
+        };
+        Self(option << 1 | u8::from(scale == Scale::Elements))
+    }
+}
+
+/// What a constructor or the emitter gives for one operand.
+#[derive(Clone, Debug)]
+pub(super) enum Arg {
+    Register(Reg),
+    Group(Regs),
+    Value(i64),
+}
+
+macro_rules! args_from {
+    ($($name:ident: $ty:ty => $arg:expr,)*) => {
+        $(impl From<$ty> for Arg {
+            fn from($name: $ty) -> Arg {
+                $arg
+            }
+        })*
+    };
+}
+
+args_from! {
+    reg: Reg => Arg::Register(reg),
+    regs: Regs => Arg::Group(regs),
+    value: i64 => Arg::Value(value),
+    value: u64 => Arg::Value(value as i64),
+    size: &Size => Arg::Value(*size as i64),
+    sign: &Signedness => Arg::Value((*sign == Signedness::Signed).into()),
+    scale: &Scale => Arg::Value((*scale == Scale::Elements).into()),
+    indexing: Indexing => Arg::Value(indexing.0.into()),
+}
+
+/// One of a row's two sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Which {
+    T,
+    U,
+}
+
+/// The letter that a register starts with in the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[rustfmt::skip]
+pub(super) enum Bank { X, W, R, E, Z, V, F, Q, D, S, P }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Read,
+    /// Read, and one of p0-p7.
+    Governing,
+    Written,
+    Overwritten,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Register {
+    pub bank: Bank,
+    pub role: Role,
+    /// What sizes a register of the banks `R` and `F`.
+    pub size: Which,
+    /// How many consecutive registers it stands for.
+    pub count: u8,
+    /// Whether number 31 is the stack pointer, rather than zero.
+    pub takes_sp: bool,
+}
+
+/// What an operand's value means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Size(Which),
+    Register(Register),
+    /// A multiple of `unit`, or else of the bytes of U.
+    Number {
+        signed: bool,
+        width: u32,
+        unit: Option<i64>,
+    },
+    Choice(&'static [(&'static str, u32)]),
+    /// A sign that is spelled `s` or not at all.
+    S,
+    /// A sign that is spelled `s` or `u`.
+    Su,
+    /// Whether an extended index is scaled by U.
+    Scale,
+    /// Whether a 64-bit index is.
+    LslScale,
+    Indexing,
+    /// 1 to 16.
+    Count,
+    /// A lane among the low 128 bits.
+    Lane,
+    /// A scalar's shift.
+    Amount,
+    /// The same, as the bit field that a left shift moves.
+    Lsl,
+    /// A lane's shift, encoded with its size.
+    Left,
+    Right,
+    /// The eight bits of a float immediate.
+    Float,
+    /// Twelve bits, shifted by 0 or 12.
+    Imm12,
+    /// A logical immediate, repeated to 64 bits.
+    Bitmask,
+}
+
+/// A part of the syntax.
+pub(super) enum Piece {
+    Text(&'static str),
+    Operand(usize),
+    /// T, halved this many times.
+    Lane(usize),
+    Arrangement,
+    Element,
+    ScalarElement,
+    ElementShift,
+    /// A label or a symbol.
+    Target,
+}
+
+/// Where the bits of a field come from.
+enum Source {
+    Operand(usize),
+    IsDouble(Which),
+    FloatType(Which),
+    SizeBit,
+    /// A size, complemented if this operand is signed.
+    LoadType(Which, usize),
+}
+
+/// The `width` bits of a source from `low` up, placed `at` a bit of the instruction.
+struct Field {
+    at: u32,
+    width: u32,
+    low: u32,
+    inverted: bool,
+    source: Source,
+}
+
+pub(super) struct Row {
+    fixed: u32,
+    fields: &'static [Field],
+    pub operands: &'static [Kind],
+    pub syntax: &'static [Piece],
+    #[cfg(test)]
+    pub sizes: &'static str,
+}
+
+impl Form {
+    pub(super) fn row(self) -> &'static Row {
+        &ROWS[self as usize]
+    }
+}
+
+/// A row with a value for each operand, a register's being its number.
+#[derive(Clone, Copy)]
+pub(super) struct Instruction<'a> {
+    pub row: &'static Row,
+    pub values: &'a [i64],
+}
+
+impl Instruction<'_> {
+    /// A size, which is `D` if the row lacks it.
+    pub fn size(self, which: Which) -> Size {
+        let position = self.row.operands.iter().take(2).position(|&kind| kind == Kind::Size(which));
+        position.map_or(Size::D, |position| Size::ALL[self.values[position] as usize])
+    }
+
+    pub fn encode(self) -> u32 {
+        debug_assert_eq!(self.values.len(), self.row.operands.len());
+        self.row.fields.iter().fold(self.row.fixed, |word, field| {
+            let bits = self.source(&field.source) >> field.low;
+            let bits = if field.inverted { !bits } else { bits };
+            word | (bits & low_bits(field.width) as u32) << field.at
+        })
+    }
+
+    fn source(self, source: &Source) -> u32 {
+        match *source {
+            Source::Operand(index) => self.operand(index),
+            Source::IsDouble(which) => (self.size(which) == Size::D).into(),
+            Source::FloatType(which) => self.size(which) as u32 ^ 0b10,
+            Source::SizeBit => self.size(Which::T).bytes(),
+            Source::LoadType(which, sign) => {
+                self.size(which) as u32 ^ (3 * self.values[sign] as u32)
+            }
+        }
+    }
+
+    fn operand(self, index: usize) -> u32 {
+        let value = self.values[index];
+        let small = value as u32;
+        let lane = || self.size(Which::T);
+        match self.row.operands[index] {
+            Kind::Number { signed, width, unit } => {
+                let unit = unit.unwrap_or_else(|| self.size(Which::U).bytes().into());
+                immediates::number(value, signed, width, unit).expect("the offset was checked")
+            }
+            Kind::Count => small - 1,
+            Kind::Lane => (2 * small + 1) * lane().bytes(),
+            Kind::Lsl => (small.wrapping_neg() % lane().bits()) << 6 | (lane().bits() - 1 - small),
+            Kind::Left => lane().bits() + small,
+            Kind::Right => 2 * lane().bits() - small,
+            Kind::Imm12 => immediates::imm12(value as u64).expect("the immediate was checked"),
+            Kind::Bitmask => immediates::bitmask(value as u64).expect("the mask was checked"),
+            _ => small,
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "form_tests.rs"]
+mod tests;
