@@ -100,14 +100,13 @@ impl Importer<'_, '_> {
             let node = self.adapt_scalars(def.node);
             return if node == def.node { Ok(()) } else { self.replace(Def { node, ..def }) };
         }
-        let has_carrier = value_types(self.dfg(), self.inst).any(Type::is_carrier);
-        match self.convert() {
-            Ok(None) => check_stock(self.dfg(), self.inst),
+        let converted = match self.convert() {
+            Ok(None) => return check_stock(self.dfg(), self.inst),
             Ok(Some(def)) => self.replace(def),
             Err(error) => Err(error),
-        }
-        // The stock verifier is the judge of what we cannot do to 128-bit vectors.
-        .or_else(|error| if has_carrier { Err(error) } else { Ok(()) })
+        };
+        // What we refuse on 128-bit vectors may still be good stock CLIF.
+        converted.or_else(|ours| check_stock(self.dfg(), self.inst).map_err(|_| ours))
     }
 
     fn replace(&mut self, def: Def) -> Result<()> {

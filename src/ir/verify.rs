@@ -77,7 +77,10 @@ pub(super) fn check_values(func: &Function) -> Result<()> {
 
 fn check_type(ty: Type) -> Result<()> {
     if ty.is_dynamic_vector() {
-        Err(Error::unsupported("Cranelift's dynamic vector types cannot be mixed with ours"))
+        Err(Error::unsupported(
+            "Cranelift's dynamic vector types cannot be mixed with ours: take `I32X4XN` and its \
+             kin from `cranelift_scalable::types`, not from `cranelift_codegen::ir::types`",
+        ))
     } else if ty.is_lane() || ty.is_known_vector() {
         Ok(())
     } else if ty.is_vector() {
@@ -102,6 +105,11 @@ pub(super) fn check_stock(dfg: &DataFlowGraph, inst: Inst) -> Result<()> {
     }
 
     let opcode = data.opcode();
+    if let Some(allowed) = opcode.constraints().ctrl_typeset()
+        && !allowed.contains(dfg.ctrl_typevar(inst))
+    {
+        return Err(no_such_form(opcode, dfg.ctrl_typevar(inst)));
+    }
     if opcode.is_call() || opcode.is_terminator() {
         return Ok(());
     }

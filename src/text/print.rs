@@ -150,7 +150,7 @@ impl Operation<'_> {
         if let Some(access) = self.def.node.access() {
             write!(f, "{}", access.flags)?;
             if access.extension != Extension::None || access.memory != ty.lane_type() {
-                write!(f, " {}.{}", keyword(&EXTENSIONS, access.extension), access.memory)?;
+                write!(f, " {}.{}", keyword(&EXTENSIONS, access.extension), access.memory.name())?;
             }
         }
         match self.def.node {

@@ -149,7 +149,7 @@ impl<'a> Rewriter<'a> {
             Some(op) => self.operation(op, head),
             None => {
                 if let Ok(opcode) = name.parse() {
-                    self.note_stock_results(opcode, &head);
+                    self.note_stock_results(opcode, &head)?;
                 }
                 self.copy_to(ahead.index);
                 Ok(())
@@ -196,24 +196,28 @@ impl<'a> Rewriter<'a> {
             || controlling.is_some_and(|ty| ir::exceeds_stock(op, ty, operands[1]))
     }
 
-    fn note_stock_results(&mut self, opcode: Opcode, head: &Head) {
+    fn note_stock_results(&mut self, opcode: Opcode, head: &Head) -> Result<()> {
         let results = head.results.iter().copied();
         if let Some(returns) = self.returns.get(head.rest.text(0)).filter(|_| opcode.is_call()) {
-            return self.types.extend(results.zip(returns.iter().copied()));
+            self.types.extend(results.zip(returns.iter().copied()));
+            return Ok(());
         }
+
         let constraints = opcode.constraints();
-        let controlling = match constraints.ctrl_typeset() {
-            None => Some(types::INVALID),
-            Some(allowed) => {
-                let typing = usize::from(opcode.format() == InstructionFormat::Ternary);
-                head.suffix.or(self.glance(head).0[typing]).filter(|&ty| allowed.contains(ty))
+        let typing = usize::from(opcode.format() == InstructionFormat::Ternary);
+        let inferred = self.glance(head).0[typing].filter(|_| constraints.use_typevar_operand());
+        let controlling = match (constraints.ctrl_typeset(), head.suffix.or(inferred)) {
+            (None, _) => types::INVALID,
+            (Some(allowed), Some(ty)) if allowed.contains(ty) => ty,
+            (_, Some(ty)) => {
+                let cause = format_args!("`{opcode}` does not work on {}", ty.name());
+                return Err(self.cursor.tokens[head.opcode].error(cause));
             }
+            (_, None) => return Ok(()),
         };
-        if let Some(controlling) = controlling {
-            let indices = 0..constraints.num_fixed_results();
-            self.types
-                .extend(results.zip(indices.map(|i| constraints.result_type(i, controlling))));
-        }
+        let indices = 0..constraints.num_fixed_results();
+        self.types.extend(results.zip(indices.map(|i| constraints.result_type(i, controlling))));
+        Ok(())
     }
 
     fn operation(&mut self, op: Op, head: Head<'a>) -> Result<()> {
