@@ -2,6 +2,7 @@
 //!
 //! `FOLD_SEEDS=FIRST..END` tries other programs.
 
+mod division;
 mod program;
 
 use cranelift_codegen::ir::Function;

@@ -187,9 +187,10 @@ impl Generator {
     /// Both arms have a `lane_mask` of the values that the branch compares.
     fn branch(&mut self, nesting: u32) {
         let (index, limit) = (self.count(), self.count());
-        let cc = self.random.word("ult ult ugt uge ule ne slt");
+        let cc = self.random.word("ult ult ugt uge ule eq ne slt sge");
         let condition = match self.random.below(4) {
             0 => emit!(self, "mask_any {}", self.mask(1)),
+            1 => emit!(self, "icmp {cc} {}, {limit}", self.count()),
             _ => emit!(self, "icmp {cc} {index}, {limit}"),
         };
         let (width, [then, otherwise, join]) = (self.width(), self.new_blocks());

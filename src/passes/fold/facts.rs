@@ -19,7 +19,7 @@ const PROOF_DEPTH: u32 = 3;
 /// The most edges into one block that a proof examines.
 const MOST_EDGES: usize = 4;
 
-/// An integer. Equal constants are one term, whichever instructions give them.
+/// An unsigned integer, whatever its width. Equal constants are one term.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Term {
     Constant(u64),
@@ -30,7 +30,11 @@ impl Term {
     const ZERO: Self = Self::Constant(0);
 
     fn of(dfg: &DataFlowGraph, value: Value) -> Self {
-        dfg.constant(value).map_or(Self::Value(dfg.resolve_aliases(value)), Self::Constant)
+        match dfg.value_def_of(value).map(|def| def.node) {
+            Some(Node::Const { bits }) => Self::Constant(bits),
+            Some(Node::Unary { op: Op::Uextend, a }) => Self::Value(a),
+            _ => Self::Value(dfg.resolve_aliases(value)),
+        }
     }
 }
 
@@ -62,7 +66,18 @@ impl Fact {
         match (cc, a) {
             (IntCC::UnsignedLessThan, _)
             | (IntCC::NotEqual | IntCC::SignedLessThan, Term::ZERO) => Some(Self::Below(a, b)),
+            (IntCC::UnsignedLessThanOrEqual, Term::Constant(least @ 1..)) => {
+                Some(Self::Below(Term::Constant(least - 1), b))
+            }
             _ => None,
+        }
+    }
+
+    /// The fact, and the one thing that is taken to follow from it.
+    fn consequences(self) -> [Self; 2] {
+        match self {
+            Self::Below(_, limit) => [self, Self::Below(Term::ZERO, limit)],
+            Self::AnyOn(_) => [self; 2],
         }
     }
 
@@ -136,8 +151,10 @@ impl Facts {
     }
 
     fn learn(&mut self, flow: &Flow, block: Block, fact: Fact) {
-        if !self.holds(flow, block, fact) {
-            self.0.insert(fact, block);
+        for fact in fact.consequences() {
+            if !self.holds(flow, block, fact) {
+                self.0.insert(fact, block);
+            }
         }
     }
 
@@ -162,7 +179,7 @@ impl Proof<'_> {
         if let Fact::Below(Term::Constant(a), Term::Constant(b)) = fact {
             return a < b;
         }
-        self.given == Some(fact)
+        self.given.is_some_and(|given| given.consequences().contains(&fact))
             || self.facts.holds(self.flow, self.block, fact)
             || self.by_definition(fact, depth)
             || depth > 0 && self.on_every_edge(fact, depth - 1)
