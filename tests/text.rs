@@ -126,6 +126,15 @@ fn errors_name_the_place_and_the_cause() {
     }
 }
 
+#[test]
+fn a_gap_among_constants_is_refused_only_where_it_clashes() {
+    let source = |operand| {
+        format!("function %f() {{ const1 = i8x2 [1 2] block0: v0 = vconst.i8x2 {operand} return }}")
+    };
+    assert!(text::parse(&source("const1")).is_ok());
+    assert!(text::parse(&source("[3 4]")).unwrap_err().to_string().contains("no gaps"));
+}
+
 /// Reads, prints and verifies a text that may be wrong in any way.
 fn survive(source: &str) {
     let functions = match text::parse_functions(source) {

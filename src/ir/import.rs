@@ -268,12 +268,10 @@ impl Importer<'_, '_> {
     }
 
     fn constant(&mut self, ty: Type, handle: Constant) -> Result<Option<Def>> {
-        let pool = &self.dfg().constants;
-        let bytes =
-            pool.iter().find(|(known, _)| **known == handle).map(|(_, data)| data.as_slice());
-        let Some(bytes) = bytes.filter(|bytes| bytes.len() == ty.bytes() as usize) else {
+        let bytes = self.dfg().constants.get(handle).as_slice();
+        if bytes.len() != ty.bytes() as usize {
             return Err(Error::invalid(format_args!("{handle} is no constant of {}", ty.name())));
-        };
+        }
         if ty.is_mask() {
             let none = Def::new(ty, Node::Nullary { op: Op::MaskFalse });
             return Ok(bytes.iter().all(|&byte| byte == 0).then_some(none));

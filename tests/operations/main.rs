@@ -13,6 +13,8 @@
 //!
 //! Each failing function is left in a filetest of its own.
 
+#![cfg(feature = "cli")]
+
 mod cases;
 mod filetest;
 #[path = "../../src/ir/opcode_info.rs"]
@@ -42,7 +44,7 @@ const TARGETS: [(&str, &str); 5] = [
 ];
 
 /// The size of the sample for each operation: by default, and where operations are named.
-const DEFAULT_CASES: usize = 12;
+const DEFAULT_CASES: usize = 20;
 const FOCUSED_CASES: usize = 100;
 
 const FUNCTIONS_PER_FILE: usize = 200;

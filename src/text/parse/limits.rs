@@ -12,7 +12,7 @@ pub(super) struct Budget(usize);
 impl Budget {
     /// Numbers may have gaps, but memory stays in proportion to the text.
     pub fn for_text(text: &str) -> Self {
-        Self((1 << 22) + 16 * text.len())
+        Self((1 << 21) + 16 * text.len())
     }
 
     /// Pays for the tables of one function.
@@ -31,36 +31,59 @@ impl Budget {
 
 /// Reports the mistakes that the reader asserts against.
 pub(super) fn check(tokens: &[Token]) -> Result<()> {
-    for (index, token) in tokens.iter().enumerate() {
-        let here = Cursor { tokens, index };
-        let type_at = |distance: usize| tokens.get(index + distance).and_then(|token| token.ty);
-
-        let declares_dynamic = token.text == "dyn_scale_target_const"
-            || token.entity("dt").is_some() && here.text(1) == "=";
-        if declares_dynamic && type_at(2).is_some_and(|ty| !ty.is_vector()) {
-            return Err(tokens[index + 2].error("expected a vector type"));
-        }
-        if token.value().is_some() && here.text(1) == "->" && here.text(2) == token.text {
-            return Err(token.error(format_args!("{} is an alias of itself", token.text)));
-        }
-        if token.entity("userextname").is_some() {
-            return Err(token.error("expected a name, such as `%name` or `u0:1`"));
-        }
-
-        let is_constant = index >= 2 && matches!(&*tokens[index - 2].text, "vconst")
-            || index >= 1 && tokens[index - 1].text == "=";
-        let literal = match token.ty {
-            Some(ty) if is_constant => Some((1, ty.bytes())),
-            _ if token.text == "shuffle" => Some((if here.text(1) == "." { 7 } else { 5 }, 16)),
-            _ => None,
-        };
-        if let Some((distance, bytes)) = literal
-            && let Some(digits) = here.text(distance).strip_prefix("0x")
-            && digits.replace('_', "").len() > 2 * bytes as usize
-        {
-            let cause = format_args!("the constant is longer than {bytes} bytes");
-            return Err(tokens[index + distance].error(cause));
-        }
+    for index in 0..tokens.len() {
+        check_declaration(Cursor { tokens, index })?;
+        check_literal(Cursor { tokens, index })?;
     }
-    Ok(())
+    check_constant_numbers(tokens)
+}
+
+fn check_declaration(here: Cursor) -> Result<()> {
+    let token = &here.tokens[here.index];
+    let declares_dynamic = token.text == "dyn_scale_target_const"
+        || token.entity("dt").is_some() && here.text(1) == "=";
+    match here.tokens.get(here.index + 2) {
+        Some(base) if declares_dynamic && base.ty.is_some_and(|ty| !ty.is_vector()) => {
+            Err(base.error("expected a vector type"))
+        }
+        _ if token.value().is_some() && here.text(1) == "->" && here.text(2) == token.text => {
+            Err(token.error(format_args!("{} is an alias of itself", token.text)))
+        }
+        _ if token.entity("userextname").is_some() => {
+            Err(token.error("expected a name, such as `%name` or `u0:1`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Checks the length of a hexadecimal vector, as in `vconst.i8x2 0x0102` or a `shuffle`.
+fn check_literal(here: Cursor) -> Result<()> {
+    let (distance, bytes) = match (here.tokens[here.index].ty, here.text(0)) {
+        (Some(ty), _) if ty.is_vector() => (1, ty.bytes() as usize),
+        // The mask follows two operands and their commas.
+        (_, "shuffle") => (5, 16),
+        _ => return Ok(()),
+    };
+    match here.text(distance).strip_prefix("0x") {
+        Some(digits) if digits.replace('_', "").len() > 2 * bytes => {
+            let cause = format_args!("the constant is longer than {bytes} bytes");
+            Err(here.tokens[here.index + distance].error(cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The reader numbers the constants written in instructions from the count of those declared.
+fn check_constant_numbers(tokens: &[Token]) -> Result<()> {
+    let declarations = tokens.windows(2).filter(|pair| pair[1].text == "=");
+    let declared: Vec<_> =
+        declarations.filter_map(|pair| Some((pair[0].entity("const")?, &pair[0]))).collect();
+    let users = tokens.iter().filter(|token| matches!(&*token.text, "vconst" | "f128const"));
+    let mentions = tokens.iter().filter(|token| token.entity("const").is_some());
+    let inline = users.count().saturating_sub(mentions.count() - declared.len());
+    let taken = declared.len()..declared.len() + inline;
+    match declared.iter().find(|(number, _)| taken.contains(&(*number as usize))) {
+        Some((_, token)) => Err(token.error("number the constants from `const0`, with no gaps")),
+        None => Ok(()),
+    }
 }

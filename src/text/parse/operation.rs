@@ -5,12 +5,11 @@ use crate::error::Result;
 use crate::ir::{Access, Addresses, Constraint, Node, Op, Passthru, Values};
 use crate::text::spelling::{EXTENSIONS, SCALES, SIGNS};
 use cranelift_codegen::ir::immediates::{Imm64, Offset32};
-use cranelift_codegen::ir::{AliasRegion, Endianness, MemFlagsData, Value};
+use cranelift_codegen::ir::{AliasRegion, Endianness, MemFlagsData, Type, Value};
 
-/// Reads what follows the opcode and its type suffix. An access that names no type in memory
-/// is left without one.
-pub(super) fn read(cursor: &mut Cursor, op: Op, results: usize) -> Result<Node> {
-    let mut reader = Reader { cursor, op, taken: 0 };
+/// Reads what follows the opcode and its type suffix. `ty` is the controlling type.
+pub(super) fn read(cursor: &mut Cursor, op: Op, ty: Type, results: usize) -> Result<Node> {
+    let mut reader = Reader { cursor, op, ty, taken: 0 };
     let node = reader.node(results)?;
     if reader.cursor.text(0) == "," {
         let extra = &reader.cursor.tokens[reader.cursor.index];
@@ -31,6 +30,7 @@ fn lookup<T: Copy>(table: &[(&str, T)], token: &Token) -> Option<T> {
 struct Reader<'r, 'a> {
     cursor: &'r mut Cursor<'a>,
     op: Op,
+    ty: Type,
     /// How many of the row's operands have been read.
     taken: usize,
 }
@@ -159,7 +159,7 @@ impl Reader<'_, '_> {
     }
 
     fn access(&mut self) -> Result<Access> {
-        let mut access = Access::from(self.flags()?);
+        let mut access = Access::from(self.flags()?).of_vector(self.ty);
         if let Some(extension) = self.cursor.take(|token| lookup(&EXTENSIONS, token)) {
             self.cursor.expect_text(".")?;
             access.extension = extension;

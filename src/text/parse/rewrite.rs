@@ -12,7 +12,7 @@
 use super::lexer::{Cursor, Token};
 use super::operation;
 use crate::error::Result;
-use crate::ir::{self, Constraint, Def, Node, Op, Origin, Values, VectorType};
+use crate::ir::{self, Constraint, Def, Op, Origin, Values, VectorType};
 use crate::text::spelling::typing_operand;
 use core::fmt::Write;
 use core::ops::Range;
@@ -20,6 +20,9 @@ use cranelift_codegen::ir::instructions::InstructionFormat;
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
+
+/// No sensible instruction has more tokens than this before its first operand.
+const MOST_MODIFIERS: usize = 16;
 
 /// A function in stock CLIF.
 #[derive(Default)]
@@ -166,8 +169,7 @@ impl<'a> Rewriter<'a> {
     fn glance(&self, head: &Head) -> ([Option<Type>; 3], bool) {
         let mut ahead = head.rest;
         let mut has_memory_type = false;
-        // No instruction has more flags than this.
-        for _ in 0..16 {
+        for _ in 0..MOST_MODIFIERS {
             if ahead.peek().is_none_or(|token| token.value().is_some()) {
                 break;
             }
@@ -184,13 +186,17 @@ impl<'a> Rewriter<'a> {
         (types, has_memory_type)
     }
 
+    fn controlling_type(&self, op: Op, head: &Head) -> Option<Type> {
+        head.suffix.or_else(|| self.glance(head).0[typing_operand(op)?])
+    }
+
     /// Whatever stock Cranelift can take stays a stock instruction.
     fn is_ours(&self, op: Op, head: &Head) -> bool {
         if op.info().origin != Origin::Stock {
             return true;
         }
         let (operands, has_memory_type) = self.glance(head);
-        let controlling = head.suffix.or_else(|| operands[typing_operand(op)?]);
+        let controlling = self.controlling_type(op, head);
         has_memory_type
             || operands.iter().chain([&controlling]).flatten().any(|ty| ty.is_carrier())
             || controlling.is_some_and(|ty| ir::exceeds_stock(op, ty, operands[1]))
@@ -221,7 +227,8 @@ impl<'a> Rewriter<'a> {
     }
 
     fn operation(&mut self, op: Op, head: Head<'a>) -> Result<()> {
-        let Head { results, opcode, suffix, mut rest } = head;
+        let controlling = self.controlling_type(op, &head);
+        let Head { results, opcode, mut rest, .. } = head;
         let (info, token) = (op.info(), &rest.tokens[opcode]);
         let (allowed, expected) = match info.result {
             Constraint::Nothing => (0..=0, "no result"),
@@ -232,16 +239,17 @@ impl<'a> Rewriter<'a> {
             return Err(token.error(format_args!("`{}` has {expected}", info.name)));
         }
 
-        let node = operation::read(&mut rest, op, results.len())?;
+        let node =
+            operation::read(&mut rest, op, controlling.unwrap_or(types::INVALID), results.len())?;
         let operand = typing_operand(op).map(|i| node.operands()[i]);
-        let Some(controlling) = suffix.or_else(|| self.type_of(operand?)) else {
+        let Some(controlling) = controlling else {
             return Err(token.error(match operand {
                 Some(value) => format!("{value} is not defined yet, so its type is unknown"),
                 None => format!("`{0}` needs a type, as in `{0}.TYPE`", info.name),
             }));
         };
         let ty = ir::result_type(op, controlling);
-        let def = Def::new(ty, with_memory_type(node, ty));
+        let def = Def::new(ty, node);
 
         for &result in &results {
             self.types.insert(result, ty);
@@ -256,20 +264,4 @@ impl<'a> Rewriter<'a> {
         self.cursor = rest;
         Ok(())
     }
-}
-
-/// Gives an access that names no type in memory the lane type of `ty`.
-fn with_memory_type(mut node: Node, ty: Type) -> Node {
-    if let Node::Load { access, .. }
-    | Node::Store { access, .. }
-    | Node::MaskedLoad { access, .. }
-    | Node::MaskedStore { access, .. }
-    | Node::Gather { access, .. }
-    | Node::Scatter { access, .. }
-    | Node::LoadGroup { access, .. }
-    | Node::StoreGroup { access, .. } = &mut node
-    {
-        *access = access.of_vector(ty);
-    }
-    node
 }
