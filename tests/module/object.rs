@@ -55,7 +55,9 @@ int main(void) {
 }
 "#;
 
-fn emit(target: Target, source: &str, configure: impl Fn(&mut ObjectBuilder)) -> Vec<u8> {
+type Configure = fn(&mut ObjectBuilder);
+
+fn emit(target: Target, source: &str, configure: Configure) -> Vec<u8> {
     let isa = isa_for(target, &["is_pic"]);
     let mut builder = ObjectBuilder::new(isa, "test", default_libcall_names()).unwrap();
     configure(&mut builder);
@@ -80,23 +82,28 @@ fn c_links_with_objects_and_unwinds_through_them() {
     let source = [CALLS, VECTOR_SUM, SCALAR_SUM].concat();
     let qemu =
         "qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu max,sve-default-vector-length=48 ./main";
-    let configurations: [fn(&mut ObjectBuilder); 3] =
-        [|_| {}, |b| _ = b.unwind_info(true), |b| _ = b.per_function_section(true)];
+    let configurations: [(Configure, &str); 3] = [
+        (|_| {}, "text"),
+        (|builder| _ = builder.per_function_section(true), "text"),
+        // The inner module's own unwind data has absolute addresses in a read-only section.
+        (|builder| _ = builder.unwind_info(true), "notext"),
+    ];
     for (target, cc, main) in [
         (Target::Portable, "cc", "./main"),
         (Target::Avx2, "cc", "./main"),
         (Target::Sve, "aarch64-linux-gnu-gcc", qemu),
     ] {
-        for configure in configurations {
+        for (configure, relocations) in configurations {
             let folder = tempfile::tempdir().unwrap();
             let folder = folder.path();
             std::fs::write(folder.join("test.o"), emit(target, &source, configure)).unwrap();
             std::fs::write(folder.join("main.c"), MAIN).unwrap();
+            let cc = format!("{cc} -Wl,-z,{relocations}");
             run(folder, &format!("{cc} main.c test.o -o main"));
             assert_eq!(run(folder, main), "inner outer main -42 66 66", "on {target}");
 
             // The code is position-independent, and each function is described once.
-            run(folder, &format!("{cc} -shared -Wl,-z,text test.o -o test.so"));
+            run(folder, &format!("{cc} -shared test.o -o test.so"));
             let frames = run(folder, "readelf --debug-dump=frames test.o");
             assert_eq!(frames.matches(" FDE ").count(), 4, "{frames}");
         }
