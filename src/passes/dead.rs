@@ -2,7 +2,7 @@
 
 use super::flow::Flow;
 use crate::ir::View;
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Function, Inst, Value, ValueDef};
 use smallvec::SmallVec;
 
@@ -30,8 +30,9 @@ pub(super) fn remove_redundant_params(func: &mut Function, flow: &Flow) {
     let dfg = &mut func.dfg;
     for &block in &flow.order[1..] {
         let params = SmallVec::<[Value; 8]>::from_slice(dfg.block_params(block));
+        let received = Received::by(dfg, flow, block);
         let sources: SmallVec<[_; 8]> =
-            (0..params.len()).map(|index| only_source(dfg, flow, block, index)).collect();
+            params.iter().enumerate().map(|(index, &param)| received.only(index, param)).collect();
         let keep: Choices = sources.iter().map(Option::is_none).collect();
         retain_params(dfg, flow, block, &keep);
         for (param, source) in params.into_iter().zip(sources) {
@@ -42,12 +43,29 @@ pub(super) fn remove_redundant_params(func: &mut Function, flow: &Flow) {
     }
 }
 
-fn only_source(dfg: &DataFlowGraph, flow: &Flow, block: Block, index: usize) -> Option<Value> {
-    let param = dfg.block_params(block)[index];
-    let arguments = flow.edges_to(block).iter().map(|edge| edge.argument(dfg, index));
-    let mut others = arguments.filter(|&argument| argument != Some(param));
-    let first = others.next()?;
-    first.filter(|_| others.all(|other| other == first))
+/// The arguments of all the edges to a block, which Cranelift gives only in sequence.
+#[derive(Clone)]
+struct Received {
+    params: usize,
+    arguments: Vec<Option<Value>>,
+}
+
+impl Received {
+    fn by(dfg: &DataFlowGraph, flow: &Flow, block: Block) -> Self {
+        let arguments = flow.edges_to(block).iter().flat_map(|edge| edge.arguments(dfg)).collect();
+        Self { params: dfg.num_block_params(block), arguments }
+    }
+
+    fn at(&self, index: usize) -> impl Iterator<Item = Option<Value>> {
+        self.arguments.iter().skip(index).step_by(self.params).copied()
+    }
+
+    /// The one value, other than itself, that a parameter receives.
+    fn only(&self, index: usize, param: Value) -> Option<Value> {
+        let mut others = self.at(index).filter(|&argument| argument != Some(param));
+        let first = others.next()?;
+        first.filter(|_| others.all(|other| other == first))
+    }
 }
 
 type Choices = SmallVec<[bool; 16]>;
@@ -83,6 +101,7 @@ struct Liveness {
     insts: EntitySet<Inst>,
     params: EntitySet<Value>,
     pending: Vec<Value>,
+    received: SecondaryMap<Block, Option<Received>>,
 }
 
 impl Liveness {
@@ -107,8 +126,9 @@ impl Liveness {
             match dfg.value_def(value) {
                 ValueDef::Result(inst, _) => self.mark(dfg, inst),
                 ValueDef::Param(block, index) if self.params.insert(value) => {
-                    let edges = flow.edges_to(block).iter();
-                    self.pending.extend(edges.filter_map(|edge| edge.argument(dfg, index)));
+                    let received = &mut self.received[block];
+                    let received = received.get_or_insert_with(|| Received::by(dfg, flow, block));
+                    self.pending.extend(received.at(index).flatten());
                 }
                 _ => {}
             }

@@ -90,10 +90,10 @@ impl Edge {
             [self.index] = call;
     }
 
-    /// What the edge passes to parameter `index`, unless that is a result of a `try_call`.
-    pub fn argument(self, dfg: &DataFlowGraph, index: usize) -> Option<Value> {
-        let argument = self.call(dfg).args(&dfg.value_lists).nth(index)?.as_value()?;
-        Some(dfg.resolve_aliases(argument))
+    /// What the edge passes to each parameter, unless that is a result of a `try_call`.
+    pub fn arguments(self, dfg: &DataFlowGraph) -> impl Iterator<Item = Option<Value>> {
+        let arguments = self.call(dfg).args(&dfg.value_lists);
+        arguments.map(|argument| Some(dfg.resolve_aliases(argument.as_value()?)))
     }
 }
 

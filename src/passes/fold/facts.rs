@@ -106,7 +106,7 @@ impl Fact {
     /// The same fact about what `edge` passes to the parameters of `block`.
     fn before(self, dfg: &DataFlowGraph, edge: Edge, block: Block) -> Option<Self> {
         let passed = |value| match dfg.value_def(value) {
-            ValueDef::Param(owner, index) if owner == block => edge.argument(dfg, index),
+            ValueDef::Param(owner, index) if owner == block => edge.arguments(dfg).nth(index)?,
             _ => Some(value),
         };
         let term = |term| match term {

@@ -11,12 +11,15 @@
 //! Under a constant mask there is no branch, only the accesses of the lanes that are on.
 
 mod emit;
-mod guards;
+mod full;
+mod lanes;
 mod transfer;
 
+use super::flow::Flow;
+use super::{dead, fold};
 use crate::ir::{Def, Node, VectorType, View};
 use crate::target::{Backend, Machine};
-use cranelift_codegen::ir::{DataFlowGraph, Function};
+use cranelift_codegen::ir::{DataFlowGraph, Function, Inst};
 use transfer::Transfer;
 
 /// Which masked accesses of fixed width a target has.
@@ -45,39 +48,40 @@ impl Support {
         }
     }
 
-    fn allows(self, node: &Node) -> bool {
-        match node {
+    /// What `inst` does, if it is to be scalarized.
+    fn lacks(self, dfg: &DataFlowGraph, inst: Inst) -> Option<Transfer> {
+        let def = dfg.vector_def(inst)?;
+        let is_legal = match def.node {
             Node::MaskedLoad { .. } | Node::MaskedStore { .. } => self.loads_and_stores,
             Node::Gather { .. } | Node::Scatter { .. } => self.gathers_and_scatters,
             Node::LoadGroup { .. } | Node::StoreGroup { .. } => self.groups,
             _ => true,
-        }
+        };
+        if is_legal || involves_scalable(dfg, &def) { None } else { Transfer::of(def) }
+    }
+
+    fn lacking(self, func: &Function) -> impl Iterator<Item = (Inst, Transfer)> {
+        let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+        insts.filter_map(move |inst| Some((inst, self.lacks(&func.dfg, inst)?)))
     }
 }
 
 /// Turns the fixed-width masked accesses that the target lacks into scalar ones.
 pub(crate) fn scalarize(func: &mut Function, machine: &Machine) {
     let support = Support::of(machine);
-    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-    let illegal: Vec<_> = insts
-        .filter_map(|inst| Some((inst, func.dfg.vector_def(inst)?)))
-        .filter(|(_, def)| !support.allows(&def.node) && !involves_scalable(&func.dfg, def))
-        .filter_map(|(inst, def)| Some((inst, Transfer::of(def)?)))
-        .collect();
-    if illegal.is_empty() {
+    if support.lacking(func).next().is_none() {
         return;
     }
-    let has_indices = illegal.iter().any(|(_, transfer)| transfer.is_scattered());
+    full::test_for_full_masks(func, support);
     // Splitting a block visits what follows the split, so going backward visits each part once.
-    for (inst, transfer) in illegal.into_iter().rev() {
-        guards::expand(func, inst, &transfer);
+    for (inst, transfer) in Vec::from_iter(support.lacking(func)).into_iter().rev() {
+        lanes::expand(func, inst, &transfer);
     }
-    if has_indices {
-        // Many an index is a splat or a constant stride, whose lanes fold away.
-        super::fold(func, machine);
-    } else {
-        super::clean_up(func);
-    }
+    // A tail's own copy of its mask must not be merged with an original that nothing uses.
+    let flow = Flow::of(func);
+    dead::remove_dead_code(func, &flow);
+    // Masks that are now constant fold away, as do the lanes of many an index.
+    fold(func, machine);
 }
 
 /// Whether an operand or a result has a lane count that is unknown until run time.

@@ -9,12 +9,11 @@ use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use smallvec::smallvec;
 
 /// Any masked access: records of one or more fields, moved between vectors and memory.
-#[derive(Clone)]
 pub(super) struct Transfer {
     pub ty: Type,
-    pub access: Access,
     pub mask: Value,
     pub location: Location,
+    access: Access,
     direction: Direction,
 }
 
@@ -24,7 +23,6 @@ pub(super) enum Location {
     Scattered(Addresses),
 }
 
-#[derive(Clone)]
 enum Direction {
     Load { fields: usize, passthru: Passthru },
     Store(Fields),
@@ -55,11 +53,9 @@ impl Transfer {
             }
             _ => return None,
         };
-        Some(Self { ty: def.ty, access: def.node.access()?, mask, location, direction })
-    }
-
-    pub fn is_scattered(&self) -> bool {
-        matches!(self.location, Location::Scattered(_))
+        // Even a constant mask may be one that a branch has just tested.
+        let access = flags::guarded(def.node.access()?);
+        Some(Self { ty: def.ty, access, mask, location, direction })
     }
 
     /// The results if no lane is on. A store has none.
