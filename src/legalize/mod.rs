@@ -14,6 +14,7 @@
 //! The pass leaves unused values behind, for dead-code removal.
 
 mod boundaries;
+mod reciprocal;
 mod rules;
 mod widths;
 

@@ -6,6 +6,7 @@
 mod constants;
 mod returns;
 mod rules;
+mod scalars;
 
 use crate::error::{Error, Result};
 use crate::ir::{Def, Node, Op, VectorType, View, is_carrier};
@@ -38,16 +39,24 @@ pub(crate) fn pin(func: &mut Function) {
 /// Rewrites a legalized function so that stock Cranelift compiles it.
 pub(crate) fn lower(func: &mut Function, isa: &dyn TargetIsa, _machine: &Machine) -> Result<()> {
     let domtree = DominatorTree::with_function(func, &ControlFlowGraph::with_function(func));
+    let blocks: Vec<_> = domtree.cfg_rpo().copied().collect();
     let renaming = Renaming::with_new_boundaries(func, stock_type);
-    let mut lowerer = Lowerer { cursor: FuncCursor::new(func), isa, renaming };
-    for &block in domtree.cfg_rpo() {
+    let shuffles_bytes = !lacks(isa, "has_ssse3");
+    let mut lowerer = Lowerer { cursor: FuncCursor::new(func), isa, shuffles_bytes, renaming };
+    for &block in &blocks {
         lowerer.cursor.goto_top(block);
         while let Some(inst) = lowerer.cursor.next_inst() {
             lowerer.visit(inst).map_err(|error| error.at(inst))?;
         }
     }
     purge_carriers(func);
-    returns::return_through_memory(func, isa)
+    returns::return_through_memory(func, isa)?;
+    if lacks(isa, "has_v") { scalars::remove_vectors(func, &blocks) } else { Ok(()) }
+}
+
+/// Whether the architecture has such a flag, and it is off.
+fn lacks(isa: &dyn TargetIsa, feature: &str) -> bool {
+    isa.isa_flags().iter().any(|flag| flag.name == feature && flag.as_bool() == Some(false))
 }
 
 /// The stock type that holds a legal one.
@@ -98,6 +107,21 @@ impl Renaming {
         }
     }
 
+    /// Retypes an instruction whose operands have been renamed.
+    fn retype_instruction(
+        &mut self,
+        dfg: &mut DataFlowGraph,
+        inst: Inst,
+        retype: fn(Type) -> Type,
+    ) {
+        dfg.map_inst_values(inst, |value| self.get(value));
+        self.retype_results(dfg, inst, retype);
+    }
+
+    fn set(&mut self, old: Value, new: Value) {
+        self.0[old] = new.into();
+    }
+
     fn get(&self, value: Value) -> Value {
         self.0[value].expand().unwrap_or(value)
     }
@@ -107,6 +131,8 @@ struct Lowerer<'a> {
     /// At the instruction being lowered.
     cursor: FuncCursor<'a>,
     isa: &'a dyn TargetIsa,
+    /// Without SSSE3, Cranelift makes a library call of any shuffle that it has no rule for.
+    shuffles_bytes: bool,
     renaming: Renaming,
 }
 
@@ -118,15 +144,13 @@ impl Lowerer<'_> {
     /// A lowered operation leaves the layout but keeps its operands, for later rules to match.
     fn visit(&mut self, inst: Inst) -> Result<()> {
         let Some(def) = self.dfg().vector_def(inst) else {
-            let dfg = &mut self.cursor.func.dfg;
-            dfg.map_inst_values(inst, |value| self.renaming.get(value));
-            self.renaming.retype_results(dfg, inst, stock_type);
+            self.renaming.retype_instruction(&mut self.cursor.func.dfg, inst, stock_type);
             return Ok(());
         };
         self.cursor.set_srcloc(self.cursor.func.srcloc(inst));
         let new = rules::lower(self, &def).ok_or_else(|| Error::internal("no rule lowers this"))?;
         for (&old, &new) in self.cursor.func.dfg.inst_results(inst).iter().zip(new.iter()) {
-            self.renaming.0[old] = new.into();
+            self.renaming.set(old, new);
         }
         self.cursor.remove_inst_and_step_back();
         Ok(())

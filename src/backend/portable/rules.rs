@@ -20,14 +20,6 @@ impl Lowerer<'_> {
         let by_operand = opcode.constraints().use_typevar_operand();
         if by_operand { self.dfg().value_type(operand) } else { ty }
     }
-
-    /// Without SSSE3, Cranelift makes a library call of any shuffle that it has no rule for.
-    fn shuffles_bytes(&self) -> bool {
-        let lacks_ssse3 = |flag: &cranelift_codegen::settings::Value| {
-            flag.name == "has_ssse3" && flag.as_bool() == Some(false)
-        };
-        !self.isa.isa_flags().iter().any(lacks_ssse3)
-    }
 }
 
 /// The flags of a stock access. Ours promise the alignment of a lane, not of 16 bytes.
@@ -144,7 +136,7 @@ impl generated::Context for Lowerer<'_> {
         let in_sse2 = lanes == 2 || lanes == 4 && a == b;
         let interleaves = matches!(pattern, Pattern::Interleave { .. });
 
-        if !(in_sse2 || interleaves || self.shuffles_bytes()) {
+        if !(in_sse2 || interleaves || self.shuffles_bytes) {
             let operands = [self.cast(ty, a), self.cast(ty, b)];
             return sources.zip(0..).fold(operands[0], |vector, (source, index)| {
                 let scalar = self.extractlane(operands[(source / lanes) as usize], source % lanes);
