@@ -15,7 +15,7 @@ use super::{Access, Class, Constraint, Def, Extension, Node, Op, Stage, VectorTy
 use crate::error::{Error, Result};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
+use cranelift_codegen::ir::types::{F16X8, I8, I16, I32, I64, I128};
 use cranelift_codegen::ir::{
     Constant, DataFlowGraph, Endianness, Function, Inst, InstBuilder, InstructionData,
     MemFlagsData, Opcode, Type, Value, ValueDef,
@@ -52,13 +52,15 @@ fn is_beyond_stock(dfg: &DataFlowGraph, value: Value) -> bool {
         .is_some_and(|op| exceeds_stock(op, ty, second.map(|&arg| dfg.value_type(arg))))
 }
 
-/// Whether we allow an operation on the 128-bit type `ty` where the stock verifier does not.
+/// Whether we allow an operation on the 128-bit type `ty` that stock Cranelift must not see.
 /// `second` is the type of its second operand.
 pub(crate) fn exceeds_stock(op: Op, ty: Type, second: Option<Type>) -> bool {
     let allowed = op.stock().and_then(|opcode| opcode.constraints().ctrl_typeset());
-    op.info().class.contains(ty)
-        && (allowed.is_some_and(|allowed| !allowed.contains(ty))
-            || is_shift(op) && second.is_some_and(Type::is_vector))
+    let fails_verifier = allowed.is_some_and(|allowed| !allowed.contains(ty))
+        || is_shift(op) && second.is_some_and(Type::is_vector);
+    // Folding `x ^ x`, it finds no zero of this type.
+    let panics_optimizer = op == Op::Bxor && ty == F16X8;
+    op.info().class.contains(ty) && (fails_verifier || panics_optimizer)
 }
 
 fn is_shift(op: Op) -> bool {
