@@ -1,0 +1,219 @@
+//! Puts instructions, branches and constants into a function's code and its listing.
+
+use super::constant::Constant;
+use super::encode::Instruction;
+use super::form::{Form, Size};
+use super::frame::Frame;
+use super::operand::{Address, Arg, Base, Cc};
+use crate::backend::native::{Label, Sink};
+use core::cmp::Reverse;
+use cranelift_codegen::MachInst;
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::{ExternalName, TrapCode};
+use cranelift_codegen::isa::x64;
+use regalloc2::PReg;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub type Out<'f> = Sink<'f, x64::Inst>;
+
+/// The constants of one function, each with its length in bytes.
+#[derive(Default)]
+pub struct Pool {
+    labels: FxHashMap<(Constant, u8), Label>,
+    entries: Vec<(Constant, u8, Label)>,
+}
+
+pub struct Assembler<'a, 'f> {
+    pub out: &'a mut Out<'f>,
+    pub frame: &'a Frame,
+    pub pool: &'a mut Pool,
+}
+
+/// Emits a row of the table: `emit!(assembler, Add, Size::Qword, RAX, RCX)`.
+macro_rules! emit {
+    ($assembler:expr, $form:ident, $size:expr $(, $arg:expr)*) => {
+        $assembler.form(Form::$form, $size, &[$($arg.into()),*])
+    };
+}
+
+pub(super) use emit;
+
+impl Assembler<'_, '_> {
+    /// Emits `form`, with an argument for each of its slots.
+    pub fn form(&mut self, form: Form, size: Size, args: &[Arg]) {
+        let mut args = SmallVec::<[Arg; 5]>::from_slice(args);
+        let mut target = None;
+        for (slot, arg) in form.row().slots.iter().zip(&mut args) {
+            let Arg::Memory(address) = arg else { continue };
+            self.may_trap(address.trap);
+            match address.base {
+                Base::Frame(place) => {
+                    let (base, offset) = self.frame.locate(place);
+                    *address = Address { base: Base::Register(base), ..address.plus(offset) };
+                }
+                Base::Constant(constant) => {
+                    let length = slot.kind.memory_bytes(size).unwrap_or(Size::Ymm as u8);
+                    target = Some(self.constant(constant.truncated(length), length));
+                    address.base = Base::Rip;
+                }
+                Base::Register(_) | Base::Rip => {}
+            }
+        }
+        self.put(Instruction { row: form.row(), size, args: &args }, target);
+    }
+
+    /// Puts the address of `label` in `to`.
+    pub fn label_address(&mut self, to: PReg, label: Label) {
+        let args = &[to.into(), Address::new(Base::Rip, 0).into()];
+        self.put(Instruction { row: Form::Lea.row(), size: Size::Qword, args }, Some(label));
+    }
+
+    fn put(&mut self, instruction: Instruction, target: Option<Label>) {
+        let mut encoding = instruction.encode();
+        let start = self.out.offset();
+        let reference = encoding.rip_relative.zip(target);
+        if let Some((position, _)) = reference {
+            // `rip` lies past any immediate, and the fix-up counts from the displacement's end.
+            let trailing = (encoding.bytes.len() - position - 4) as i32;
+            encoding.bytes[position..][..4].copy_from_slice(&(-trailing).to_le_bytes());
+        }
+        self.out.buffer.put_data(&encoding.bytes);
+        if let Some((position, label)) = reference {
+            self.refer(start + position as u32, label);
+        }
+        if self.out.is_listing() {
+            let target = target.map(|label| self.out.label_text(label)).unwrap_or_default();
+            self.out.list(instruction.text(&target));
+        }
+    }
+
+    /// Adds the distance from the end of the 32 bits at `offset` to `label` to those bits.
+    fn refer(&mut self, offset: u32, label: Label) {
+        self.out.refer(offset, label, <x64::Inst as MachInst>::LabelUse::JmpRel32);
+    }
+
+    /// Says what a fault in the next instruction means.
+    pub fn may_trap(&mut self, code: Option<TrapCode>) {
+        if let Some(code) = code {
+            self.out.buffer.add_trap(code);
+        }
+    }
+
+    /// Goes to `to` if `condition` holds, or without one always.
+    pub fn branch(&mut self, condition: Option<Cc>, to: Label) {
+        let end = i64::from(self.out.offset()) + 2;
+        let near = self.out.offset_of(to).and_then(|at| i8::try_from(i64::from(at) - end).ok());
+        let buffer = &mut self.out.buffer;
+        match (condition, near) {
+            (None, Some(distance)) => buffer.put_data(&[0xeb, distance as u8]),
+            (Some(cc), Some(distance)) => buffer.put_data(&[0x70 + cc as u8, distance as u8]),
+            (None, None) => buffer.put_data(&[0xe9, 0, 0, 0, 0]),
+            (Some(cc), None) => buffer.put_data(&[0x0f, 0x80 + cc as u8, 0, 0, 0, 0]),
+        }
+        if near.is_none() {
+            self.refer(self.out.offset() - 4, to);
+        }
+        if self.out.is_listing() {
+            let suffix = condition.map_or("mp".into(), Cc::suffix);
+            self.out.list(format!("j{suffix} {}", self.out.label_text(to)));
+        }
+    }
+
+    /// Emits a table of the distances from its start to each of `targets`.
+    pub fn jump_table(&mut self, start: Label, targets: &[Label]) {
+        self.out.bind(start);
+        for (index, &target) in targets.iter().enumerate() {
+            self.out.buffer.put4(4 * (index as u32 + 1));
+            self.refer(self.out.offset() - 4, target);
+            if self.out.is_listing() {
+                let [target, start] = [target, start].map(|label| self.out.label_text(label));
+                self.out.list(format!(".long {target} - {start}"));
+            }
+        }
+    }
+
+    pub fn call(&mut self, callee: &ExternalName) {
+        self.out.buffer.put_data(&[0xe8, 0, 0, 0, 0]);
+        self.out.relocate(self.out.offset() - 4, Reloc::X86CallPCRel4, callee, -4);
+        if self.out.is_listing() {
+            self.out.list(format!("call {}", self.out.symbol_text(callee)));
+        }
+    }
+
+    /// Puts the address of `name`, plus `offset`, in `to`, by way of a relocation of this kind.
+    pub fn symbol(&mut self, to: PReg, kind: Reloc, name: &ExternalName, offset: i64) {
+        let relative = Arg::Memory(Address::new(Base::Rip, 0));
+        let (form, source, length, addend) = match kind {
+            Reloc::Abs8 => (Form::Movabs, Arg::Number(0), 8, offset),
+            Reloc::X86GOTPCRel4 => (Form::Mov, relative, 4, offset - 4),
+            _ => (Form::Lea, relative, 4, offset - 4),
+        };
+        let args = &[to.into(), source];
+        let instruction = Instruction { row: form.row(), size: Size::Qword, args };
+        self.out.buffer.put_data(&instruction.encode().bytes);
+        self.out.relocate(self.out.offset() - length, kind, name, addend);
+
+        if self.out.is_listing() {
+            let suffix = match offset {
+                _ if kind == Reloc::X86GOTPCRel4 => "@GOTPCREL".into(),
+                0 => String::new(),
+                _ => format!("{offset:+}"),
+            };
+            let target = self.out.symbol_text(name) + &suffix;
+            self.out.list(instruction.text(&target).replace(", 0", &format!(", offset {target}")));
+        }
+    }
+
+    /// Pads the code to a multiple of `alignment` with as few instructions as possible.
+    pub fn align(&mut self, alignment: u32) {
+        const NOPS: [&[u8]; 9] = [
+            &[0x90],
+            &[0x66, 0x90],
+            &[0x0f, 0x1f, 0x00],
+            &[0x0f, 0x1f, 0x40, 0],
+            &[0x0f, 0x1f, 0x44, 0, 0],
+            &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+            &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
+            &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+            &[0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+        ];
+        let end = self.out.offset().next_multiple_of(alignment);
+        while let gap @ 1.. = (end - self.out.offset()) as usize {
+            self.out.buffer.put_data(NOPS[gap.min(NOPS.len()) - 1]);
+        }
+        self.out.list(format_args!(".p2align {}", alignment.ilog2()));
+    }
+
+    fn constant(&mut self, constant: Constant, length: u8) -> Label {
+        *self.pool.labels.entry((constant, length)).or_insert_with(|| {
+            let label = self.out.new_label();
+            self.pool.entries.push((constant, length, label));
+            label
+        })
+    }
+
+    /// Emits the constants, longest first so that each is aligned. Gives the longest's length.
+    pub fn flush_pool(&mut self) -> Option<u32> {
+        let mut entries = core::mem::take(&mut self.pool.entries);
+        entries.sort_by_key(|&(_, length, _)| Reverse(length));
+        let longest = entries.first()?.1.into();
+        self.align(longest);
+        for (Constant(bytes), length, label) in entries {
+            let bytes = &bytes[..length.into()];
+            self.out.bind(label);
+            self.out.buffer.put_data(bytes);
+            if self.out.is_listing() {
+                self.out.list(data_directive(bytes));
+            }
+        }
+        Some(longest)
+    }
+}
+
+fn data_directive(bytes: &[u8]) -> String {
+    let name = [".byte", ".short", ".long", ".quad"][bytes.len().min(8).ilog2() as usize];
+    let number = |chunk: &[u8]| chunk.iter().rfold(0u64, |high, &low| high << 8 | u64::from(low));
+    let numbers: Vec<_> = bytes.chunks(8).map(|chunk| format!("{:#x}", number(chunk))).collect();
+    format!("{name} {}", numbers.join(", "))
+}

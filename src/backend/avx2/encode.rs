@@ -1,0 +1,260 @@
+//! The bytes and the text of one instruction, both derived from its row.
+
+use super::form::{Bit, Field, File, Kind, Map, Prefix, Row, Size, Width};
+use super::operand::{Address, Arg, Base, Cc, RBP, RCX, RSP};
+use regalloc2::{PReg, RegClass};
+use smallvec::SmallVec;
+
+/// An instruction whose addresses all start at a register or at `rip`.
+#[derive(Clone, Copy)]
+pub struct Instruction<'a> {
+    pub row: &'a Row,
+    pub size: Size,
+    /// One for each slot of the row.
+    pub args: &'a [Arg],
+}
+
+#[derive(Default)]
+pub struct Encoding {
+    pub bytes: SmallVec<[u8; 16]>,
+    /// Where the 32 bits that count from `rip` start.
+    pub rip_relative: Option<usize>,
+}
+
+/// The operands of an instruction, sorted into the fields of its encoding.
+#[derive(Default)]
+struct Fields {
+    opcode: u8,
+    reg: u8,
+    vvvv: u8,
+    rm: Option<Arg>,
+    /// The fourth bits of ModRM.reg, the index and the base, as REX holds them.
+    rxb: u8,
+    /// Whether a byte register exists only with a REX prefix.
+    needs_rex: bool,
+    /// The value and its length in bytes.
+    immediate: (i64, usize),
+}
+
+fn number(register: PReg) -> u8 {
+    register.hw_enc() as u8
+}
+
+impl Instruction<'_> {
+    pub fn encode(self) -> Encoding {
+        let fields = self.fields();
+        let mut out = Encoding::default();
+        match self.row.opcode.vex {
+            Some(length) => self.vex_prefix(&fields, length, &mut out),
+            None => self.legacy_prefixes(&fields, &mut out),
+        }
+        out.bytes.push(fields.opcode);
+
+        let reg = (fields.reg & 7) << 3;
+        match fields.rm {
+            Some(Arg::Register(rm)) => out.bytes.push(0xc0 | reg | number(rm) & 7),
+            Some(Arg::Memory(address)) => out.address(reg, address),
+            _ => {}
+        }
+        let (immediate, length) = fields.immediate;
+        out.bytes.extend_from_slice(&immediate.to_le_bytes()[..length]);
+        out
+    }
+
+    fn fields(self) -> Fields {
+        let Self { row, size, args } = self;
+        debug_assert_eq!(row.slots.len(), args.len(), "{}", row.mnemonic);
+        let opcode = row.opcode.byte & !u8::from(row.opcode.has_byte_form && size == Size::Byte);
+        let mut fields = Fields { opcode, reg: row.opcode.digit, ..Fields::default() };
+        for (slot, &arg) in row.slots.iter().zip(args) {
+            match arg {
+                Arg::Register(register) => {
+                    let is_byte =
+                        matches!(slot.kind.file(), Some(File::General(it)) if it.bytes(size) == 1);
+                    fields.needs_rex |= is_byte && number(register) >= 4;
+                    fields.register(slot.field, register);
+                }
+                Arg::Memory(address) => {
+                    fields.rm = Some(arg);
+                    if let Base::Register(base) = address.base {
+                        fields.rxb |= number(base) >> 3;
+                    }
+                    if let Some((index, _)) = address.index {
+                        fields.rxb |= number(index) >> 3 << 1;
+                    }
+                }
+                Arg::Number(value) => fields.number(slot.kind, size, value),
+            }
+        }
+        fields
+    }
+
+    fn vex_prefix(self, fields: &Fields, length: Bit, out: &mut Encoding) {
+        let opcode = self.row.opcode;
+        let is_set = |bit, larger| bit == Bit::Set || (bit == Bit::Sized && self.size == larger);
+        let w = u8::from(is_set(opcode.w, Size::Qword));
+        let l = u8::from(is_set(length, Size::Ymm));
+        let last = (!fields.vvvv & 15) << 3 | l << 2 | opcode.prefix as u8;
+        let inverted = !fields.rxb << 5;
+        if w == 0 && opcode.map == Map::X0F && fields.rxb & 3 == 0 {
+            out.bytes.extend([0xc5, inverted & 0x80 | last]);
+        } else {
+            out.bytes.extend([0xc4, inverted | opcode.map as u8, w << 7 | last]);
+        }
+    }
+
+    fn legacy_prefixes(self, fields: &Fields, out: &mut Encoding) {
+        let opcode = self.row.opcode;
+        let size = self.row.is_sized().then_some(self.size);
+        out.bytes.extend((size == Some(Size::Word)).then_some(0x66));
+        out.bytes.extend(match opcode.prefix {
+            Prefix::None => None,
+            Prefix::X66 => Some(0x66),
+            Prefix::XF3 => Some(0xf3),
+            Prefix::XF2 => Some(0xf2),
+        });
+        let rex = u8::from(opcode.w == Bit::Set || size == Some(Size::Qword)) << 3 | fields.rxb;
+        out.bytes.extend((rex != 0 || fields.needs_rex).then_some(0x40 | rex));
+        out.bytes.extend_from_slice(match opcode.map {
+            Map::Primary => &[],
+            Map::X0F => &[0x0f],
+            Map::X0F38 => &[0x0f, 0x38],
+            Map::X0F3A => &[0x0f, 0x3a],
+        });
+    }
+
+    /// The instruction in Intel's syntax. `target` names what `rip` counts to.
+    pub fn text(self, target: &str) -> String {
+        let mut mnemonic = self.row.mnemonic.to_owned();
+        let mut operands = Vec::new();
+        for (slot, &arg) in self.row.slots.iter().zip(self.args) {
+            operands.push(match (slot.kind, arg) {
+                (Kind::Fixed(RCX), _) => "cl".into(),
+                (Kind::Fixed(_), _) => continue,
+                (Kind::Condition, Arg::Number(cc)) => {
+                    mnemonic = mnemonic.replace("cc", &Cc::ALL[cc as usize].suffix());
+                    continue;
+                }
+                (_, Arg::Number(value @ -255..=255)) => value.to_string(),
+                (_, Arg::Number(value @ ..0)) => format!("-{:#x}", value.unsigned_abs()),
+                (_, Arg::Number(value)) => format!("{value:#x}"),
+                (kind, Arg::Register(register)) => match kind.file() {
+                    Some(File::General(width) | File::Vector(width)) => {
+                        register_name(register, width.bytes(self.size))
+                    }
+                    None => unreachable!("{mnemonic} takes no register there"),
+                },
+                (kind, Arg::Memory(address)) => self.address_text(kind, address, target),
+            });
+        }
+        format!("{mnemonic} {}", operands.join(", ")).trim_end().into()
+    }
+
+    fn address_text(self, kind: Kind, address: Address<PReg>, target: &str) -> String {
+        let mut text = match address.base {
+            Base::Register(base) => register_name(base, 8),
+            _ => format!("rip + {target}"),
+        };
+        if let Some((index, shift)) = address.index {
+            let bytes = if kind == Kind::Gathered { self.size as u8 } else { 8 };
+            let scale = if shift == 0 { String::new() } else { format!("{}*", 1 << shift) };
+            text += &format!(" + {scale}{}", register_name(index, bytes));
+        }
+        if address.offset != 0 {
+            let sign = if address.offset < 0 { '-' } else { '+' };
+            text += &format!(" {sign} {}", address.offset.unsigned_abs());
+        }
+        const EXTENTS: [&str; 6] = ["byte", "word", "dword", "qword", "xmmword", "ymmword"];
+        match kind.memory_bytes(self.size) {
+            Some(bytes) => format!("{} ptr [{text}]", EXTENTS[bytes.ilog2() as usize]),
+            None => format!("[{text}]"),
+        }
+    }
+}
+
+impl Fields {
+    fn register(&mut self, field: Field, register: PReg) {
+        let number = number(register);
+        match field {
+            Field::Reg => {
+                self.reg = number;
+                self.rxb |= number >> 3 << 2;
+            }
+            Field::Rm => {
+                self.rm = Some(register.into());
+                self.rxb |= number >> 3;
+            }
+            Field::Opcode => {
+                self.opcode += number & 7;
+                self.rxb |= number >> 3;
+            }
+            Field::Vvvv => self.vvvv = number,
+            Field::Immediate => self.immediate = (i64::from(number) << 4, 1),
+            Field::Implied => {}
+        }
+    }
+
+    fn number(&mut self, kind: Kind, size: Size, value: i64) {
+        let sized = (size as usize).min(4);
+        self.immediate = match kind {
+            Kind::Condition => {
+                self.opcode += value as u8;
+                return;
+            }
+            Kind::ShortImmediate if size != Size::Byte && i8::try_from(value).is_ok() => {
+                self.opcode |= 2;
+                (value, 1)
+            }
+            Kind::Immediate(Width::Bytes(bytes)) => (value, bytes.into()),
+            _ => (value, sized),
+        };
+    }
+}
+
+impl Encoding {
+    /// Appends ModRM, whose `reg` bits are given, then the SIB byte and the displacement.
+    fn address(&mut self, reg: u8, address: Address<PReg>) {
+        // The numbers of these two registers are escapes.
+        let (has_sib, no_base) = (number(RSP), number(RBP));
+        let displacement = address.offset.to_le_bytes();
+        let Base::Register(base) = address.base else {
+            self.bytes.push(reg | no_base);
+            self.rip_relative = Some(self.bytes.len());
+            self.bytes.extend(displacement);
+            return;
+        };
+
+        let base = number(base) & 7;
+        let (mode, length) = match address.offset {
+            0 if base != no_base => (0x00, 0),
+            -128..=127 => (0x40, 1),
+            _ => (0x80, 4),
+        };
+        match address.index.or((base == has_sib).then_some((RSP, 0))) {
+            Some((index, shift)) => {
+                let sib = shift << 6 | (number(index) & 7) << 3 | base;
+                self.bytes.extend([mode | reg | has_sib, sib]);
+            }
+            None => self.bytes.push(mode | reg | base),
+        }
+        self.bytes.extend_from_slice(&displacement[..length]);
+    }
+}
+
+/// The name of the low `bytes` of a register.
+fn register_name(register: PReg, bytes: u8) -> String {
+    const NAMES: [&str; 8] = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"];
+    let number = register.hw_enc();
+    match (register.class(), NAMES.get(number), bytes) {
+        (RegClass::Int, Some(name), 1) => format!("{}l", name.trim_end_matches('x')),
+        (RegClass::Int, Some(name), 2) => name.to_string(),
+        (RegClass::Int, Some(name), 4) => format!("e{name}"),
+        (RegClass::Int, Some(name), _) => format!("r{name}"),
+        (RegClass::Int, None, 1) => format!("r{number}b"),
+        (RegClass::Int, None, 2) => format!("r{number}w"),
+        (RegClass::Int, None, 4) => format!("r{number}d"),
+        (RegClass::Int, None, _) => format!("r{number}"),
+        (_, _, 32) => format!("ymm{number}"),
+        _ => format!("xmm{number}"),
+    }
+}
