@@ -33,3 +33,37 @@ impl Reciprocal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The quotient, with the multiplier at its full length.
+    fn quotient(dividend: i128, divisor: u64, width: u32, sign: Signedness) -> i128 {
+        let Reciprocal { multiplier, shift, wraps } = Reciprocal::new(divisor, width, sign);
+        let carried = wraps && sign == Signedness::Unsigned;
+        let multiplier = i128::from(multiplier) + (i128::from(carried) << width);
+        ((dividend * multiplier) >> (u64::from(width) + shift)) + i128::from(dividend < 0)
+    }
+
+    /// A reciprocal errs first beside the last multiples of the divisor.
+    #[test]
+    fn the_extreme_dividends_give_exact_quotients() {
+        let divisors = (3..1 << 16).chain((1 << 31) - 500..(1 << 31) + 500);
+        for divisor in divisors.filter(|divisor: &u64| !divisor.is_power_of_two()) {
+            for width in [8, 16, 32] {
+                let ranges = [
+                    (Signedness::Unsigned, 0, (1 << width) - 1),
+                    (Signedness::Signed, -1 << (width - 1), (1 << (width - 1)) - 1),
+                ];
+                let d = i128::from(divisor);
+                for (sign, least, greatest) in ranges.into_iter().filter(|range| d <= range.2) {
+                    let (low, high) = (least / d * d, greatest / d * d);
+                    for n in [least, low, low + 1, high - 1, high, greatest] {
+                        assert_eq!(quotient(n, divisor, width, sign), n / d, "{n} / {d}");
+                    }
+                }
+            }
+        }
+    }
+}

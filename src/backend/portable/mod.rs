@@ -16,7 +16,7 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::types::F16;
-use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstructionData, Type, Value};
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Type, Value};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::packed_option::PackedOption;
 
@@ -37,21 +37,22 @@ pub(crate) fn pin(func: &mut Function) {
 }
 
 /// Rewrites a legalized function so that stock Cranelift compiles it.
-pub(crate) fn lower(func: &mut Function, isa: &dyn TargetIsa, _machine: &Machine) -> Result<()> {
-    let domtree = DominatorTree::with_function(func, &ControlFlowGraph::with_function(func));
-    let blocks: Vec<_> = domtree.cfg_rpo().copied().collect();
+pub(crate) fn lower(func: &mut Function, isa: &dyn TargetIsa, machine: &Machine) -> Result<()> {
+    let blocks = reverse_postorder(func);
     let renaming = Renaming::with_new_boundaries(func, stock_type);
     let shuffles_bytes = !lacks(isa, "has_ssse3");
     let mut lowerer = Lowerer { cursor: FuncCursor::new(func), isa, shuffles_bytes, renaming };
-    for &block in &blocks {
+    for block in blocks {
         lowerer.cursor.goto_top(block);
         while let Some(inst) = lowerer.cursor.next_inst() {
             lowerer.visit(inst).map_err(|error| error.at(inst))?;
         }
     }
     purge_carriers(func);
-    returns::return_through_memory(func, isa)?;
-    if lacks(isa, "has_v") { scalars::remove_vectors(func, &blocks) } else { Ok(()) }
+    if !isa.flags().enable_multi_ret_implicit_sret() {
+        returns::return_through_memory(func, machine.architecture);
+    }
+    if lacks(isa, "has_v") { scalars::remove_vectors(func) } else { Ok(()) }
 }
 
 /// Whether the architecture has such a flag, and it is off.
@@ -63,6 +64,11 @@ fn lacks(isa: &dyn TargetIsa, feature: &str) -> bool {
 fn stock_type(ty: Type) -> Type {
     let is_foreign = ty.is_carrier() || ty.lane_type() == F16;
     if ty.is_known_vector() && is_foreign { ty.container() } else { ty }
+}
+
+fn reverse_postorder(func: &Function) -> Vec<Block> {
+    let domtree = DominatorTree::with_function(func, &ControlFlowGraph::with_function(func));
+    domtree.cfg_rpo().copied().collect()
 }
 
 fn instructions(func: &Function) -> impl Iterator<Item = Inst> {

@@ -3,15 +3,14 @@
 //! Stock Cranelift refuses such a signature unless `enable_multi_ret_implicit_sret` is set. It
 //! gains a last parameter instead, which points to 16 bytes for each vector that does not fit.
 
-use crate::error::{Error, Result};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    AbiParam, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, Signature,
-    StackSlotData, StackSlotKind, Value,
+    AbiParam, BlockArg, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode,
+    Signature, StackSlotData, StackSlotKind, Value,
 };
-use cranelift_codegen::isa::{CallConv, TargetIsa};
+use cranelift_codegen::isa::CallConv;
 use target_lexicon::Architecture;
 
 const VECTOR_BYTES: i32 = 16;
@@ -20,18 +19,14 @@ const VECTOR_BYTES: i32 = 16;
 /// Empty if all go in registers.
 type Places = Vec<Option<i32>>;
 
-pub(super) fn return_through_memory(func: &mut Function, isa: &dyn TargetIsa) -> Result<()> {
-    if isa.flags().enable_multi_ret_implicit_sret() {
-        return Ok(());
-    }
-    let architecture = isa.triple().architecture;
+pub(super) fn return_through_memory(func: &mut Function, architecture: Architecture) {
     let own = move_results(&mut func.signature, architecture);
     let mut callees = SecondaryMap::new();
     for (sig_ref, signature) in func.dfg.signatures.iter_mut() {
         callees[sig_ref] = move_results(signature, architecture);
     }
     if own.is_empty() && callees.values().all(Places::is_empty) {
-        return Ok(());
+        return;
     }
 
     let entry = func.layout.entry_block().filter(|_| !own.is_empty());
@@ -42,15 +37,11 @@ pub(super) fn return_through_memory(func: &mut Function, isa: &dyn TargetIsa) ->
         match (own_area, callee.filter(|places| !places.is_empty())) {
             (Some(area), None) if opcode == Opcode::Return => store_results(func, inst, &own, area),
             (Some(area), Some(_)) if opcode.is_return() => append_argument(func, inst, area),
-            (_, Some(_)) if opcode.is_terminator() => {
-                let cause = "`try_call` cannot return more vectors than fit in registers";
-                return Err(Error::unsupported(cause).at(inst));
-            }
+            (_, Some(places)) if opcode.is_branch() => load_on_normal_return(func, inst, places),
             (_, Some(places)) => load_results(func, inst, places),
             _ => {}
         }
     }
-    Ok(())
 }
 
 /// How many registers return floats and vectors.
@@ -85,8 +76,10 @@ fn move_results(signature: &mut Signature, architecture: Architecture) -> Places
 
 fn append_argument(func: &mut Function, call: Inst, argument: Value) {
     let dfg = &mut func.dfg;
-    if let InstructionData::Call { args, .. } | InstructionData::CallIndirect { args, .. } =
-        &mut dfg.insts[call]
+    if let InstructionData::Call { args, .. }
+    | InstructionData::CallIndirect { args, .. }
+    | InstructionData::TryCall { args, .. }
+    | InstructionData::TryCallIndirect { args, .. } = &mut dfg.insts[call]
     {
         args.push(argument, &mut dfg.value_lists);
     }
@@ -105,13 +98,18 @@ fn store_results(func: &mut Function, ret: Inst, places: &Places, area: Value) {
     func.replace(ret).return_(&in_registers);
 }
 
-fn load_results(func: &mut Function, call: Inst, places: &Places) {
+/// Gives a call room for its results.
+fn pass_area(func: &mut Function, call: Inst, places: &Places) -> Value {
     let size = places.iter().flatten().count() as u32 * VECTOR_BYTES as u32;
     let slot =
         func.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, size, 4));
     let area = FuncCursor::new(func).at_inst(call).ins().stack_addr(I64, slot, 0);
     append_argument(func, call, area);
+    area
+}
 
+fn load_results(func: &mut Function, call: Inst, places: &Places) {
+    let area = pass_area(func, call, places);
     let results = func.dfg.inst_results(call).to_vec();
     func.dfg.clear_results(call);
     let in_registers = results.iter().zip(places).filter(|(_, place)| place.is_none());
@@ -124,4 +122,33 @@ fn load_results(func: &mut Function, call: Inst, places: &Places) {
             cursor.ins().with_result(result).load(ty, MemFlagsData::trusted(), area, offset);
         }
     }
+}
+
+/// The results of a `try_call` are arguments of its destination, so a new block loads them.
+fn load_on_normal_return(func: &mut Function, call: Inst, places: &Places) {
+    let area = pass_area(func, call, places);
+    let table = func.dfg.insts[call].exception_table().expect("a call that branches has a table");
+    let normal = *func.dfg.exception_tables[table].normal_return();
+    let destination = normal.block(&func.dfg.value_lists);
+    let types = func.dfg.block_param_types(destination);
+    let args: Vec<_> = normal.args(&func.dfg.value_lists).zip(types).collect();
+
+    let landing = func.dfg.make_block();
+    func.layout.append_block(landing);
+    let mut cursor = FuncCursor::new(func).at_bottom(landing);
+    let mut passed = Vec::new();
+    let mut receive = |(arg, ty)| {
+        let BlockArg::TryCallRet(index) = arg else { return arg };
+        BlockArg::Value(match places[index as usize] {
+            Some(offset) => cursor.ins().load(ty, MemFlagsData::trusted(), area, offset),
+            None => {
+                let moved = places[..index as usize].iter().flatten().count();
+                passed.push(BlockArg::TryCallRet(index - moved as u32));
+                cursor.func.dfg.append_block_param(landing, ty)
+            }
+        })
+    };
+    let args: Vec<_> = args.into_iter().map(&mut receive).collect();
+    cursor.ins().jump(destination, &args);
+    *func.dfg.exception_tables[table].normal_return_mut() = func.dfg.block_call(landing, &passed);
 }

@@ -10,18 +10,18 @@ use crate::ir::{Def, Format, Node, Op, Signedness as Sign, low_bits};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::types::{F32, F64, I8, I64, I128};
 use cranelift_codegen::ir::{
-    Block, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value,
+    Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value,
 };
 use rustc_hash::FxHashMap;
 
 type Lanes = Vec<Value>;
 
-/// `blocks` is in reverse postorder.
-pub(super) fn remove_vectors(func: &mut Function, blocks: &[Block]) -> Result<()> {
+pub(super) fn remove_vectors(func: &mut Function) -> Result<()> {
+    let blocks = super::reverse_postorder(func);
     let renaming = Renaming::with_new_boundaries(func, scalar_type);
     let mut pass =
         Scalarizer { cursor: FuncCursor::new(func), renaming, lanes: FxHashMap::default() };
-    for &block in blocks {
+    for block in blocks {
         pass.cursor.goto_top(block);
         while let Some(inst) = pass.cursor.next_inst() {
             pass.visit(inst).map_err(|error| error.at(inst))?;
