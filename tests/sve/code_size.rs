@@ -158,6 +158,22 @@ impl Case {
         }
     }
 
+    /// Whether the data or the addresses take more than one register.
+    fn is_split(self) -> bool {
+        let address_bits = match self.address {
+            Address::Contiguous => 0,
+            Address::Pointers => 64,
+            Address::Indexed { index, .. } => index.bits(),
+        };
+        self.lanes * self.register.bits().max(address_bits) > 128
+    }
+
+    /// LLVM leaves that extension out of some gathers, which is shorter but not the same function.
+    fn extends_passthru(self) -> bool {
+        matches!(self.direction, Direction::Load { passthru: true, .. })
+            && self.memory != self.register
+    }
+
     /// The function in CLIF and in LLVM's IR.
     fn sources(self, name: &str) -> (String, String) {
         let mut source = Source { lanes: self.lanes, ..Source::default() };
@@ -272,15 +288,17 @@ fn masked_memory_code_is_as_short_as_llvms() {
     let assembly =
         run(Command::new("llc-22").args(["-mtriple=aarch64", "-mattr=+sve", "-o", "-"]).arg(path));
     let theirs: Vec<_> =
-        assembly.split("-- Begin function").skip(1).map(count_instructions).collect();
+        assembly.split("-- Begin function ").skip(1).map(count_instructions).collect();
     assert_eq!(theirs.len(), cases.len());
+    assert_eq!(theirs[0], 2, "the first case is a load and a return");
 
     let compiler = compiler(Target::Sve);
     let mut ratios = BTreeMap::<_, Vec<_>>::new();
     for ((case, source), theirs) in cases.iter().zip(&clif).zip(theirs) {
         let func = text::parse_functions(source).unwrap().remove(0);
         let ours = count_instructions(&compile(&compiler, func).record.listing.unwrap());
-        for kind in [case.operation(), "all"] {
+        let is_simple = !case.is_split() && !case.extends_passthru();
+        for kind in ["all", case.operation()].into_iter().chain(is_simple.then_some("simple")) {
             ratios.entry(kind).or_default().push((ours as f64 / theirs as f64, source));
         }
     }

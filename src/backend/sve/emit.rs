@@ -4,7 +4,7 @@ use super::abi::{P, X, Z};
 use super::assembler::{DOUBLE, Direction, Out, SCRATCH, SECOND_SCRATCH, WORD, ZERO, number};
 use super::form::{Bank, Cond, Form, Instruction, Kind, MAX_OPERANDS, Register, Role, Which};
 use super::frame::Frame;
-use super::select::{Condition, MachineInst, Sve, has_isa_flag};
+use super::select::{Condition, MachineInst, Sve, isa_flags};
 use crate::backend::Request;
 use crate::backend::native::{Call, Copied, Emitter, FrameNeeds, Label, Place, Spill, Symbol};
 use crate::error::{Error, Result};
@@ -84,7 +84,7 @@ impl Emitter for SveEmitter {
     type Stock = Inst;
 
     fn new(func: &Function, needs: &FrameNeeds, request: Request) -> Result<Self> {
-        let is_set = |name| has_isa_flag(request, name);
+        let is_set = isa_flags(request);
         let frame = Frame::new(&func.signature, needs, request.isa.flags());
         let signs_return_address =
             is_set("sign_return_address") && (frame.exists || is_set("sign_return_address_all"));

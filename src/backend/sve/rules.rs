@@ -6,7 +6,7 @@ use super::form::{
     VectorCond, ZeroCond, instruction_methods,
 };
 use super::immediates::{self, Move};
-use super::select::{Condition, Sve, has_isa_flag};
+use super::select::{Condition, Sve, isa_flags};
 use crate::backend::native::isle::native_methods;
 use crate::backend::native::isle::traps::*;
 use crate::backend::native::{self, Lower, Reg, Regs};
@@ -87,7 +87,7 @@ impl generated::Context for Lower<'_, Sve> {
     }
 
     fn signs_return_address(&mut self) -> bool {
-        has_isa_flag(self.request, "sign_return_address")
+        isa_flags(self.request)("sign_return_address")
     }
 
     fn size(&mut self, ty: Type) -> Size {

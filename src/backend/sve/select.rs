@@ -38,8 +38,10 @@ pub(super) struct Sve {
     groups: usize,
 }
 
-pub(super) fn has_isa_flag(request: Request, name: &str) -> bool {
-    request.isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true))
+/// Tells whether the ISA has a flag on.
+pub(super) fn isa_flags(request: Request) -> impl Fn(&str) -> bool + use<> {
+    let flags = request.isa.isa_flags();
+    move |name| flags.iter().any(|flag| flag.name == name && flag.as_bool() == Some(true))
 }
 
 impl Cond {
