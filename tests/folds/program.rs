@@ -310,7 +310,14 @@ impl Generator {
             return match self.random.below(6) {
                 0 => emit!(self, "sshr {}, {}", self.vector(width, 0), self.splat(width, -5)),
                 1 => emit!(self, "splat.{ty} {}", self.resized(SMALL, 64, width)),
-                2 => emit!(self, "reverse {}", emit!(self, "step_vector.{ty}")),
+                2 if !self.scalable => {
+                    let (start, stride) = (self.random.below(4), self.random.pick(&[1, 1, 2, 4]));
+                    let uneven = self.random.below(3 * self.lanes as usize);
+                    let lane =
+                        |k: usize| (start + k * stride + usize::from(k == uneven)).to_string();
+                    let lanes: Vec<_> = (0..self.lanes as usize).map(lane).collect();
+                    emit!(self, "vconst.{ty} [{}]", lanes.join(" "))
+                }
                 _ => emit!(self, "step_vector.{ty}"),
             };
         }
@@ -330,6 +337,7 @@ impl Generator {
             5 => emit!(self, "iadd {index}, {}", self.index(width, memory, 0)),
             6 if self.random.one_in(4) => self.low_bits(index, width, width / 2),
             7 => self.shift_pair(index, width, (width / 2).max(8), "sshr"),
+            8 => emit!(self, "reverse {index}"),
             _ => index,
         }
     }

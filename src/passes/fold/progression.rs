@@ -1,7 +1,7 @@
 //! Vectors whose lanes are evenly spaced constants.
 
-use crate::ir::{Node, Op, Signedness, View, low_bits, sign_extend};
-use cranelift_codegen::ir::{DataFlowGraph, InstructionData, Type, Value};
+use crate::ir::{Node, Op, Signedness, VectorType, View, low_bits, sign_extend};
+use cranelift_codegen::ir::{DataFlowGraph, InstructionData, Value};
 
 /// How many operations deep the analysis looks.
 const MAX_DEPTH: u32 = 6;
@@ -17,6 +17,14 @@ impl Progression {
     /// What `index`, of at most `lanes` lanes, is once extended to 64 bits.
     pub fn of(dfg: &DataFlowGraph, index: Value, sign: Signedness, lanes: u32) -> Option<Self> {
         Analysis { dfg, lanes }.extended(index, sign, MAX_DEPTH)
+    }
+
+    /// The one that gives these lanes of `width` bits, if they are evenly spaced.
+    fn through(lanes: &[u64], width: u32) -> Option<Self> {
+        let mut gaps = lanes.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]) & low_bits(width));
+        let stride = gaps.next()?;
+        gaps.all(|gap| gap == stride)
+            .then_some(Self { start: lanes[0] as i64, stride: stride as i64 })
     }
 
     fn times(self, factor: i64) -> Self {
@@ -73,24 +81,33 @@ impl Analysis<'_> {
                 let amount = self.dfg.constant(b)? % u64::from(def.ty.lane_bits());
                 Some(of(a)?.times(1 << amount))
             }
-            Node::Other { inst, .. } => match self.dfg.insts[inst] {
-                InstructionData::UnaryConst { constant_handle, .. } => {
-                    from_bytes(def.ty, self.dfg.constants.get(constant_handle).as_slice())
-                }
-                _ => None,
-            },
+            Node::Ternary { op: Op::InsertLane, .. } | Node::Other { .. } => {
+                Progression::through(&self.listed_lanes(value)?, def.ty.lane_bits())
+            }
             _ => None,
         }
     }
-}
 
-/// The lanes of a `vconst`, if they are evenly spaced.
-fn from_bytes(ty: Type, bytes: &[u8]) -> Option<Progression> {
-    let little_endian =
-        |lane: &[u8]| lane.iter().rfold(0, |bits, &byte| bits << 8 | i64::from(byte));
-    let lanes: Vec<_> = bytes.chunks(ty.lane_type().bytes() as usize).map(little_endian).collect();
-    let gap = |pair: &[i64]| pair[1].wrapping_sub(pair[0]) & low_bits(ty.lane_bits()) as i64;
-    let mut gaps = lanes.windows(2).map(gap);
-    let stride = gaps.next()?;
-    gaps.all(|gap| gap == stride).then_some(Progression { start: lanes[0], stride })
+    /// The lanes of a fixed vector that is a `vconst`, or constants inserted into a splat of one.
+    fn listed_lanes(&self, mut value: Value) -> Option<Vec<u64>> {
+        let ty = Some(self.dfg.value_type(value)).filter(|ty| !ty.is_scalable())?;
+        let mut lanes = vec![None; ty.lanes() as usize];
+        for _ in 0..lanes.len() {
+            let Node::Ternary { op: Op::InsertLane, a, b, c } = self.dfg.value_def_of(value)?.node
+            else {
+                break;
+            };
+            lanes.get_mut(self.dfg.constant(c)? as usize)?.get_or_insert(self.dfg.constant(b)?);
+            value = a;
+        }
+        let beneath = |lane: usize| match self.dfg.insts[self.dfg.sole_producer(value)?] {
+            InstructionData::UnaryConst { constant_handle, .. } => {
+                let bytes = self.dfg.constants.get(constant_handle).as_slice();
+                let bytes = bytes.chunks(ty.lane_type().bytes() as usize).nth(lane)?;
+                Some(bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+            }
+            _ => self.dfg.constant(value),
+        };
+        lanes.into_iter().enumerate().map(|(lane, bits)| bits.or_else(|| beneath(lane))).collect()
+    }
 }
