@@ -1,9 +1,29 @@
 //! The loop vectorizer.
+//!
+//! Each innermost loop goes through three steps, of which only the last touches the function:
+//!
+//! 1. [`legality`] restates one iteration as an expression [`graph`], and finds the order and
+//!    the checks under which iterations may run side by side;
+//! 2. [`plan`] picks the width, the interleaving and the tail, or finds vectors slower;
+//! 3. [`emit`] writes the vector loop in front of the scalar one.
 
-use crate::target::Machine;
-use core::fmt;
+mod emit;
+mod graph;
+mod legality;
+mod loops;
+mod plan;
+mod remark;
+
+pub use remark::{Reason, Refusal, Remark, Tail, Vectorization};
+
+use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
+use emit::Taken;
+use graph::Graph;
+use legality::Counted;
+use loops::{Loop, Loops};
+use plan::Plan;
 
 /// How loops are vectorized.
 #[derive(Clone, Debug, Default)]
@@ -17,16 +37,6 @@ pub struct VectorizeOptions {
     pub reassociate: bool,
     /// Leave memory at a fault exactly as the scalar loop would.
     pub strict_faults: bool,
-}
-
-/// What became of one loop. It displays as `vectorized ...` or `not vectorized: REASON`.
-#[derive(Clone, Debug)]
-pub struct Remark {}
-
-impl fmt::Display for Remark {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("not vectorized")
-    }
 }
 
 /// Where vector loops go.
@@ -49,11 +59,56 @@ pub(crate) struct Vectorized {
 }
 
 pub(crate) fn vectorize(
-    _func: &Function,
-    _isa: &dyn TargetIsa,
-    _machine: &Machine,
-    _options: &VectorizeOptions,
-    _placement: Placement,
+    func: &Function,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+    placement: Placement,
 ) -> Vectorized {
-    Vectorized::default()
+    let loops = Loops::find(func);
+    let plans: Vec<_> =
+        loops.all.iter().map(|inner| take(&loops, inner, isa, machine, options)).collect();
+    let outlined = machine.backend != Backend::Portable
+        && plans.iter().any(Result::is_ok)
+        && (placement == Placement::Helpers || emit::prefers_stock(func));
+
+    let mut vectorized = Vectorized::default();
+    let mut taken = Vec::new();
+    for (inner, plan) in loops.all.iter().zip(plans) {
+        let outcome = plan.map(|found| {
+            let summary = found.plan.summary(outlined);
+            taken.push(found);
+            summary
+        });
+        vectorized.remarks.push(Remark::new(func, inner.header, outcome));
+    }
+    if !taken.is_empty() {
+        let (function, helpers) = emit::emit(&loops, taken, machine, outlined);
+        (vectorized.function, vectorized.helpers) = (Some(function), helpers);
+    }
+    vectorized
+}
+
+/// Plans one loop.
+fn take<'a>(
+    loops: &Loops,
+    inner: &'a Loop,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+) -> Result<Taken<'a>, Refusal> {
+    if inner.blocks.is_empty() {
+        return Err(Reason::OuterLoop.into());
+    }
+    let mut graph = Graph::default();
+    let counted = Counted::analyze(&mut graph, loops, inner, isa.endianness(), options)?;
+    let rerolled = counted.rerolled(&mut graph, options);
+    let plan = match rerolled.map(|legal| Plan::new(&mut graph, legal?, machine, options)) {
+        Some(Ok(plan)) => plan,
+        _ => {
+            let legal = counted.as_written(&mut graph, options)?;
+            Plan::new(&mut graph, legal, machine, options)?
+        }
+    };
+    Ok(Taken { inner, graph, plan, available: counted.available })
 }

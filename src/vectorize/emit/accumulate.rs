@@ -1,0 +1,253 @@
+//! Starts, updates and finishes what the vector loop carries in place of each scalar.
+
+use super::Emitter;
+use super::vector::Vector;
+use super::writer::Writer;
+use crate::ir::{Node, Op, Signedness, VectorType};
+use crate::vectorize::graph::{Expr, Interval, Kind, as_extremum, is_int};
+use crate::vectorize::legality::{Contest, Role, Term};
+use crate::vectorize::plan::{Accumulator, Dot, Update};
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::{F32, I64};
+use cranelift_codegen::ir::{Type, Value};
+
+/// The operation that combines the lanes of a vector as `op` combines two values.
+fn reduction_of(op: Op) -> Option<Op> {
+    Some(match op {
+        Op::Iadd => Op::ReduceAdd,
+        Op::Band => Op::ReduceAnd,
+        Op::Bor => Op::ReduceOr,
+        Op::Bxor => Op::ReduceXor,
+        Op::Smin => Op::ReduceSmin,
+        Op::Smax => Op::ReduceSmax,
+        Op::Umin => Op::ReduceUmin,
+        Op::Umax => Op::ReduceUmax,
+        Op::Fadd => Op::ReduceFadd,
+        Op::Fmin => Op::ReduceFmin,
+        Op::Fmax => Op::ReduceFmax,
+        _ => return None,
+    })
+}
+
+impl Update {
+    /// The operation that joins two partial results.
+    pub(super) fn join(&self) -> Op {
+        if let Self::Lanewise(op, _) = *self { op } else { Op::Iadd }
+    }
+}
+
+impl Emitter<'_> {
+    /// The first accumulator of a carried value.
+    pub(super) fn slot_of(&self, carried: usize) -> usize {
+        let mut accumulators = self.plan.body.accumulators.iter();
+        accumulators.position(|found| found.carried == carried).expect("only an induction has none")
+    }
+
+    /// The value that `op` leaves any other unchanged with.
+    fn identity(&mut self, op: Op, ty: Type) -> Expr {
+        let graph = &mut *self.out.graph;
+        if is_int(ty) {
+            let limit = as_extremum(op).map(|(sign, is_min)| {
+                let Interval { low, high } = Interval::of_width(ty.bits(), sign);
+                (if is_min { high } else { low }) as i64
+            });
+            let neutral = if op == Op::Band { -1 } else { i64::from(op == Op::Imul) };
+            return graph.int(ty, limit.unwrap_or(neutral));
+        }
+        let value = match op {
+            Op::Fmul => 1.0,
+            Op::Fmin => f64::INFINITY,
+            Op::Fmax => f64::NEG_INFINITY,
+            _ => -0.0,
+        };
+        let bits = if ty == F32 { (value as f32).to_bits().into() } else { value.to_bits() };
+        graph.make(ty, Kind::Const(bits))
+    }
+
+    /// Each accumulator before the first vector.
+    pub(super) fn initial_state(&mut self) -> Vec<Value> {
+        let plan = self.plan;
+        let start = |accumulator: &Accumulator| {
+            let initial = plan.legal.carried[accumulator.carried].initial;
+            match accumulator.update {
+                Update::Lanewise(op, _) => {
+                    let identity = self.identity(op, accumulator.ty);
+                    self.broadcast(identity)
+                }
+                Update::Dot(dot) => self.dot_zeros(accumulator.ty, dot),
+                Update::Recurrence(_) => self.broadcast(initial),
+                _ => self.out.invariant(initial),
+            }
+        };
+        plan.body.accumulators.iter().map(start).collect()
+    }
+
+    fn dot_zeros(&mut self, lane: Type, dot: Dot) -> Value {
+        let ty = self.vector_type(lane).with_lanes(self.plan.body.lanes / dot.ways);
+        self.out.ahead(|out| {
+            let zero = out.int(lane, 0);
+            out.typed(ty, Node::Unary { op: Op::Splat, a: zero })
+        })
+    }
+
+    /// The accumulator in `slot` after this vector.
+    pub(super) fn update(&mut self, vector: &mut Vector, slot: usize) -> Value {
+        let Accumulator { ty, ref update, .. } = self.plan.body.accumulators[slot];
+        let state = vector.state[slot];
+        match *update {
+            Update::Lanewise(op, ref terms) => {
+                terms.iter().fold(state, |state, &term| self.take_in(vector, op, state, term))
+            }
+            Update::Dot(dot) => self.dot(vector, ty, state, dot),
+            Update::OrderedSum(ref terms) => self.ordered_sum(vector, ty, state, terms),
+            Update::LastMatch(Term { when, value }) => {
+                let (value, mask) = (self.value(vector, value), self.mask(vector, when));
+                let mask = self.or_all_lanes(mask);
+                self.out.op(Op::ExtractLastActive, [value, mask, state])
+            }
+            Update::Best(contest, value) => self.best(vector, state, contest, value),
+            Update::Recurrence(next) => self.value(vector, next),
+        }
+    }
+
+    fn take_in(&mut self, vector: &mut Vector, op: Op, state: Value, term: Term) -> Value {
+        let value = self.value(vector, term.value);
+        let Some(mask) = self.mask(vector, term.when) else {
+            return self.out.op(op, [state, value]);
+        };
+        if self.has_predication {
+            let updated = self.out.op(op, [state, value]);
+            return self.out.op(Op::MaskSelect, [mask, updated, state]);
+        }
+        // This keeps the selection off the path from one vector to the next.
+        let identity = self.identity(op, self.out.graph.ty(term.value));
+        let identity = self.broadcast(identity);
+        let value = self.out.op(Op::MaskSelect, [mask, value, identity]);
+        self.out.op(op, [state, value])
+    }
+
+    fn dot(&mut self, vector: &mut Vector, ty: Type, state: Value, dot: Dot) -> Value {
+        let [mut a, b] = [dot.product.a, dot.product.b].map(|factor| self.value(vector, factor));
+        let narrow = self.out.graph.ty(dot.product.a);
+        if let Some(mask) = self.mask(vector, dot.when) {
+            let zeros = self.zeros(narrow);
+            a = self.out.op(Op::MaskSelect, [mask, a, zeros]);
+        }
+        let (op, extend) = match dot.product.sign {
+            Signedness::Signed => (Op::Sdot, Op::Sextend),
+            Signedness::Unsigned => (Op::Udot, Op::Uextend),
+        };
+        match Type::int((narrow.bits() * dot.ways) as u16).filter(|&lane| lane != ty) {
+            None => self.out.op(op, [state, a, b]),
+            Some(lane) => {
+                let zeros = self.dot_zeros(lane, dot);
+                let sums = self.out.op(op, [zeros, a, b]);
+                let sums = self.out.typed(self.out.ty(state), Node::Unary { op: extend, a: sums });
+                self.out.op(Op::Iadd, [state, sums])
+            }
+        }
+    }
+
+    fn ordered_sum(&mut self, vector: &mut Vector, ty: Type, sum: Value, terms: &[Term]) -> Value {
+        let mut parts = Vec::new();
+        for term in terms {
+            let mask = self.mask(vector, term.when);
+            parts.push([self.value(vector, term.value), self.or_all_lanes(mask)]);
+        }
+        // Perfect shuffles put all the terms of one lane before those of the next.
+        if !parts.len().is_power_of_two() {
+            let never = self.out.graph.bool(false);
+            let padding = [self.zeros(ty), self.broadcast(never)];
+            parts.resize(parts.len().next_power_of_two(), padding);
+        }
+        for _ in 0..parts.len().ilog2() {
+            let (front, back) = parts.split_at(parts.len() / 2);
+            let pairs = front.iter().zip(back);
+            let halves =
+                pairs.flat_map(|pair| [Op::InterleaveLow, Op::InterleaveHigh].map(|op| (op, pair)));
+            parts =
+                halves.map(|(op, (a, b))| [0, 1].map(|i| self.out.op(op, [a[i], b[i]]))).collect();
+        }
+        let add =
+            |sum, [value, mask]: [Value; 2]| self.out.op(Op::ReduceFaddOrdered, [sum, value, mask]);
+        parts.into_iter().fold(sum, add)
+    }
+
+    /// Few vectors hold a new best key, so the search among the lanes is behind a branch.
+    fn best(&mut self, vector: &mut Vector, state: Value, contest: Contest, value: Expr) -> Value {
+        let [key, value] = [contest.key, value].map(|expr| self.value(vector, expr));
+        let wins = self.mask(vector, contest.wins);
+        let wins = self.or_all_lanes(wins);
+        let has_winner = self.out.op(Op::MaskAny, [wins]);
+        let search = |out: &mut Writer| {
+            let reduce =
+                reduction_of(contest.better).expect("a minimum or maximum has a reduction");
+            let best = out.op(reduce, [key, wins]);
+            let best = out.typed(out.ty(key), Node::Unary { op: Op::Splat, a: best });
+            let is_best = match out.ty(key).has_int_lanes() {
+                true => out.icmp(IntCC::Equal, key, best),
+                false => out.node(Node::FloatCompare { cc: FloatCC::Equal, a: key, b: best }),
+            };
+            let winners = out.op(Op::Band, [wins, is_best]);
+            vec![if contest.first_wins {
+                let first = out.op(Op::MaskFirst, [winners]);
+                out.op(Op::ExtractLane, [value, first])
+            } else {
+                out.op(Op::ExtractLastActive, [value, winners, state])
+            }]
+        };
+        self.out.only_if(has_winner, &[state], search)[0]
+    }
+
+    /// A carried value after `done` iterations of the loop as written, which left `state`.
+    pub(super) fn final_value(&mut self, position: usize, done: Value, state: &[Value]) -> Value {
+        let plan = self.plan;
+        let carried = &plan.legal.carried[position];
+        if let Role::Induction(closed) = carried.role {
+            let Kind::Affine { start, step } = self.out.graph.kind(closed) else {
+                return self.out.invariant(closed);
+            };
+            let operands = [self.out.invariant(start), self.travel(done, step)];
+            return self.out.op(Op::Iadd, operands);
+        }
+        self.result(position, state)
+    }
+
+    /// The value of a carried value that is no induction.
+    pub(super) fn result(&mut self, position: usize, state: &[Value]) -> Value {
+        let plan = self.plan;
+        let mut result = self.out.invariant(plan.legal.carried[position].initial);
+        let slots = plan.body.accumulators.iter().zip(state);
+        for (Accumulator { update, .. }, &state) in slots.filter(|(a, _)| a.carried == position) {
+            result = match update {
+                Update::Lanewise(..) | Update::Dot(_) => self.reduce(update.join(), result, state),
+                Update::Recurrence(_) => self.out.op(Op::ExtractLast, [state]),
+                _ => state,
+            };
+        }
+        result
+    }
+
+    /// Combines `scalar` with all of `lanes`.
+    fn reduce(&mut self, op: Op, scalar: Value, lanes: Value) -> Value {
+        let out = &mut self.out;
+        if let Some(reduce) = reduction_of(op) {
+            let all = out.typed(out.ty(lanes).mask(), Node::Nullary { op: Op::MaskTrue });
+            let reduced = out.op(reduce, [lanes, all]);
+            return out.op(op, [scalar, reduced]);
+        }
+        // No target multiplies across lanes.
+        let (count, zero) = (out.lanes_times(1), out.int(I64, 0));
+        let count = out.invariant(count);
+        let (header, done) = (out.block_like(&[zero, scalar]), out.block_like(&[scalar]));
+        out.jump((header, &[zero, scalar]));
+        let params = out.switch_to(header);
+        let lane = out.op(Op::ExtractLane, [lanes, params[0]]);
+        let product = out.op(op, [params[1], lane]);
+        let one = out.int(I64, 1);
+        let next = out.op(Op::Iadd, [params[0], one]);
+        let has_more = out.icmp(IntCC::UnsignedLessThan, next, count);
+        out.branch(has_more, (header, &[next, product]), (done, &[product]));
+        out.switch_to(done)[0]
+    }
+}

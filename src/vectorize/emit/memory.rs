@@ -1,0 +1,205 @@
+//! Makes the loads and stores of one vector.
+
+use super::Emitter;
+use super::vector::Vector;
+use super::writer::Writer;
+use crate::ir::{Access, Addresses, Node, Op, Passthru, Scale, Signedness, Values};
+use crate::vectorize::graph::{Expr, Kind};
+use crate::vectorize::legality::{Direction, Index, Pattern, Transfer};
+use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::types::{I32, I64};
+use smallvec::SmallVec;
+
+type Fields = SmallVec<[Value; 4]>;
+
+/// A transfer with its operands computed.
+struct Operands {
+    access: Access,
+    /// `None` if every lane is on.
+    mask: Option<Value>,
+    /// What is stored, or nothing for a load.
+    stored: Fields,
+}
+
+impl Emitter<'_> {
+    pub(super) fn transfer(&mut self, vector: &mut Vector, transfer: &Transfer) {
+        let fields = transfer.fields.iter().flatten();
+        let stored = fields.filter(|_| transfer.direction == Direction::Store);
+        let operands = Operands {
+            access: Access::from(transfer.flags).of_vector(transfer.ty),
+            stored: stored.map(|&value| self.value(vector, value)).collect(),
+            mask: self.mask(vector, transfer.when),
+        };
+        let loaded = match transfer.pattern {
+            Pattern::Uniform { address } => self.uniform(transfer, address, operands),
+            Pattern::Records { start, descending } => {
+                self.records(vector, transfer, start, descending, operands)
+            }
+            Pattern::Strided { start, stride } => {
+                let addresses = self.strided(vector, start, stride, transfer.ty.bytes().into());
+                self.scattered(transfer, addresses, operands)
+            }
+            Pattern::Indexed(Index { base, index, sign, scale }) => {
+                let is_pointers = self.out.graph.as_const(base) == Some(0)
+                    && (self.out.graph.ty(index), scale) == (I64, Scale::Bytes);
+                let index = self.value(vector, index);
+                let addresses = match is_pointers {
+                    true => Addresses::Vector { pointers: index },
+                    false => {
+                        Addresses::Indexed { base: self.out.invariant(base), index, sign, scale }
+                    }
+                };
+                self.scattered(transfer, addresses, operands)
+            }
+        };
+        for (field, value) in transfer.fields.iter().zip(loaded) {
+            vector.values.extend(field.map(|load| (load, value)));
+        }
+    }
+
+    /// One scalar access. The tail's mask always has a lane on, so only a condition of the source
+    /// needs a branch.
+    fn uniform(&mut self, transfer: &Transfer, address: Expr, operands: Operands) -> Fields {
+        let Operands { access, mask, stored } = operands;
+        let (ty, address) = (transfer.ty, self.out.invariant(address));
+        let zero = self.out.graph.make(ty, Kind::Const(0));
+        let zero = self.out.invariant(zero);
+        self.out.locate(transfer.inst);
+        let write = |out: &mut Writer| match (stored.first(), mask) {
+            (None, _) => vec![out.typed(ty, Node::Load { access, address, offset: 0 })],
+            (Some(&lanes), mask) => {
+                let value = match mask {
+                    Some(mask) => out.op(Op::ExtractLastActive, [lanes, mask, zero]),
+                    None => out.op(Op::ExtractLast, [lanes]),
+                };
+                out.inst(ty, Node::Store { access, value, address, offset: 0 });
+                Vec::new()
+            }
+        };
+        let loaded = match mask.filter(|_| !self.out.graph.is_true(transfer.when)) {
+            Some(mask) => {
+                let is_wanted = self.out.op(Op::MaskAny, [mask]);
+                self.out.only_if(is_wanted, &[zero][stored.len()..], write)
+            }
+            None => write(&mut self.out),
+        };
+        loaded.into_iter().map(|scalar| self.splat(scalar)).collect()
+    }
+
+    /// `start + lane * stride` for this vector's first lane, and a constant still to be added.
+    fn address(&mut self, vector: &Vector, mut start: Expr, stride: Expr) -> (Value, i32) {
+        let mut lead = self.lead(vector, stride);
+        if self.out.width.1.is_some() {
+            // Where a constant costs nothing in an address, neighbours share a register.
+            let (base, offset) = self.out.graph.split_offset(start);
+            if i16::try_from(offset).is_ok() {
+                (start, lead) = (base, self.out.graph.with_const(Op::Iadd, lead, offset));
+            }
+        }
+        let key = (vector.index, start, stride);
+        let address = self.addresses.get(&key).copied().unwrap_or_else(|| {
+            let (op, stride) = match self.out.graph.as_const(stride) {
+                Some(..0) => (Op::Isub, self.out.graph.unary(Op::Ineg, I64, stride)),
+                _ => (Op::Iadd, stride),
+            };
+            let operands = [self.out.invariant(start), self.travel(vector.index, stride)];
+            self.out.op(op, operands)
+        });
+        self.addresses.insert(key, address);
+        match self.out.graph.as_const(lead).and_then(|lead| i32::try_from(lead).ok()) {
+            Some(offset) => (address, offset),
+            None => {
+                let lead = self.out.invariant(lead);
+                (self.out.op(Op::Iadd, [address, lead]), 0)
+            }
+        }
+    }
+
+    fn offset(&mut self, (address, offset): (Value, i32)) -> Value {
+        if offset == 0 {
+            return address;
+        }
+        let offset = self.out.int(I64, offset.into());
+        self.out.op(Op::Iadd, [address, offset])
+    }
+
+    fn records(
+        &mut self,
+        vector: &Vector,
+        transfer: &Transfer,
+        mut start: Expr,
+        descending: bool,
+        operands: Operands,
+    ) -> Fields {
+        let Operands { access, mut mask, mut stored } = operands;
+        let count = transfer.fields.len() as u32;
+        let mut stride = i64::from(count * transfer.ty.bytes());
+        if descending {
+            // Memory holds the last lane first.
+            let below = self.out.lanes_times(-stride);
+            let below = self.out.graph.with_const(Op::Iadd, below, stride);
+            (start, stride) = (self.out.graph.add(start, below), -stride);
+            mask.iter_mut().chain(&mut stored).for_each(|v| *v = self.out.op(Op::Reverse, [*v]));
+        }
+        let stride = self.out.graph.int(I64, stride);
+        let (address, offset) = self.address(vector, start, stride);
+
+        let node = match (count, mask, &stored[..]) {
+            (1, None, []) => Node::Load { access, address, offset },
+            (1, None, &[value]) => Node::Store { access, value, address, offset },
+            _ => {
+                let (address, mask) = (self.offset((address, offset)), self.or_all_lanes(mask));
+                match (count, &stored[..]) {
+                    (1, []) => Node::MaskedLoad { access, address, mask, passthru: Passthru::Zero },
+                    (1, &[value]) => Node::MaskedStore { access, value, address, mask },
+                    (_, []) => Node::LoadGroup { access, count, address, mask },
+                    (_, values) => {
+                        let values = Values::new(values).expect("a record has at most four fields");
+                        Node::StoreGroup { access, values, address, mask }
+                    }
+                }
+            }
+        };
+        let mut loaded = self.access(transfer, node);
+        if descending {
+            loaded.iter_mut().for_each(|value| *value = self.out.op(Op::Reverse, [*value]));
+        }
+        loaded
+    }
+
+    /// Lanes at fixed distances from a scalar address.
+    fn strided(&mut self, vector: &Vector, start: Expr, stride: Expr, size: i64) -> Addresses {
+        /// Times the most lanes of any machine, this still fits a 32-bit index.
+        const LONGEST: u64 = 1 << 22;
+        let base = self.address(vector, start, stride);
+        let base = self.offset(base);
+        let graph = &mut *self.out.graph;
+        let (step, scale) = match graph.as_const(stride).filter(|s| s.unsigned_abs() <= LONGEST) {
+            Some(bytes) if bytes % size == 0 => (graph.int(I32, bytes / size), Scale::Elements),
+            Some(bytes) => (graph.int(I32, bytes), Scale::Bytes),
+            None => (stride, Scale::Bytes),
+        };
+        let zero = graph.int(graph.ty(step), 0);
+        Addresses::Indexed { base, index: self.ramp(zero, step), sign: Signedness::Signed, scale }
+    }
+
+    fn scattered(
+        &mut self,
+        transfer: &Transfer,
+        addresses: Addresses,
+        operands: Operands,
+    ) -> Fields {
+        let (access, mask) = (operands.access, self.or_all_lanes(operands.mask));
+        let node = match operands.stored.first() {
+            Some(&value) => Node::Scatter { access, value, addresses, mask },
+            None => Node::Gather { access, addresses, mask, passthru: Passthru::Zero },
+        };
+        self.access(transfer, node)
+    }
+
+    fn access(&mut self, transfer: &Transfer, node: Node) -> Fields {
+        self.out.locate(transfer.inst);
+        let inst = self.out.inst(self.vector_type(transfer.ty), node);
+        self.out.func.dfg.inst_results(inst).into()
+    }
+}

@@ -1,0 +1,156 @@
+//! Writes the plans into a copy of the function.
+//!
+//! Each vector loop goes in front of its scalar loop, which stays as it is and runs whatever the
+//! vector loop declines or hands back. Where nothing can get there any more, it is unreachable.
+
+mod accumulate;
+mod helper;
+mod memory;
+mod stages;
+mod vector;
+mod writer;
+
+pub(super) use helper::prefers_stock;
+
+use super::graph::{Expr, Graph};
+use super::legality::Ending;
+use super::loops::{Loop, Loops};
+use super::plan::Plan;
+use crate::target::{Backend, Machine};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
+use rustc_hash::FxHashMap;
+use writer::{Inputs, Writer, arguments};
+
+/// A loop that is to be vectorized.
+pub(super) struct Taken<'a> {
+    pub inner: &'a Loop,
+    pub graph: Graph,
+    pub plan: Plan,
+    /// Invariants that the function has computed before the loop.
+    pub available: Vec<(Expr, Value)>,
+}
+
+/// Where control goes from the vector code.
+#[derive(Clone, Copy)]
+struct Exits {
+    /// It takes the parameters of the scalar loop's header.
+    resume: Block,
+    /// It takes the loop's outputs, if the plan leaves the loop itself.
+    leave: Option<Block>,
+}
+
+/// Writes the vector code of one loop.
+struct Emitter<'a> {
+    out: Writer<'a>,
+    plan: &'a Plan,
+    /// Whether an operation can keep the old value of inactive lanes at no cost.
+    has_predication: bool,
+    /// The block that resumes the scalar loop at the start of a vector.
+    hand_back: Option<Block>,
+    /// The vector of each invariant, and the first one of each affine value.
+    broadcasts: FxHashMap<Expr, Value>,
+    /// `start + index * stride`, by those three.
+    addresses: FxHashMap<(Value, Expr, Expr), Value>,
+}
+
+impl<'a> Emitter<'a> {
+    fn new(out: Writer<'a>, plan: &'a Plan, machine: &Machine) -> Self {
+        let (hand_back, broadcasts, addresses) = Default::default();
+        let has_predication = machine.backend == Backend::Sve;
+        Self { out, plan, has_predication, hand_back, broadcasts, addresses }
+    }
+}
+
+/// The function with its vector loops, and their helpers if they are `outlined`.
+pub(super) fn emit(
+    loops: &Loops,
+    taken: Vec<Taken>,
+    machine: &Machine,
+    outlined: bool,
+) -> (Function, Vec<Function>) {
+    let mut func = loops.func.clone();
+    // One loop's exit may enter the next, so all are entered anew before any exit changes.
+    let entries: Vec<_> = taken.iter().map(|taken| add_entry(&mut func, taken.inner)).collect();
+    let mut renamed = FxHashMap::default();
+    let mut helpers = Vec::new();
+    for (Taken { inner, mut graph, plan, available }, entry) in taken.into_iter().zip(entries) {
+        let leave = match plan.legal.ending {
+            Ending::Leave { branch, .. } => Some(add_exit(&mut func, loops, inner, branch)),
+            Ending::Resume => None,
+        };
+        if let Some(leave) = leave {
+            let merged = func.dfg.block_params(leave).iter().map(|&merged| (merged, inner));
+            renamed.extend(inner.outputs.iter().copied().zip(merged));
+        }
+
+        let exits = Exits { resume: inner.header, leave };
+        let width = (plan.body.lanes, machine.vscale());
+        let mut out =
+            Writer::new(&mut func, &mut graph, loops.func, Inputs::Local(entry), entry, width);
+        out.invariants.extend(available);
+        out.locate(loops.func.layout.first_inst(inner.header));
+        if outlined {
+            helpers.push(helper::outline(
+                &mut out,
+                loops.func,
+                &plan,
+                machine,
+                exits,
+                helpers.len(),
+            ));
+        } else {
+            Emitter::new(out, &plan, machine).run(exits);
+        }
+    }
+    rename_outputs(&mut func, loops, &renamed);
+    (func, helpers)
+}
+
+/// Sends the branches that enter a loop to a new, empty block.
+fn add_entry(func: &mut Function, inner: &Loop) -> Block {
+    let entry = func.dfg.make_block();
+    func.layout.insert_block(entry, inner.header);
+    for ty in func.dfg.block_param_types(inner.header).collect::<Vec<_>>() {
+        func.dfg.append_block_param(entry, ty);
+    }
+    for &branch in &inner.entries {
+        func.rewrite_branch_destination(branch, inner.header, entry);
+    }
+    entry
+}
+
+/// Puts a block on a loop's only exit, whose parameters are the loop's outputs.
+fn add_exit(func: &mut Function, loops: &Loops, inner: &Loop, branch: Inst) -> Block {
+    let Function { stencil, .. } = func;
+    let (dfg, layout) = (&mut stencil.dfg, &mut stencil.layout);
+    let exit = dfg.make_block();
+    layout.insert_block_after(exit, layout.inst_block(branch).expect("the branch is in the loop"));
+    for &output in &inner.outputs {
+        dfg.append_block_param(exit, dfg.value_type(output));
+    }
+    let mut destination = dfg.block_call(exit, &arguments(&inner.outputs));
+    let edges =
+        dfg.insts[branch].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables);
+    let leaving = edges.iter_mut().find(|edge| !loops.holds(inner, edge.block(&dfg.value_lists)));
+    core::mem::swap(leaving.expect("the branch leaves the loop"), &mut destination);
+    let jump = dfg.make_inst(InstructionData::Jump { opcode: Opcode::Jump, destination });
+    layout.append_inst(jump, exit);
+    exit
+}
+
+/// Makes the code after each loop use the parameters of its new exit.
+fn rename_outputs(func: &mut Function, loops: &Loops, renamed: &FxHashMap<Value, (Value, &Loop)>) {
+    if renamed.is_empty() {
+        return;
+    }
+    let Function { stencil, .. } = func;
+    stencil.dfg.resolve_all_aliases();
+    for block in stencil.layout.blocks() {
+        for inst in stencil.layout.block_insts(block) {
+            stencil.dfg.map_inst_values(inst, |value| match renamed.get(&value) {
+                Some(&(merged, inner)) if !loops.holds(inner, block) => merged,
+                _ => value,
+            });
+        }
+    }
+}

@@ -1,0 +1,354 @@
+//! The expressions of one loop iteration, as a graph with no control flow.
+//!
+//! Legality and planning work on this private graph, so the function itself is not touched until
+//! a plan is emitted. Expressions are simplified as they are made and then interned: two that
+//! compute the same thing in the same way are one [`Expr`].
+
+mod arithmetic;
+mod logic;
+mod range;
+mod sum;
+
+pub(super) use arithmetic::{as_extremum, extremum};
+pub(super) use logic::Order;
+pub(super) use range::Interval;
+
+use crate::ir::{Op, sign_extend};
+use core::ops::Index;
+use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::{Inst, InstructionData, MemFlagsData, Type, Value};
+use range::Range;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+/// The type of a condition: a mask lane in vector code, and 0 or 1 in scalar code.
+pub(super) const BOOL: Type = crate::ir::types::I1;
+
+/// A value that each iteration computes. Operands have lower numbers than their users.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Expr(u32);
+entity_impl!(Expr, "e");
+
+/// What an expression computes. Only loads can trap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    /// Its zero-extended bits.
+    Const(u64),
+    Input(Input),
+    /// The number of lanes in a vector, which the plan will choose.
+    Lanes,
+    /// `start + k * step` in iteration `k`, wrapping. Both are invariant.
+    Affine {
+        start: Expr,
+        step: Expr,
+    },
+    /// The header's parameter in this position.
+    Carried(usize),
+    Unary(Op, Expr),
+    Binary(Op, Expr, Expr),
+    Ternary(Op, Expr, Expr, Expr),
+    Icmp(IntCC, Expr, Expr),
+    Fcmp(FloatCC, Expr, Expr),
+    Load(Load),
+    /// A load that every iteration makes from one address. It counts as invariant, and the
+    /// dependence checks make that true.
+    Hoisted {
+        address: Expr,
+        flags: MemFlagsData,
+    },
+    /// The reduction `op` of `value` over the lanes of one vector where `when` holds.
+    Across {
+        op: Op,
+        value: Expr,
+        when: Expr,
+    },
+    /// `value` in the lane before. The first lane of a vector has zero.
+    LaneBefore(Expr),
+}
+
+/// A value that is known before the loop starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Input {
+    Outer(Value),
+    /// What the header's parameter in this position starts as.
+    Initial(usize),
+    /// The result of an instruction without operands, such as `stack_addr`.
+    Nullary(InstructionData),
+}
+
+/// A load, which has the type of its element in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Load {
+    pub address: Expr,
+    /// The condition in the source, which never includes the mask of a folded tail.
+    pub when: Expr,
+    pub flags: MemFlagsData,
+    /// How many stores come before it in the iteration.
+    pub epoch: i32,
+}
+
+impl Kind {
+    pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
+        match self {
+            Self::Const(_) | Self::Input(_) | Self::Lanes | Self::Carried(_) => self,
+            Self::Affine { start, step } => Self::Affine { start: f(start), step: f(step) },
+            Self::Unary(op, a) => Self::Unary(op, f(a)),
+            Self::Binary(op, a, b) => Self::Binary(op, f(a), f(b)),
+            Self::Ternary(op, a, b, c) => Self::Ternary(op, f(a), f(b), f(c)),
+            Self::Icmp(cc, a, b) => Self::Icmp(cc, f(a), f(b)),
+            Self::Fcmp(cc, a, b) => Self::Fcmp(cc, f(a), f(b)),
+            Self::Load(load) => {
+                Self::Load(Load { address: f(load.address), when: f(load.when), ..load })
+            }
+            Self::Hoisted { address, flags } => Self::Hoisted { address: f(address), flags },
+            Self::Across { op, value, when } => Self::Across { op, value: f(value), when: f(when) },
+            Self::LaneBefore(value) => Self::LaneBefore(f(value)),
+        }
+    }
+
+    pub fn operands(self) -> SmallVec<[Expr; 3]> {
+        let mut operands = SmallVec::new();
+        self.map(|operand| {
+            operands.push(operand);
+            operand
+        });
+        operands
+    }
+}
+
+/// How an expression changes from one iteration to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Variance {
+    Invariant,
+    /// It is a function of the iteration's number.
+    Counted,
+    /// It depends on memory or on earlier iterations.
+    Data,
+}
+
+/// A set of positions among the header's parameters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct CarriedSet(u128);
+
+impl CarriedSet {
+    pub const CAPACITY: usize = 128;
+
+    pub fn of(position: usize) -> Self {
+        Self(1 << position)
+    }
+
+    pub fn contains(self, position: usize) -> bool {
+        self.0 >> position & 1 == 1
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        let end = (u128::BITS - self.0.leading_zeros()) as usize;
+        (0..end).filter(move |&position| self.contains(position))
+    }
+}
+
+/// An expression, and what is known about it.
+#[derive(Clone, Copy)]
+pub(super) struct Info {
+    pub ty: Type,
+    pub kind: Kind,
+    pub variance: Variance,
+    /// The carried values that it depends on.
+    pub carried: CarriedSet,
+    /// The length of the longest chain of operands.
+    pub depth: u32,
+    /// Whether it may be wrong until the run-time checks have passed, so that no load through it
+    /// may be hoisted among them.
+    provisional: bool,
+    range: Range,
+    /// The instruction that it came from.
+    pub origin: Option<Inst>,
+}
+
+impl Info {
+    pub fn varies(&self) -> bool {
+        self.variance != Variance::Invariant
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    infos: PrimaryMap<Expr, Info>,
+    interned: FxHashMap<(Type, Kind), Expr>,
+    /// The instruction that new expressions come from.
+    pub origin: Option<Inst>,
+}
+
+impl Index<Expr> for Graph {
+    type Output = Info;
+
+    fn index(&self, expr: Expr) -> &Info {
+        &self.infos[expr]
+    }
+}
+
+impl Graph {
+    /// The simplest expression that computes `kind`.
+    pub fn make(&mut self, ty: Type, kind: Kind) -> Expr {
+        match kind {
+            Kind::Affine { start, step } => self.affine(start, step),
+            Kind::Unary(op, a) => self.unary(op, ty, a),
+            Kind::Binary(op, a, b) => self.binary(op, a, b),
+            Kind::Ternary(Op::Select, condition, a, b) => self.select(condition, a, b),
+            Kind::Icmp(cc, a, b) => self.icmp(cc, a, b),
+            Kind::Load(load) => self.load(ty, load),
+            _ => self.intern(ty, kind),
+        }
+    }
+
+    fn intern(&mut self, ty: Type, kind: Kind) -> Expr {
+        if let Some(&known) = self.interned.get(&(ty, kind)) {
+            return known;
+        }
+        let mut info = Info {
+            ty,
+            kind,
+            variance: Variance::Invariant,
+            carried: CarriedSet::default(),
+            depth: 0,
+            provisional: false,
+            range: self.range_of(ty, kind),
+            origin: self.origin,
+        };
+        match kind {
+            Kind::Affine { .. } => info.variance = Variance::Counted,
+            Kind::Load(_) | Kind::Across { .. } | Kind::LaneBefore(_) => {
+                info.variance = Variance::Data;
+            }
+            Kind::Carried(position) => {
+                info.variance = Variance::Data;
+                info.carried = CarriedSet::of(position);
+            }
+            // These stand in for operations that the scalar loop may trap on.
+            Kind::Binary(Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _, divisor) => {
+                info.provisional = self.as_const(divisor).is_none();
+            }
+            Kind::Unary(Op::FcvtToSintSat | Op::FcvtToUintSat, _) => info.provisional = true,
+            _ => {}
+        }
+        for operand in kind.operands() {
+            let operand = &self[operand];
+            info.variance = info.variance.max(operand.variance);
+            info.carried = info.carried.union(operand.carried);
+            info.depth = info.depth.max(operand.depth + 1);
+            info.provisional |= operand.provisional;
+        }
+        let expr = self.infos.push(info);
+        self.interned.insert((ty, kind), expr);
+        expr
+    }
+
+    fn load(&mut self, ty: Type, load: Load) -> Expr {
+        let Load { address, when, flags, epoch } = load;
+        if self.varies(address) || self[address].provisional || !self.is_true(when) {
+            return self.intern(ty, Kind::Load(load));
+        }
+        let fresh = self.infos.next_key();
+        let expr = self.intern(ty, Kind::Hoisted { address, flags });
+        if expr == fresh {
+            self.infos[expr].provisional = epoch > 0 && !flags.readonly();
+        }
+        expr
+    }
+
+    pub fn ty(&self, expr: Expr) -> Type {
+        self[expr].ty
+    }
+
+    pub fn kind(&self, expr: Expr) -> Kind {
+        self[expr].kind
+    }
+
+    pub fn varies(&self, expr: Expr) -> bool {
+        self[expr].varies()
+    }
+
+    /// The value of an integer constant, as a signed number.
+    pub fn as_const(&self, expr: Expr) -> Option<i64> {
+        match self[expr] {
+            Info { kind: Kind::Const(bits), ty, .. } if is_int(ty) => {
+                Some(sign_extend(bits, ty.bits()))
+            }
+            _ => None,
+        }
+    }
+
+    /// The operands of `expr`, if it is the binary operation `op`.
+    pub fn as_binary(&self, op: Op, expr: Expr) -> Option<(Expr, Expr)> {
+        match self.kind(expr) {
+            Kind::Binary(found, a, b) if found == op => Some((a, b)),
+            _ => None,
+        }
+    }
+
+    /// What `roots` depend on and themselves, operands first. The search goes on to the operands
+    /// of the expressions that `enter` accepts.
+    pub fn reachable(
+        &self,
+        roots: impl IntoIterator<Item = Expr>,
+        enter: impl Fn(&Info) -> bool,
+    ) -> Vec<Expr> {
+        let mut pending: Vec<_> = roots.into_iter().collect();
+        let mut seen = FxHashSet::default();
+        let mut found = Vec::new();
+        while let Some(expr) = pending.pop() {
+            if seen.insert(expr) {
+                found.push(expr);
+                if enter(&self[expr]) {
+                    pending.extend(self.kind(expr).operands());
+                }
+            }
+        }
+        found.sort_unstable();
+        found
+    }
+}
+
+/// Whether `ty` is an integer type rather than a float or a condition.
+pub(super) fn is_int(ty: Type) -> bool {
+    ty.is_int() && ty != BOOL
+}
+
+/// Rewrites the varying parts of expressions, from the leaves up.
+///
+/// The rule sees an expression and its kind with the operands already rewritten. Where it gives
+/// nothing, that kind is made.
+pub(super) struct Rewriter<Rule> {
+    rule: Rule,
+    done: FxHashMap<Expr, Expr>,
+}
+
+impl<Rule: FnMut(&mut Graph, Expr, Kind) -> Option<Expr>> Rewriter<Rule> {
+    pub fn new(rule: Rule) -> Self {
+        Self { rule, done: FxHashMap::default() }
+    }
+
+    pub fn apply(&mut self, graph: &mut Graph, expr: Expr) -> Expr {
+        if !graph.varies(expr) {
+            return expr;
+        }
+        if let Some(&done) = self.done.get(&expr) {
+            return done;
+        }
+        let Info { ty, kind: before, origin, .. } = graph[expr];
+        let kind = before.map(|operand| self.apply(graph, operand));
+        graph.origin = origin;
+        let result = match (self.rule)(graph, expr, kind) {
+            Some(result) => result,
+            None if kind == before => expr,
+            None => graph.make(ty, kind),
+        };
+        self.done.insert(expr, result);
+        result
+    }
+}

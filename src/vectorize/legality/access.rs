@@ -1,0 +1,272 @@
+//! How each load and store moves through memory, and the vector operations that make them.
+
+use super::body::Body;
+use crate::ir::{Op, Scale, Signedness, Values};
+use crate::vectorize::graph::{Expr, Graph, Kind, Load};
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
+use smallvec::{SmallVec, smallvec};
+
+/// A load or store of the scalar loop.
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub direction: Direction,
+    /// The load itself, or the value that is stored.
+    pub value: Expr,
+    pub ty: Type,
+    pub address: Expr,
+    pub pattern: Pattern,
+    pub when: Expr,
+    pub flags: MemFlagsData,
+    /// How many stores come before it in the iteration.
+    pub epoch: i32,
+    pub inst: Option<Inst>,
+    /// Whether it is made outside the vector loop's steps, as a hoisted load or a total is.
+    pub is_apart: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Direction {
+    Load,
+    Store,
+}
+
+/// Where the lanes of an access lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pattern {
+    Uniform {
+        address: Expr,
+    },
+    /// In records of one to four elements, which adjoin. The first iteration's is at `start`.
+    Records {
+        start: Expr,
+        descending: bool,
+    },
+    Strided {
+        start: Expr,
+        stride: Expr,
+    },
+    Indexed(Index),
+}
+
+/// The addresses `base + index`, as a gather takes them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Index {
+    pub base: Expr,
+    pub index: Expr,
+    pub sign: Signedness,
+    pub scale: Scale,
+}
+
+/// One vector load or store.
+#[derive(Clone)]
+pub(crate) struct Transfer {
+    pub direction: Direction,
+    pub pattern: Pattern,
+    pub ty: Type,
+    pub when: Expr,
+    pub flags: MemFlagsData,
+    /// The loads that it makes or the values that it stores: one, unless it accesses records.
+    /// A field that is loaded and never used is `None`.
+    pub fields: SmallVec<[Option<Expr>; 4]>,
+    pub inst: Option<Inst>,
+}
+
+impl Transfer {
+    /// Whether it reads past the last field that the last iteration uses.
+    pub fn overruns(&self) -> bool {
+        match self.pattern {
+            Pattern::Records { descending: true, .. } => self.fields.first() == Some(&None),
+            _ => self.fields.last() == Some(&None),
+        }
+    }
+}
+
+impl Access {
+    /// Its place in the order of the scalar iteration.
+    pub fn order(&self) -> impl Ord + use<> {
+        (self.epoch, self.direction)
+    }
+
+    pub fn size(&self) -> i64 {
+        self.ty.bytes().into()
+    }
+}
+
+/// The accesses of a body, in the order of the scalar iteration.
+pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Vec<Access> {
+    let always = graph.bool(true);
+    let hoisted = body.loads.iter().copied().filter(|&load| !graph.varies(load));
+    let mut loads = body.live(graph);
+    loads.extend(hoisted);
+    loads.sort_unstable();
+    loads.dedup();
+
+    let mut found = Vec::new();
+    let mut add = |graph: &mut Graph, direction, value, load: Load, inst, is_apart| {
+        let Load { address, when, flags, epoch } = load;
+        let ty = graph.ty(value);
+        graph.origin = inst;
+        let pattern = pattern(graph, address, ty);
+        found.push(Access {
+            direction,
+            value,
+            ty,
+            address,
+            pattern,
+            when,
+            flags,
+            epoch,
+            inst,
+            is_apart,
+        });
+    };
+    for value in loads {
+        let load = match graph.kind(value) {
+            Kind::Load(load) => load,
+            Kind::Hoisted { address, flags } => Load { address, when: always, flags, epoch: 0 },
+            _ => continue,
+        };
+        add(graph, Direction::Load, value, load, graph[value].origin, !graph.varies(value));
+    }
+    for (stores, is_apart) in [(&body.stores, false), (&body.totals, true)] {
+        for store in stores {
+            add(
+                graph,
+                Direction::Store,
+                store.value,
+                store.footprint(),
+                Some(store.inst),
+                is_apart,
+            );
+        }
+    }
+    found.sort_by_key(Access::order);
+    found
+}
+
+fn pattern(graph: &mut Graph, address: Expr, ty: Type) -> Pattern {
+    match graph.kind(address) {
+        Kind::Affine { start, step } => Pattern::Strided { start, stride: step },
+        _ if graph.varies(address) => Pattern::Indexed(index(graph, address, ty.bytes().into())),
+        _ => Pattern::Uniform { address },
+    }
+}
+
+/// An address as the narrowest index that reaches it.
+fn index(graph: &mut Graph, address: Expr, size: i64) -> Index {
+    let (base, offset) = split_base(graph, address);
+    let (count, factor) = graph.split_factor(offset);
+    let (index, scale) = match factor % size {
+        0 => (graph.with_const(Op::Imul, count, factor / size), Scale::Elements),
+        _ => (offset, Scale::Bytes),
+    };
+    let signs = [Signedness::Signed, Signedness::Unsigned];
+    match signs.into_iter().find(|&sign| graph.bounds(index, Signedness::Signed).fits(32, sign)) {
+        Some(sign) => Index { base, index: graph.unary(Op::Ireduce, I32, index), sign, scale },
+        None => Index { base, index, sign: Signedness::Signed, scale },
+    }
+}
+
+/// Splits a varying `i64` into an invariant and the rest.
+fn split_base(graph: &mut Graph, mut rest: Expr) -> (Expr, Expr) {
+    let (mut base, mut factor) = (graph.int(I64, 0), 1i64);
+    loop {
+        match (graph.as_binary(Op::Iadd, rest), graph.split_factor(rest)) {
+            (Some((varying, invariant)), _) if !graph.varies(invariant) => {
+                let part = graph.with_const(Op::Imul, invariant, factor);
+                (base, rest) = (graph.add(base, part), varying);
+            }
+            (_, (inner, by)) if inner != rest => (rest, factor) = (inner, factor.wrapping_mul(by)),
+            _ => return (base, graph.with_const(Op::Imul, rest, factor)),
+        }
+    }
+}
+
+/// The transfers that make `accesses`, each with the positions of its members. A group of loads
+/// takes the place of its first member, and a group of stores that of its last.
+pub(super) fn transfers(
+    graph: &mut Graph,
+    accesses: &[Access],
+    may_group: bool,
+) -> Vec<(Transfer, SmallVec<[usize; 4]>)> {
+    let mut is_free: Vec<_> = accesses.iter().map(|access| !access.is_apart).collect();
+    let mut found = Vec::new();
+    for (position, access) in accesses.iter().enumerate() {
+        if !is_free[position] {
+            continue;
+        }
+        let Access { direction, pattern, ty, when, flags, inst, value, .. } = *access;
+        let fields = smallvec![Some(value)];
+        let mut transfer = Transfer { direction, pattern, ty, when, flags, fields, inst };
+        let mut members = smallvec![position];
+        if let Some(group) = records(graph, accesses, &is_free, position)
+            && (may_group || group.fields.len() == 1)
+        {
+            transfer.pattern = group.pattern;
+            transfer.fields = group.fields.iter().map(|f| f.map(|at| accesses[at].value)).collect();
+            members = group.fields.into_iter().flatten().collect();
+            members.sort_unstable();
+        }
+        members.iter().for_each(|&member| is_free[member] = false);
+        found.push((transfer, members));
+    }
+    found.sort_by_key(|(transfer, members)| match transfer.direction {
+        Direction::Load => members[0],
+        Direction::Store => members[members.len() - 1],
+    });
+    found
+}
+
+struct Group {
+    pattern: Pattern,
+    /// The position of the access to each field.
+    fields: SmallVec<[Option<usize>; 4]>,
+}
+
+/// The free accesses that share records with the one at `leader`, if they can be made together.
+fn records(
+    graph: &mut Graph,
+    accesses: &[Access],
+    is_free: &[bool],
+    leader: usize,
+) -> Option<Group> {
+    let first = &accesses[leader];
+    let Pattern::Strided { start, stride } = first.pattern else { return None };
+    let (bytes, size) = (graph.as_const(stride)?, first.size());
+    let (width, descending) = ((bytes / size).checked_abs()?, bytes < 0);
+    if bytes % size != 0 || width > Values::CAPACITY as i64 {
+        return None;
+    }
+
+    // Each member's distance from the leader in elements, toward the next iteration's record.
+    let mut members: SmallVec<[(i64, usize); 4]> = smallvec![(0, leader)];
+    let kind = |access: &Access| (access.direction, access.ty, access.when, access.flags);
+    for (position, other) in accesses.iter().enumerate().skip(leader + 1) {
+        if members.len() as i64 == width || !is_free[position] || kind(other) != kind(first) {
+            continue;
+        }
+        let distance = graph.sub(other.address, first.address);
+        let Some(distance) = graph.as_const(distance).filter(|d| d % size == 0) else { continue };
+        let field = (distance / size).wrapping_mul(bytes.signum());
+        if members.iter().all(|&(known, _)| (1..width as u64).contains(&known.abs_diff(field))) {
+            members.push((field, position));
+        }
+    }
+
+    let least = members.iter().map(|&(field, _)| field).min()?;
+    let mut fields: SmallVec<[_; 4]> = smallvec![None; width as usize];
+    members.iter().for_each(|&(field, position)| fields[(field - least) as usize] = Some(position));
+    // Unused fields may be read only where they lie between bytes that the scalar loop reads.
+    let may_skip = first.direction == Direction::Load
+        && (graph.is_true(first.when) || fields.last() != Some(&None));
+    if fields.contains(&None) && !may_skip {
+        return None;
+    }
+    if descending {
+        fields.reverse();
+    }
+    let lowest = if descending { -(least + width - 1) } else { least };
+    let start = graph.with_const(Op::Iadd, start, lowest * size);
+    Some(Group { pattern: Pattern::Records { start, descending }, fields })
+}

@@ -1,0 +1,192 @@
+//! What one iteration does, in terms of the expression graph.
+
+use crate::ir::Op;
+use crate::vectorize::graph::{Expr, Graph, Kind, Load, Rewriter};
+use cranelift_codegen::ir::{Inst, MemFlagsData};
+
+#[derive(Clone, Default)]
+pub(crate) struct Body {
+    /// Every load, in order. A load is made even if nothing uses it, unless it cannot trap.
+    pub loads: Vec<Expr>,
+    pub stores: Vec<Store>,
+    /// Stores of a reduction's running value to one address. Each value is a [`Kind::Carried`].
+    pub totals: Vec<Store>,
+    /// How many stores the source has, which epochs count.
+    pub epochs: i32,
+    /// Conditions under which the scalar loop must run the iteration, because it would trap.
+    pub hazards: Vec<Expr>,
+    /// One for each parameter of the header, then some that only give results.
+    pub carried: Vec<Carried>,
+    /// The ways out of the loop, until they have been counted.
+    pub exits: Vec<Exit>,
+    /// The values that are used after the loop, until they have been given roles.
+    pub outputs: Vec<Expr>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Store {
+    pub address: Expr,
+    /// It has the type of the element in memory.
+    pub value: Expr,
+    pub when: Expr,
+    pub flags: MemFlagsData,
+    /// How many stores come before it in the iteration.
+    pub epoch: i32,
+    pub inst: Inst,
+}
+
+/// A branch out of the loop, or a conditional trap.
+#[derive(Clone, Copy)]
+pub(crate) struct Exit {
+    /// The condition under which the iteration goes on.
+    pub stay: Expr,
+    pub inst: Inst,
+    /// How many of [`Body::loads`] come before it.
+    pub loads_before: usize,
+    /// How many loads, stores and hazards come before it.
+    pub effects_before: usize,
+}
+
+/// A value that one iteration hands to the next.
+#[derive(Clone)]
+pub(crate) struct Carried {
+    pub initial: Expr,
+    pub role: Role,
+}
+
+#[derive(Clone)]
+pub(crate) enum Role {
+    /// Nothing is known yet but the next iteration's value.
+    Unknown(Expr),
+    /// It is this affine or invariant expression, in the iterations of the loop as written.
+    Induction(Expr),
+    /// It is what this expression was one iteration ago.
+    Recurrence(Expr),
+    /// Each term is combined with it, in order.
+    Reduction(Combine, Vec<Term>),
+    /// It is `value` as of the iteration that has had the best key.
+    Best(Contest, Expr),
+}
+
+/// How a reduction takes in a term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Combine {
+    /// By an operation whose order does not matter, or may be changed.
+    Unordered(Op),
+    /// By float additions, which keep their order.
+    OrderedSum,
+    /// By becoming it.
+    Replace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Term {
+    pub when: Expr,
+    pub value: Expr,
+}
+
+/// A search for the least or greatest key, as in `if key < least { least = key; at = i }`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Contest {
+    /// The carried value that holds the best key so far.
+    pub holder: usize,
+    pub key: Expr,
+    /// Whether the key beats the holder's.
+    pub wins: Expr,
+    /// The minimum or maximum that gives the better of two keys.
+    pub better: Op,
+    /// Whether the first of several equal keys wins, rather than the last.
+    pub first_wins: bool,
+}
+
+impl Store {
+    /// Where and when it accesses memory, in the terms of a load.
+    pub fn footprint(&self) -> Load {
+        Load { address: self.address, when: self.when, flags: self.flags, epoch: self.epoch }
+    }
+
+    pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
+        Self { address: f(self.address), value: f(self.value), when: f(self.when), ..self }
+    }
+}
+
+impl Term {
+    pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
+        Self { when: f(self.when), value: f(self.value) }
+    }
+}
+
+impl Role {
+    /// Replaces what the role computes in each iteration.
+    pub fn map(&mut self, mut f: impl FnMut(Expr) -> Expr) {
+        match self {
+            Self::Induction(_) => {}
+            Self::Unknown(next) | Self::Recurrence(next) => *next = f(*next),
+            Self::Reduction(_, terms) => terms.iter_mut().for_each(|term| *term = term.map(&mut f)),
+            Self::Best(Contest { key, wins, .. }, value) => {
+                [key, wins, value].into_iter().for_each(|expr| *expr = f(*expr));
+            }
+        }
+    }
+
+    /// What the role computes in each iteration.
+    pub fn roots(&self) -> Vec<Expr> {
+        match self {
+            Self::Induction(_) => Vec::new(),
+            Self::Unknown(next) | Self::Recurrence(next) => vec![*next],
+            Self::Reduction(_, terms) => terms.iter().flat_map(|t| [t.when, t.value]).collect(),
+            Self::Best(contest, value) => vec![contest.key, contest.wins, *value],
+        }
+    }
+}
+
+impl Body {
+    /// Rewrites every expression: see [`Rewriter`].
+    pub fn rewrite(
+        &mut self,
+        graph: &mut Graph,
+        rule: impl FnMut(&mut Graph, Expr, Kind) -> Option<Expr>,
+    ) {
+        let mut rewriter = Rewriter::new(rule);
+        let mut apply = |expr| rewriter.apply(graph, expr);
+        let stays = self.exits.iter_mut().map(|exit| &mut exit.stay);
+        for expr in
+            self.loads.iter_mut().chain(&mut self.hazards).chain(&mut self.outputs).chain(stays)
+        {
+            *expr = apply(*expr);
+        }
+        for store in self.stores.iter_mut().chain(&mut self.totals) {
+            *store = store.map(&mut apply);
+        }
+        for carried in &mut self.carried {
+            carried.role.map(&mut apply);
+        }
+    }
+
+    /// The next iteration's value of each carried value whose role is not yet known.
+    pub fn nexts(&self) -> Vec<Option<Expr>> {
+        let next = |carried: &Carried| match carried.role {
+            Role::Unknown(next) => Some(next),
+            _ => None,
+        };
+        self.carried.iter().map(next).collect()
+    }
+
+    /// What the iteration computes for the sake of memory and traps.
+    pub fn effects(&self, graph: &Graph) -> Vec<Expr> {
+        let is_needed = |&&load: &&Expr| match graph.kind(load) {
+            Kind::Load(Load { flags, .. }) | Kind::Hoisted { flags, .. } => !flags.notrap(),
+            _ => true,
+        };
+        let stores = self.stores.iter().flat_map(|store| [store.address, store.value, store.when]);
+        let totals = self.totals.iter().map(|store| store.address);
+        let loads = self.loads.iter().filter(is_needed);
+        loads.chain(&self.hazards).copied().chain(stores).chain(totals).collect()
+    }
+
+    /// Everything that the iteration computes, operands first.
+    pub fn live(&self, graph: &Graph) -> Vec<Expr> {
+        let roles = self.carried.iter().flat_map(|carried| carried.role.roots());
+        graph.reachable(self.effects(graph).into_iter().chain(roles), |_| true)
+    }
+}

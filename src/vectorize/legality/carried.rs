@@ -1,0 +1,401 @@
+//! Finds the role of each value that one iteration hands to the next.
+
+use super::Result;
+use super::body::{Body, Combine, Contest, Role, Term};
+use crate::ir::Op;
+use crate::vectorize::graph::{CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int};
+use crate::vectorize::{Reason, VectorizeOptions};
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
+use rustc_hash::FxHashMap;
+
+pub(super) const MOST_TERMS: usize = 256;
+
+/// Replaces inductions and redundant parameters by their closed forms. One may reveal another.
+pub(super) fn find_inductions(graph: &mut Graph, body: &mut Body) {
+    loop {
+        let mut found = FxHashMap::default();
+        for (position, carried) in body.carried.iter_mut().enumerate() {
+            if let Role::Unknown(next) = carried.role
+                && let Some(closed) = closed_form(graph, position, carried.initial, next)
+            {
+                carried.role = Role::Induction(closed);
+                found.insert(position, closed);
+            }
+        }
+        if found.is_empty() {
+            return;
+        }
+        body.rewrite(graph, |_, _, kind| match kind {
+            Kind::Carried(position) => found.get(&position).copied(),
+            _ => None,
+        });
+    }
+}
+
+fn closed_form(graph: &mut Graph, position: usize, initial: Expr, next: Expr) -> Option<Expr> {
+    if next == initial || graph.kind(next) == Kind::Carried(position) {
+        return Some(initial);
+    }
+    let ty = Some(graph.ty(next)).filter(|&ty| is_int(ty))?;
+    if let Kind::Affine { start, step } = graph.kind(next) {
+        // It trails another induction.
+        return (graph.sub(start, step) == initial).then(|| graph.affine(initial, step));
+    }
+    let zero = graph.int(ty, 0);
+    let mut step = zero;
+    for Term { when, value } in Splitter::new(graph, position, Some(Op::Iadd)).terms(next)? {
+        if graph.varies(when) || graph.varies(value) {
+            return None;
+        }
+        let part = graph.select(when, value, zero);
+        step = graph.add(step, part);
+    }
+    Some(graph.affine(initial, step))
+}
+
+/// Gives a role to each carried value that is no induction.
+pub(super) fn classify(
+    graph: &mut Graph,
+    body: &mut Body,
+    options: &VectorizeOptions,
+) -> Result<()> {
+    let nexts = body.nexts();
+    let unknown = || (0..).zip(&nexts).filter_map(|(position, next)| Some((position, (*next)?)));
+
+    for (position, next) in unknown() {
+        if !feeds_itself(graph, &nexts, position) {
+            body.carried[position].role = Role::Recurrence(next);
+        } else if let Some(role) = reduction(graph, position, next, options)? {
+            body.carried[position].role = role;
+        }
+    }
+    for (position, next) in unknown() {
+        if let Role::Unknown(_) = body.carried[position].role {
+            let found = best(graph, &nexts, position, next);
+            let (contest, value) = found.ok_or(Reason::Recurrence.at(graph[next].origin))?;
+            body.carried[contest.holder].role = Role::Best(contest, contest.key);
+            body.carried[position].role = Role::Best(contest, value);
+        }
+    }
+    find_totals(graph, body, &nexts);
+    check_partial_results(graph, body)
+}
+
+fn feeds_itself(graph: &Graph, nexts: &[Option<Expr>], position: usize) -> bool {
+    let inputs = |of: usize| nexts[of].map(|next| graph[next].carried).unwrap_or_default();
+    let mut reached = inputs(position);
+    loop {
+        let further = reached.iter().map(inputs).fold(reached, CarriedSet::union);
+        if further == reached {
+            return reached.contains(position);
+        }
+        reached = further;
+    }
+}
+
+fn reduction(
+    graph: &mut Graph,
+    position: usize,
+    next: Expr,
+    options: &VectorizeOptions,
+) -> Result<Option<Role>> {
+    if !graph[next].carried.contains(position) {
+        return Ok(None);
+    }
+    let op = chain_operation(graph, position, next);
+    let Some(terms) = Splitter::new(graph, position, op).terms(next) else { return Ok(None) };
+    let combine = match op {
+        None => Combine::Replace,
+        Some(Op::Fadd) if !options.reassociate => Combine::OrderedSum,
+        Some(Op::Fmul | Op::Fma) if !options.reassociate => {
+            return Err(Reason::FloatOrder.at(graph[next].origin));
+        }
+        Some(Op::Fma) => Combine::Unordered(Op::Fadd),
+        Some(op @ (Op::Fadd | Op::Fmul | Op::Fmin | Op::Fmax)) => Combine::Unordered(op),
+        Some(op @ (Op::Iadd | Op::Imul | Op::Band | Op::Bor | Op::Bxor))
+            if is_int(graph.ty(next)) =>
+        {
+            Combine::Unordered(op)
+        }
+        Some(op) if as_extremum(op).is_some() => Combine::Unordered(op),
+        Some(_) => return Ok(None),
+    };
+    Ok(Some(Role::Reduction(combine, terms)))
+}
+
+/// The operation that leads from a carried value to `next`, or `None` if only selections do.
+fn chain_operation(graph: &mut Graph, position: usize, next: Expr) -> Option<Op> {
+    let mut pending = vec![next];
+    let mut found = None;
+    for _ in 0..MOST_TERMS {
+        let Some(expr) = pending.pop() else { break };
+        if !graph[expr].carried.contains(position) {
+            continue;
+        }
+        let expr = expose(graph, position, expr);
+        match graph.kind(expr) {
+            Kind::Ternary(Op::Select, _, a, b) => pending.extend([a, b]),
+            Kind::Ternary(Op::Fma, ..) => return Some(Op::Fma),
+            Kind::Binary(op, a, b) if *found.get_or_insert(without_negation(op)) == Op::Fadd => {
+                pending.extend([a, b]);
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+fn without_negation(op: Op) -> Op {
+    match op {
+        Op::Isub => Op::Iadd,
+        Op::Fsub => Op::Fadd,
+        _ => op,
+    }
+}
+
+/// Restates `expr` so that its last step on the carried value at `position` is at the top.
+fn expose(graph: &mut Graph, position: usize, expr: Expr) -> Expr {
+    let ty = graph.ty(expr);
+    match graph.kind(expr) {
+        // The chain was computed in a wider type.
+        Kind::Unary(Op::Ireduce, wide) => match graph.kind(wide) {
+            Kind::Binary(op, a, b) if is_exact_when_truncated(graph, op, [a, b], ty.bits()) => {
+                let [a, b] = [a, b].map(|operand| graph.unary(Op::Ireduce, ty, operand));
+                graph.binary(op, a, b)
+            }
+            Kind::Ternary(Op::Select, condition, a, b) => {
+                let [a, b] = [a, b].map(|operand| graph.unary(Op::Ireduce, ty, operand));
+                graph.select(condition, a, b)
+            }
+            _ => expr,
+        },
+        // `if p && x > max { x } else { max }`
+        Kind::Ternary(Op::Select, condition, a, b) => {
+            let depends = |expr: Expr| graph[expr].carried.contains(position);
+            match graph.as_binary(Op::Band, condition) {
+                Some((x, y)) if depends(x) != depends(y) => {
+                    let (inner, outer) = if depends(x) { (x, y) } else { (y, x) };
+                    let a = graph.select(inner, a, b);
+                    graph.select(outer, a, b)
+                }
+                _ => expr,
+            }
+        }
+        _ => expr,
+    }
+}
+
+fn is_exact_when_truncated(graph: &Graph, op: Op, operands: [Expr; 2], bits: u32) -> bool {
+    match as_extremum(op) {
+        Some((sign, _)) => operands.iter().all(|&operand| graph.fits(operand, bits, sign)),
+        None => matches!(op, Op::Iadd | Op::Isub | Op::Imul | Op::Band | Op::Bor | Op::Bxor),
+    }
+}
+
+/// Splits the next value of a carried value into terms that do not depend on it.
+struct Splitter<'a> {
+    graph: &'a mut Graph,
+    position: usize,
+    /// What takes in a term. Without an operation, a term replaces the value.
+    op: Option<Op>,
+    done: FxHashMap<Expr, Vec<Term>>,
+}
+
+impl<'a> Splitter<'a> {
+    fn new(graph: &'a mut Graph, position: usize, op: Option<Op>) -> Self {
+        Self { graph, position, op, done: FxHashMap::default() }
+    }
+
+    fn depends(&self, expr: Expr) -> bool {
+        self.graph[expr].carried.contains(self.position)
+    }
+
+    fn terms(&mut self, expr: Expr) -> Option<Vec<Term>> {
+        if let Some(done) = self.done.get(&expr) {
+            return Some(done.clone());
+        }
+        let exposed = expose(self.graph, self.position, expr);
+        self.graph.origin = self.graph[expr].origin;
+        let ty = self.graph.ty(expr);
+        let chain = self.op.map(|op| if op == Op::Fma { Op::Fadd } else { op });
+        let always = self.graph.bool(true);
+        let terms = match self.graph.kind(exposed) {
+            Kind::Carried(position) if position == self.position => Vec::new(),
+            Kind::Binary(op, a, b) if Some(without_negation(op)) == chain => match op {
+                Op::Isub | Op::Fsub => {
+                    let negate = if op == Op::Isub { Op::Ineg } else { Op::Fneg };
+                    let value = self.graph.unary(negate, ty, b);
+                    self.then(a, always, value)?
+                }
+                _ if self.depends(a) => self.then(a, always, b)?,
+                _ => self.then(b, always, a)?,
+            },
+            Kind::Ternary(Op::Fma, a, b, sum) if self.op == Some(Op::Fma) => {
+                let product = self.graph.binary(Op::Fmul, a, b);
+                self.then(sum, always, product)?
+            }
+            Kind::Ternary(Op::Select, condition, a, b) if !self.depends(condition) => {
+                self.either(condition, a, b)?
+            }
+            _ => return None,
+        };
+        self.done.insert(expr, terms.clone());
+        Some(terms).filter(|terms| terms.len() <= MOST_TERMS)
+    }
+
+    /// The terms of `before`, then one more.
+    fn then(&mut self, before: Expr, when: Expr, value: Expr) -> Option<Vec<Term>> {
+        if self.depends(value) || !self.depends(before) {
+            return None;
+        }
+        let mut terms = self.terms(before)?;
+        terms.push(Term { when, value });
+        Some(terms)
+    }
+
+    fn either(&mut self, condition: Expr, a: Expr, b: Expr) -> Option<Vec<Term>> {
+        let otherwise = self.graph.not(condition);
+        if self.op.is_none() && !self.depends(a) {
+            return self.then(b, condition, a);
+        }
+        if self.op.is_none() && !self.depends(b) {
+            return self.then(a, otherwise, b);
+        }
+        let (a, b) = (self.terms(a)?, self.terms(b)?);
+        let shared = a.iter().zip(&b).take_while(|(a, b)| a == b).count();
+        let mut terms = a[..shared].to_vec();
+        if let ([a], [b]) = (&a[shared..], &b[shared..]) {
+            let when = self.graph.select(condition, a.when, b.when);
+            terms.push(Term { when, value: self.graph.select(condition, a.value, b.value) });
+            return Some(terms);
+        }
+        for (arm, taken) in [(a, condition), (b, otherwise)] {
+            for &term in &arm[shared..] {
+                terms.push(Term { when: self.graph.and(taken, term.when), ..term });
+            }
+        }
+        Some(terms)
+    }
+}
+
+/// `next` as a value that replaces the carried one at `position` when a condition holds.
+fn as_update(graph: &mut Graph, position: usize, next: Expr) -> Term {
+    let mut update = Term { when: graph.bool(true), value: next };
+    while let Some((condition, a, b)) = graph.as_select(update.value) {
+        let (condition, value) = match (graph.kind(a), graph.kind(b)) {
+            (_, kept) if kept == Kind::Carried(position) => (condition, a),
+            (kept, _) if kept == Kind::Carried(position) => (graph.not(condition), b),
+            _ => break,
+        };
+        update = Term { when: graph.and(update.when, condition), value };
+    }
+    update
+}
+
+/// The contest that decides when a carried value changes, and what it changes to.
+fn best(
+    graph: &mut Graph,
+    nexts: &[Option<Expr>],
+    position: usize,
+    next: Expr,
+) -> Option<(Contest, Expr)> {
+    let Term { when: wins, value } = as_update(graph, position, next);
+    let parts = graph.conjuncts(wins);
+    let (comparison, contest) = parts.iter().find_map(|&part| {
+        let contest = as_contest(graph, part, wins)?;
+        graph[nexts[contest.holder]?].carried.contains(contest.holder).then_some((part, contest))
+    })?;
+    let Contest { holder, key, better, .. } = contest;
+
+    let mut eligible = graph.bool(true);
+    for part in parts.into_iter().filter(|&part| part != comparison) {
+        eligible = graph.and(eligible, part);
+    }
+    let held = graph.make(graph.ty(key), Kind::Carried(holder));
+    let update = as_update(graph, holder, nexts[holder]?);
+    let expected = match update.value {
+        value if value == key => wins,
+        value if is_int(graph.ty(key)) && value == graph.binary(better, key, held) => eligible,
+        _ => return None,
+    };
+    let agrees = graph.implies(update.when, expected) && graph.implies(expected, update.when);
+    (agrees && !graph[eligible].carried.contains(holder)).then_some((contest, value))
+}
+
+/// Reads `comparison` as a key beating a carried value. A NaN must never win.
+fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
+    let (less, greater, first_wins, [min, max]) = match graph.kind(comparison) {
+        Kind::Fcmp(cc, a, b) => {
+            let is_less = matches!(cc, FloatCC::LessThan | FloatCC::LessThanOrEqual);
+            let (cc, a, b) = if is_less { (cc, a, b) } else { (cc.swap_args(), b, a) };
+            matches!(cc, FloatCC::LessThan | FloatCC::LessThanOrEqual).then_some((
+                a,
+                b,
+                cc == FloatCC::LessThan,
+                [Op::Fmin, Op::Fmax],
+            ))?
+        }
+        _ => {
+            let order = graph.as_order(comparison)?;
+            let ops = [true, false].map(|is_min| extremum(order.sign, is_min));
+            (order.less, order.greater, order.strict, ops)
+        }
+    };
+    let (holder, key, better) = match (graph.kind(less), graph.kind(greater)) {
+        (_, Kind::Carried(holder)) => (holder, less, min),
+        (Kind::Carried(holder), _) => (holder, greater, max),
+        _ => return None,
+    };
+    Some(Contest { holder, key, wins, better, first_wins })
+}
+
+/// Sets aside the stores that keep a reduction's value in memory. Of those to one address only
+/// the last counts, because nothing else in the loop will be allowed to access it.
+fn find_totals(graph: &mut Graph, body: &mut Body, nexts: &[Option<Expr>]) {
+    for (position, carried) in body.carried.iter().enumerate() {
+        let (Role::Reduction(..), Some(next)) = (&carried.role, nexts[position]) else { continue };
+        let ty = graph.ty(next);
+        let Some(mut total) = body.stores.iter().rfind(|store| store.value == next).copied() else {
+            continue;
+        };
+        let mut rivals = body.stores.iter().filter(|store| store.address == total.address);
+        let is_last = rivals.all(|other| other.epoch <= total.epoch && graph.ty(other.value) == ty);
+        if is_last && !graph.varies(total.address) && graph.is_true(total.when) {
+            body.stores.retain(|store| store.address != total.address);
+            total.value = graph.make(ty, Kind::Carried(position));
+            body.totals.push(total);
+        }
+    }
+}
+
+/// The carried values that `expr` needs and that have no value in each lane.
+pub(super) fn partial_results(
+    graph: &Graph,
+    body: &Body,
+    expr: Expr,
+) -> impl Iterator<Item = usize> {
+    let is_partial =
+        |&position: &usize| !matches!(body.carried[position].role, Role::Recurrence(_));
+    graph[expr].carried.iter().filter(is_partial)
+}
+
+fn check_partial_results(graph: &Graph, body: &Body) -> Result<()> {
+    let check = |expr: Expr, allowed: Option<usize>| match partial_results(graph, body, expr)
+        .find(|&position| Some(position) != allowed)
+    {
+        Some(_) => Err(Reason::PartialResult.at(graph[expr].origin)),
+        None => Ok(()),
+    };
+    body.effects(graph).into_iter().try_for_each(|expr| check(expr, None))?;
+    for carried in &body.carried {
+        for root in carried.role.roots() {
+            match carried.role {
+                Role::Best(contest, _) if root == contest.wins => {
+                    check(root, Some(contest.holder))?
+                }
+                _ => check(root, None)?,
+            }
+        }
+    }
+    Ok(())
+}

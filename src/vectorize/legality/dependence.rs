@@ -1,0 +1,325 @@
+//! Makes sure that running a vector's iterations side by side reorders no two accesses that meet.
+//!
+//! The vector loop makes an access `x` in all lanes before it makes a later one `y` in any. That
+//! is wrong if `y` in some lane touches the bytes of `x` in a higher lane, or in the same lane if
+//! the scalar loop made `y` first. Each pair with a store is settled in the cheapest way: by its
+//! flags, by a known distance, by a check before the loop, or by a check on each vector.
+
+use super::access::{Access, Direction, Index, Pattern};
+use super::tidy::are_independent;
+use super::{Assumptions, Result};
+use crate::ir::{Op, Scale, Signedness};
+use crate::vectorize::Reason;
+use crate::vectorize::graph::{Expr, Graph, Interval, Kind};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+
+/// Accesses at most this many bytes apart are taken to be to one array, and share their checks.
+const NEIGHBOURHOOD: u64 = 256;
+
+/// An index with at most this many values is taken to cover its table, which is checked up front.
+const SMALL_TABLE: i128 = 256;
+
+/// What it takes to keep the accesses in order.
+pub(super) struct Safeguards {
+    pub assumed: Assumptions,
+    pub conflicts: Vec<Conflict>,
+    /// The most lanes that a vector may have, with the access that limits them.
+    pub most_lanes: Option<(u32, Access)>,
+}
+
+/// A condition in some lane under which the vector must be handed back.
+pub(super) struct Conflict {
+    pub when: Expr,
+    /// The load whose value may be out of date until that has been checked.
+    pub load: Option<Expr>,
+}
+
+/// The bytes from `start` on that an access touches in the whole loop.
+#[derive(Clone, Copy)]
+struct Extent {
+    start: Expr,
+    length: Expr,
+}
+
+/// Offsets from an invariant that are dealt with as one. `pace` is a stride.
+struct Cluster {
+    base: Expr,
+    pace: Expr,
+    first: i64,
+    span: Interval,
+}
+
+#[derive(Default)]
+struct Clusters(Vec<Cluster>);
+
+impl Clusters {
+    /// Adds offsets to the cluster that they are near, and gives its position.
+    fn add(&mut self, base: Expr, pace: Expr, span: Interval) -> usize {
+        let first = span.low as i64;
+        let is_near = |known: &Cluster| {
+            (known.base, known.pace) == (base, pace) && known.first.abs_diff(first) <= NEIGHBOURHOOD
+        };
+        let position = self.0.iter().position(is_near).unwrap_or_else(|| {
+            self.0.push(Cluster { base, pace, first, span });
+            self.0.len() - 1
+        });
+        self.0[position].span = self.0[position].span.hull(span);
+        position
+    }
+}
+
+struct Checker<'a> {
+    graph: &'a mut Graph,
+    /// How many times each access is made.
+    count: Expr,
+    /// The bytes that the regular accesses touch in the first iteration.
+    arrays: Clusters,
+    /// The distances between accesses that are unsafe if a vector has only one lane. Each further
+    /// lane adds a stride to their upper ends.
+    distances: Clusters,
+    found: Safeguards,
+}
+
+/// Checks `accesses`, which the vector loop makes in this order `count` times.
+pub(super) fn check(graph: &mut Graph, accesses: &[Access], count: Expr) -> Result<Safeguards> {
+    let found =
+        Safeguards { assumed: Assumptions::default(), conflicts: Vec::new(), most_lanes: None };
+    let (arrays, distances) = Default::default();
+    let mut checker = Checker { graph, count, arrays, distances, found };
+    let arrays: Vec<_> = accesses.iter().map(|access| checker.array(access)).collect();
+    for (position, y) in accesses.iter().enumerate() {
+        for (x, &array) in accesses[..position].iter().zip(&arrays) {
+            let has_store = x.direction == Direction::Store || y.direction == Direction::Store;
+            if has_store && !are_independent(x.flags, y.flags) {
+                checker.graph.origin = y.inst;
+                checker.pair(x, y, [array, arrays[position]])?;
+            }
+        }
+    }
+    checker.require_distances();
+    Ok(checker.found)
+}
+
+impl Checker<'_> {
+    /// The cluster of a regular access.
+    fn array(&mut self, access: &Access) -> Option<usize> {
+        let (start, stride) = self.graph.as_affine(access.address)?;
+        let (base, offset) = self.graph.split_offset(start);
+        let offset = i128::from(offset);
+        Some(self.arrays.add(
+            base,
+            stride,
+            Interval::new(offset, offset + i128::from(access.size())),
+        ))
+    }
+
+    fn pair(&mut self, x: &Access, y: &Access, arrays: [Option<usize>; 2]) -> Result<()> {
+        let refusal =
+            || Reason::Dependence.at(if y.direction == Direction::Store { y.inst } else { x.inst });
+        // Whether the two also change places within one iteration.
+        let swapped = y.order() < x.order() && !self.graph.excludes(x.when, y.when);
+        let distance = match self.graph.is_affine(x.address) && self.graph.is_affine(y.address) {
+            true => Some(self.graph.sub(y.address, x.address)),
+            false => None,
+        };
+        if let (Pattern::Strided { stride, .. }, Some(distance)) = (x.pattern, distance)
+            && !self.graph.varies(distance)
+        {
+            match (self.graph.as_const(stride), self.graph.as_const(distance)) {
+                (Some(stride @ -0xffff_ffff..=0xffff_ffff), _) => {
+                    return self.in_step(x, y, stride, distance, swapped).ok_or_else(refusal);
+                }
+                (_, Some(distance)) if distance.unsigned_abs() <= NEIGHBOURHOOD => {
+                    return self.in_one_record(x, y, stride, distance, swapped).ok_or_else(refusal);
+                }
+                _ => {}
+            }
+        }
+
+        // Two fields of one structure are in one cluster, which overlaps itself.
+        let [array_x, array_y] = if arrays[0] == arrays[1] { [None; 2] } else { arrays };
+        let extents = [self.extent(x, array_x), self.extent(y, array_y)];
+        if let [Some(a), Some(b)] = extents
+            && self.require_apart(a, b)
+        {
+            return Ok(());
+        }
+        let when = match (x.pattern, y.pattern, extents) {
+            (Pattern::Indexed(_), Pattern::Indexed(_), _) if x.address == y.address => {
+                (!swapped).then(|| self.may_repeat(x, y)).ok_or_else(refusal)?
+            }
+            (Pattern::Indexed(_), Pattern::Indexed(_), _) => self.may_meet(x, y),
+            (Pattern::Indexed(index), _, [_, Some(extent)]) => self.falls_in(x, index, extent),
+            (_, Pattern::Indexed(index), [Some(extent), _]) => self.falls_in(y, index, extent),
+            _ => return Err(refusal()),
+        };
+        let load = [x, y].into_iter().find(|access| access.direction == Direction::Load);
+        self.found.conflicts.push(Conflict { when, load: load.map(|load| load.value) });
+        Ok(())
+    }
+
+    /// Two accesses with one known stride, where `y` is `distance` bytes above `x`.
+    ///
+    /// For a positive stride, `x` meets the `y` of `m` lanes before if
+    /// `stride * m - size(y) < distance < stride * m + size(x)`.
+    fn in_step(
+        &mut self,
+        x: &Access,
+        y: &Access,
+        stride: i64,
+        distance: Expr,
+        swapped: bool,
+    ) -> Option<()> {
+        let (distance, below, above) = match stride {
+            0.. => (distance, y.size(), x.size()),
+            _ => (self.graph.unary(Op::Ineg, I64, distance), x.size(), y.size()),
+        };
+        let [stride, below, above] = [stride.abs(), below, above].map(i128::from);
+        let nearest = i128::from(!swapped);
+        let (unknown, known) = self.graph.split_offset(distance);
+        let known = i128::from(known);
+        if self.graph.as_const(unknown).is_none() {
+            let pace = self.graph.int(I64, stride as i64);
+            let span = Interval::new(stride * nearest - below + 1 - known, above - known);
+            self.distances.add(unknown, pace, span);
+            return Some(());
+        }
+        let lanes = ((known - above).div_euclid(stride) + 1).max(nearest);
+        if stride * lanes - below < known {
+            let lanes = u32::try_from(lanes).unwrap_or(u32::MAX);
+            if self.found.most_lanes.is_none_or(|(most, _)| lanes < most) {
+                self.found.most_lanes = Some((lanes, *y));
+            }
+            return (lanes >= 2).then_some(());
+        }
+        Some(())
+    }
+
+    fn require_distances(&mut self) {
+        let graph = &mut *self.graph;
+        for &Cluster { base, pace, span, .. } in &self.distances.0 {
+            let lanes = graph.make(I64, Kind::Lanes);
+            let further = graph.with_const(Op::Isub, lanes, 1);
+            let reach = graph.mul(further, pace);
+            let length = graph.with_const(Op::Iadd, reach, (span.high - span.low) as i64);
+            let into = graph.with_const(Op::Isub, base, span.low as i64);
+            let is_safe = graph.icmp(IntCC::UnsignedGreaterThanOrEqual, into, length);
+            self.found.assumed.require(graph, is_safe);
+        }
+    }
+
+    /// Two accesses with one unknown stride, which is safe if it steps over them both.
+    fn in_one_record(
+        &mut self,
+        x: &Access,
+        y: &Access,
+        stride: Expr,
+        distance: i64,
+        swapped: bool,
+    ) -> Option<()> {
+        let overlap = -y.size() < distance && distance < x.size();
+        let span = x.size().max(distance + y.size()) - distance.min(0);
+        let magnitude = self.graph.unary(Op::Iabs, I64, stride);
+        let steps_over = self.graph.compare(IntCC::SignedGreaterThanOrEqual, magnitude, span);
+        self.found.assumed.require(self.graph, steps_over);
+        self.found.assumed.bound_stride(self.graph, stride);
+        (!(overlap && swapped)).then_some(())
+    }
+
+    fn extent(&mut self, access: &Access, array: Option<usize>) -> Option<Extent> {
+        let graph = &mut *self.graph;
+        if let Pattern::Indexed(Index { base, index, sign, scale }) = access.pattern {
+            let Interval { low, high } = graph.bounds(index, sign);
+            let unit = if scale == Scale::Elements { access.size() } else { 1 };
+            let is_small =
+                (high - low) * i128::from(unit) < SMALL_TABLE * i128::from(access.size());
+            return is_small.then(|| Extent {
+                start: graph.with_const(Op::Iadd, base, (low as i64).wrapping_mul(unit)),
+                length: graph.int(I64, (high - low) as i64 * unit + access.size()),
+            });
+        }
+        let (start, stride) = graph.as_affine(access.address)?;
+        let (start, width) = match array.map(|position| &self.arrays.0[position]) {
+            Some(&Cluster { base, span, .. }) => {
+                (graph.with_const(Op::Iadd, base, span.low as i64), (span.high - span.low) as i64)
+            }
+            None => (start, access.size()),
+        };
+        let last = graph.with_const(Op::Isub, self.count, 1);
+        let travel = graph.mul(stride, last);
+        let (back, forth) = self.found.assumed.split_travel(graph, stride, travel);
+        let length = graph.sub(forth, back);
+        Some(Extent {
+            start: graph.add(start, back),
+            length: graph.with_const(Op::Iadd, length, width),
+        })
+    }
+
+    /// Requires that two extents are disjoint, unless they never are.
+    fn require_apart(&mut self, a: Extent, b: Extent) -> bool {
+        let graph = &mut *self.graph;
+        let checks = [(a, b), (b, a)].map(|(from, to)| {
+            let gap = graph.sub(to.start, from.start);
+            match graph.as_const(gap) {
+                Some(0) => graph.bool(false),
+                _ => graph.icmp(IntCC::UnsignedGreaterThanOrEqual, gap, from.length),
+            }
+        });
+        let is_possible = !checks.iter().any(|&check| graph.is_false(check));
+        if is_possible {
+            checks.into_iter().for_each(|check| self.found.assumed.require(graph, check));
+        }
+        is_possible
+    }
+
+    /// Whether an indexed access touches an extent. The test is on the index, in its own width.
+    fn falls_in(&mut self, access: &Access, index: Index, extent: Extent) -> Expr {
+        let graph = &mut *self.graph;
+        let Index { base, mut index, scale, .. } = index;
+        let ty = graph.ty(index);
+        let mut unit = if scale == Scale::Elements { access.size() } else { 1 };
+        if ty == I64 {
+            // Scaling drops the top bits of such an index.
+            index =
+                graph.with_const(Op::Ishl, index, core::mem::replace(&mut unit, 1).ilog2().into());
+        }
+        let start = graph.sub(extent.start, base);
+        let end = graph.add(start, extent.length);
+        let [first, last] =
+            [(start, unit - access.size()), (end, -1)].map(|(offset, adjustment)| {
+                let offset = graph.with_const(Op::Iadd, offset, adjustment);
+                graph.with_const(Op::Sshr, offset, unit.ilog2().into())
+            });
+        let span = graph.sub(last, first);
+        let most = Interval::of_width(ty.bits(), Signedness::Unsigned).high as i64;
+        let span = graph.with_const(Op::Umin, span, most);
+        let [first, span] = [first, span].map(|value| graph.unary(Op::Ireduce, ty, value));
+        let offset = graph.sub(index, first);
+        let is_inside = graph.icmp(IntCC::UnsignedLessThanOrEqual, offset, span);
+        graph.and(access.when, is_inside)
+    }
+
+    /// Whether `x` lies among the addresses that `y` has in this vector.
+    fn may_meet(&mut self, x: &Access, y: &Access) -> Expr {
+        let graph = &mut *self.graph;
+        let [lowest, highest] = [Op::ReduceUmin, Op::ReduceUmax]
+            .map(|op| graph.make(I64, Kind::Across { op, value: y.address, when: y.when }));
+        let x_end = graph.with_const(Op::Iadd, x.address, x.size());
+        let y_end = graph.with_const(Op::Iadd, highest, y.size());
+        let above = graph.icmp(IntCC::UnsignedGreaterThan, x_end, lowest);
+        let below = graph.icmp(IntCC::UnsignedLessThan, x.address, y_end);
+        let between = graph.and(above, below);
+        graph.and(x.when, between)
+    }
+
+    /// Whether the address that `x` and `y` share fails to rise past the lane before.
+    fn may_repeat(&mut self, x: &Access, y: &Access) -> Expr {
+        let graph = &mut *self.graph;
+        let before = graph.make(I64, Kind::LaneBefore(x.address));
+        let falls = graph.icmp(IntCC::UnsignedLessThan, x.address, before);
+        let rise = graph.sub(x.address, before);
+        let overlaps = graph.compare(IntCC::UnsignedLessThan, rise, x.size().max(y.size()));
+        graph.or(falls, overlaps)
+    }
+}

@@ -1,0 +1,196 @@
+//! Rolls a body that a compiler has unrolled back into one copy.
+//!
+//! With every step divided by the number of copies, copy `j + 1` must be copy `j` one iteration
+//! later: each start moves on by its step, and each access by the stores of one copy. Equal
+//! expressions are one `Expr`, so making the later copy and comparing is the whole proof, and it
+//! covers the order of the accesses too.
+
+use super::body::{Body, Combine, Role, Store, Term};
+use super::carried::MOST_TERMS;
+use crate::ir::Op;
+use crate::vectorize::graph::{CarriedSet, Expr, Graph, Kind, Load, Rewriter, is_int};
+use rustc_hash::FxHashMap;
+
+/// The single copy of an unrolled body, and how many there were.
+pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
+    let mut body = body.clone();
+    let mut common = gcd(body.stores.len() as u64, body.epochs as u64);
+    for carried in &mut body.carried {
+        match &mut carried.role {
+            Role::Reduction(combine, terms) => {
+                if let Combine::Unordered(op) = *combine {
+                    *terms = flatten(graph, op, terms)?;
+                }
+                let varying = terms.iter().filter(|&&term| !is_constant(graph, *combine, term));
+                common = gcd(common, varying.count() as u64);
+            }
+            Role::Best(..) => return None,
+            _ => {}
+        }
+    }
+    if common < 2 {
+        return None;
+    }
+    for expr in body.live(graph) {
+        if let Kind::Affine { step, .. } = graph.kind(expr) {
+            let factor = graph.as_const(step).unwrap_or(graph.split_factor(step).1);
+            common = gcd(common, factor.unsigned_abs());
+        }
+    }
+    let mut candidates =
+        (2..=common as u32).rev().filter(|&copies| common % u64::from(copies) == 0);
+    candidates.find_map(|copies| Some((first_copy(graph, &body, copies)?, copies)))
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// Whether a term is a constant, which a compiler will have summed over the copies.
+fn is_constant(graph: &Graph, combine: Combine, term: Term) -> bool {
+    combine == Combine::Unordered(Op::Iadd)
+        && graph.is_true(term.when)
+        && graph.as_const(term.value).is_some()
+}
+
+/// Undoes any grouping of a reduction's terms.
+fn flatten(graph: &Graph, op: Op, terms: &[Term]) -> Option<Vec<Term>> {
+    let mut pending: Vec<_> = terms.iter().rev().copied().collect();
+    let mut flat = Vec::new();
+    while let Some(term) = pending.pop() {
+        let may_split = graph.varies(term.value) && is_int(graph.ty(term.value));
+        match graph.as_binary(op, term.value).filter(|_| may_split) {
+            Some((a, b)) => pending.extend([b, a].map(|value| Term { value, ..term })),
+            None if flat.len() == MOST_TERMS => return None,
+            None => flat.push(term),
+        }
+    }
+    Some(flat)
+}
+
+/// The rule that moves an expression on by some copies.
+fn shift(by: i32, epochs: i32) -> impl Fn(&mut Graph, Expr, Kind) -> Option<Expr> {
+    move |graph, expr, kind| match kind {
+        Kind::Affine { start, step } => {
+            let distance = graph.with_const(Op::Imul, step, by.into());
+            let start = graph.add(start, distance);
+            Some(graph.affine(start, step))
+        }
+        Kind::Load(load) => {
+            let load = Load { epoch: load.epoch + by * epochs, ..load };
+            Some(graph.make(graph.ty(expr), Kind::Load(load)))
+        }
+        _ => None,
+    }
+}
+
+fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
+    let mut body = unrolled.clone();
+    body.rewrite(graph, |graph, _, kind| {
+        let Kind::Affine { start, step } = kind else { return None };
+        let step = match (graph.as_const(step), graph.split_factor(step)) {
+            (Some(step), _) => graph.int(graph.ty(start), step / i64::from(copies)),
+            (_, (rest, factor)) => graph.with_const(Op::Imul, rest, factor / i64::from(copies)),
+        };
+        Some(graph.affine(start, step))
+    });
+    let loads = varying_loads(graph, &body);
+    let epochs = body.epochs / copies as i32;
+
+    // In the second copy, a recurrence is what the first copy would hand on.
+    let mut back = Rewriter::new(shift(1 - copies as i32, epochs));
+    let mut handed_on = FxHashMap::default();
+    for (position, carried) in body.carried.iter_mut().enumerate() {
+        if let Role::Recurrence(next) = &mut carried.role {
+            (graph[*next].carried == CarriedSet::default()).then_some(())?;
+            *next = back.apply(graph, *next);
+            handed_on.insert(position, *next);
+        }
+    }
+    let forward = shift(1, epochs);
+    let mut later = Rewriter::new(|graph: &mut Graph, expr, kind| match kind {
+        Kind::Carried(position) => handed_on.get(&position).copied(),
+        _ => forward(graph, expr, kind),
+    });
+
+    let count = copies as usize;
+    keep_first_of_sequence(&mut body.stores, count, |store, actual| Store {
+        epoch: store.epoch + epochs,
+        inst: actual.inst,
+        ..store.map(|expr| later.apply(graph, expr))
+    })?;
+    keep_first_of_sequence(&mut body.hazards, count, |hazard, _| later.apply(graph, hazard))?;
+    for carried in &mut body.carried {
+        let Role::Reduction(combine, terms) = &mut carried.role else { continue };
+        let constants: Vec<_> =
+            terms.extract_if(.., |t| is_constant(graph, *combine, *t)).collect();
+        let mut next = |term: Term| term.map(|expr| later.apply(graph, expr));
+        match combine {
+            Combine::Unordered(_) => keep_first_of_set(terms, count, next)?,
+            _ => keep_first_of_sequence(terms, count, |term, _| next(term))?,
+        }
+        if let Some(&Term { when, value }) = constants.first() {
+            let values = constants.iter().filter_map(|term| graph.as_const(term.value));
+            let sum = values.fold(0, i64::wrapping_add);
+            (sum % i64::from(copies) == 0).then_some(())?;
+            terms.push(Term { when, value: graph.int(graph.ty(value), sum / i64::from(copies)) });
+        }
+    }
+
+    // The copy's loads must stand for all those of the source and for no others.
+    body.loads.retain(|&load| !graph.varies(load));
+    let mut covered = Vec::new();
+    for mut load in varying_loads(graph, &body) {
+        matches!(graph.kind(load), Kind::Load(load) if (0..=epochs).contains(&load.epoch))
+            .then_some(())?;
+        body.loads.push(load);
+        covered.push(load);
+        for _ in 1..copies {
+            load = later.apply(graph, load);
+            covered.push(load);
+        }
+    }
+    body.epochs = epochs;
+    covered.sort_unstable();
+    covered.dedup();
+    (covered == loads).then_some(body)
+}
+
+fn varying_loads(graph: &Graph, body: &Body) -> Vec<Expr> {
+    body.live(graph).into_iter().filter(|&e| matches!(graph.kind(e), Kind::Load(_))).collect()
+}
+
+/// Keeps the first of `copies` runs of `items`, if each run is the one before, moved on by `next`.
+/// That function is also shown the item that its result will be compared with.
+fn keep_first_of_sequence<T: Copy + PartialEq>(
+    items: &mut Vec<T>,
+    copies: usize,
+    mut next: impl FnMut(T, T) -> T,
+) -> Option<()> {
+    let run = items.len() / copies;
+    let mut pairs = items.iter().zip(&items[run..]);
+    let repeats = run * copies == items.len() && pairs.all(|(&a, &b)| next(a, b) == b);
+    repeats.then(|| items.truncate(run))
+}
+
+/// The same for terms in any order.
+fn keep_first_of_set(
+    terms: &mut Vec<Term>,
+    copies: usize,
+    mut next: impl FnMut(Term) -> Term,
+) -> Option<()> {
+    let mut left = core::mem::take(terms);
+    while !left.is_empty() {
+        let (first, rest) = left.iter().find_map(|&first| {
+            let (mut term, mut rest) = (first, left.clone());
+            for _ in 0..copies {
+                rest.remove(rest.iter().position(|&other| other == term)?);
+                term = next(term);
+            }
+            Some((first, rest))
+        })?;
+        terms.push(first);
+        left = rest;
+    }
+    Some(())
+}

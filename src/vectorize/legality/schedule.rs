@@ -1,0 +1,178 @@
+//! Puts the vector loop's loads, checks and stores in an order that is safe.
+//!
+//! The scalar loop's order is tried first, since it lets the most through. A vector that may be
+//! handed back must have stored nothing by then, and a recurrence needs the loads of the whole
+//! iteration, so those loops make all their loads first.
+
+use super::access::{self, Access, Direction, Transfer};
+use super::body::{Body, Role};
+use super::dependence::{self, Safeguards};
+use super::{Assumptions, Result};
+use crate::vectorize::Reason;
+use crate::vectorize::graph::{Expr, Graph, Kind};
+use cranelift_codegen::ir::Inst;
+use rustc_hash::FxHashMap;
+
+/// Something that the vector loop does for its effect. Values are computed when a step needs them.
+#[derive(Clone)]
+pub(crate) enum Step {
+    Transfer(Transfer),
+    /// If this holds in any lane, the scalar loop resumes at the vector's first iteration.
+    HandBack(Expr),
+}
+
+pub(super) struct Schedule {
+    pub steps: Vec<Step>,
+    pub assumed: Assumptions,
+    /// The most lanes that a vector may have, with the access that limits them.
+    pub most_lanes: Option<(u32, Option<Inst>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    AsWritten,
+    LoadsFirst,
+}
+
+/// Schedules `accesses`, which are made `count` times.
+pub(super) fn schedule(
+    graph: &mut Graph,
+    body: &Body,
+    accesses: &[Access],
+    count: Expr,
+) -> Result<Schedule> {
+    let is_recurrence =
+        |position: usize| matches!(body.carried[position].role, Role::Recurrence(_));
+    let uses_recurrence = |&root: &Expr| graph[root].carried.iter().any(is_recurrence);
+    let needs_loads_first = body.hazards.iter().any(|&hazard| graph.varies(hazard))
+        || body.effects(graph).iter().any(uses_recurrence);
+
+    let mut refusal = None;
+    for may_group in [true, false] {
+        for order in [Order::AsWritten, Order::LoadsFirst] {
+            if order == Order::AsWritten && needs_loads_first {
+                continue;
+            }
+            match attempt(graph, body, accesses, count, order, may_group) {
+                Ok(Some(schedule)) => return Ok(schedule),
+                Ok(None) => {}
+                Err(why) => refusal = refusal.or(Some(why)),
+            }
+        }
+    }
+    Err(refusal.expect("making the loads first either works or gives a reason"))
+}
+
+/// Gives `None` if the vector may be handed back, which this order does not allow.
+fn attempt(
+    graph: &mut Graph,
+    body: &Body,
+    accesses: &[Access],
+    count: Expr,
+    order: Order,
+    may_group: bool,
+) -> Result<Option<Schedule>> {
+    let mut levels = Levels { body, known: FxHashMap::default() };
+    let mut transfers = access::transfers(graph, accesses, may_group);
+    if order == Order::LoadsFirst {
+        transfers.sort_by_cached_key(|(transfer, _)| levels.of_transfer(graph, transfer));
+    }
+    let apart = accesses.iter().filter(|access| access.is_apart);
+    let members = transfers.iter().flat_map(|(_, members)| members).map(|&at| &accesses[at]);
+    let ordered: Vec<_> = apart.chain(members).copied().collect();
+    let Safeguards { mut assumed, conflicts, most_lanes } =
+        dependence::check(graph, &ordered, count)?;
+    if order == Order::AsWritten && !conflicts.is_empty() {
+        return Ok(None);
+    }
+
+    for conflict in &conflicts {
+        let Some(stale) = conflict.load else { continue };
+        let level = levels.of(graph, conflict.when);
+        let loads = ordered.iter().filter(|a| a.direction == Direction::Load && !a.is_apart);
+        for load in loads {
+            let inputs = [load.address, load.when, count];
+            if levels.of(graph, load.value) <= level && depends_on(graph, body, inputs, stale) {
+                return Err(Reason::StaleAddress.at(load.inst));
+            }
+        }
+    }
+
+    // Conditions that wait for the same loads share a branch.
+    let mut guards: Vec<(u32, Expr)> = Vec::new();
+    for when in conflicts.iter().map(|conflict| conflict.when).chain(body.hazards.iter().copied()) {
+        let level = levels.of(graph, when);
+        if !graph.varies(when) {
+            let is_safe = graph.not(when);
+            assumed.require(graph, is_safe);
+        } else if let Some((_, known)) = guards.iter_mut().find(|(known, _)| *known == level) {
+            *known = graph.or(*known, when);
+        } else {
+            guards.push((level, when));
+        }
+    }
+    guards.sort_unstable();
+
+    let mut steps = Vec::new();
+    let mut guards = guards.into_iter().peekable();
+    for (transfer, _) in transfers {
+        while let Some((_, when)) =
+            guards.next_if(|&(level, _)| level < levels.of_transfer(graph, &transfer))
+        {
+            steps.push(Step::HandBack(when));
+        }
+        steps.push(Step::Transfer(transfer));
+    }
+    steps.extend(guards.map(|(_, when)| Step::HandBack(when)));
+    let most_lanes = most_lanes.map(|(lanes, access)| (lanes, access.inst));
+    Ok(Some(Schedule { steps, assumed, most_lanes }))
+}
+
+/// The length of the longest chain of loads that leads to each expression.
+struct Levels<'a> {
+    body: &'a Body,
+    known: FxHashMap<Expr, u32>,
+}
+
+impl Levels<'_> {
+    fn of(&mut self, graph: &Graph, expr: Expr) -> u32 {
+        if !graph.varies(expr) {
+            return 0;
+        }
+        if let Some(&level) = self.known.get(&expr) {
+            return level;
+        }
+        let kind = graph.kind(expr);
+        let inputs = kind.operands().into_iter().chain(handed_on(self.body, kind));
+        let level = inputs.map(|input| self.of(graph, input)).max().unwrap_or(0)
+            + u32::from(matches!(kind, Kind::Load(_)));
+        self.known.insert(expr, level);
+        level
+    }
+
+    /// Stores come after everything.
+    fn of_transfer(&mut self, graph: &Graph, transfer: &Transfer) -> u32 {
+        match (transfer.direction, transfer.fields.iter().flatten().next()) {
+            (Direction::Load, Some(&load)) => self.of(graph, load),
+            _ => u32::MAX,
+        }
+    }
+}
+
+/// What a recurrence takes its lanes from.
+fn handed_on(body: &Body, kind: Kind) -> Option<Expr> {
+    let Kind::Carried(position) = kind else { return None };
+    if let Role::Recurrence(next) = body.carried[position].role { Some(next) } else { None }
+}
+
+fn depends_on(graph: &Graph, body: &Body, roots: [Expr; 3], input: Expr) -> bool {
+    let mut reached = graph.reachable(roots, |_| true);
+    loop {
+        let nexts = reached.iter().filter_map(|&expr| handed_on(body, graph.kind(expr)));
+        let further: Vec<_> = nexts.filter(|next| reached.binary_search(next).is_err()).collect();
+        if further.is_empty() {
+            return reached.binary_search(&input).is_ok();
+        }
+        reached = graph.reachable(reached.into_iter().chain(further), |_| true);
+    }
+}

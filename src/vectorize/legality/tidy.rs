@@ -1,0 +1,184 @@
+//! Simplifies the loads and stores of one iteration.
+
+use super::body::{Body, Store};
+use crate::ir::Op;
+use crate::vectorize::graph::{Expr, Graph, Info, Kind, Load, Rewriter, Variance};
+use cranelift_codegen::ir::{MemFlagsData, Type};
+use smallvec::{SmallVec, smallvec};
+
+/// Whether the flags of two accesses, of which one is a store, say that they never meet.
+pub(super) fn are_independent(a: MemFlagsData, b: MemFlagsData) -> bool {
+    let regions = a.alias_region().zip(b.alias_region());
+    a.readonly() || b.readonly() || regions.is_some_and(|(a, b)| a != b)
+}
+
+/// Whether a store may touch the bytes of another access in the same iteration.
+fn may_touch(graph: &mut Graph, store: &Store, ty: Type, other: Load) -> bool {
+    if are_independent(store.flags, other.flags) || graph.excludes(store.when, other.when) {
+        return false;
+    }
+    let distance = graph.sub(other.address, store.address);
+    let reach = 1 - i64::from(ty.bytes())..i64::from(graph.ty(store.value).bytes());
+    graph.as_const(distance).is_none_or(|distance| reach.contains(&distance))
+}
+
+fn loads_of(graph: &Graph, body: &Body) -> Vec<(Type, Load)> {
+    let as_load = |expr| match graph[expr] {
+        Info { ty, kind: Kind::Load(load), .. } => Some((ty, load)),
+        _ => None,
+    };
+    body.live(graph).into_iter().filter_map(as_load).collect()
+}
+
+/// Gives a conditional load the value of an earlier one, and splits an access whose address is
+/// one of several regular ones into an access for each.
+pub(super) fn share_and_split(graph: &mut Graph, body: &mut Body) {
+    let mut earlier: Vec<(Load, Expr)> = Vec::new();
+    body.rewrite(graph, |graph, expr, kind| {
+        let Kind::Load(load) = kind else { return None };
+        let ty = graph.ty(expr);
+        let covers = |&&(other, value): &&(Load, Expr)| {
+            Load { when: load.when, ..other } == load
+                && graph.ty(value) == ty
+                && graph.implies(load.when, other.when)
+        };
+        if let Some(&(_, value)) = earlier.iter().find(covers) {
+            return Some(value);
+        }
+        let mut value = None;
+        for (choice, address) in choices(graph, load.address) {
+            let when = graph.and(load.when, choice);
+            let arm = graph.make(ty, Kind::Load(Load { address, when, ..load }));
+            value = Some(value.map_or(arm, |other| graph.select(choice, arm, other)));
+        }
+        earlier.extend(value.map(|value| (load, value)));
+        value
+    });
+    for store in core::mem::take(&mut body.stores) {
+        for (choice, address) in choices(graph, store.address) {
+            body.stores.push(Store { address, when: graph.and(store.when, choice), ..store });
+        }
+    }
+}
+
+/// The regular addresses that `address` selects among, each with its condition, or else itself.
+fn choices(graph: &mut Graph, address: Expr) -> SmallVec<[(Expr, Expr); 4]> {
+    const MOST: usize = 4;
+    let whole = smallvec![(graph.bool(true), address)];
+    let mut pending: SmallVec<[(Expr, Expr); 4]> = SmallVec::clone(&whole);
+    let mut found = SmallVec::new();
+    while let Some((when, address)) = pending.pop() {
+        let Some((fork, (condition, a, b))) = find_fork(graph, address) else {
+            if graph[address].variance == Variance::Data {
+                return whole;
+            }
+            found.push((when, address));
+            continue;
+        };
+        if found.len() + pending.len() + 2 > MOST {
+            return whole;
+        }
+        for (arm, taken) in [(a, condition), (b, graph.not(condition))] {
+            let mut substitute =
+                Rewriter::new(|_: &mut Graph, expr, _| (expr == fork).then_some(arm));
+            pending.push((graph.and(when, taken), substitute.apply(graph, address)));
+        }
+    }
+    found
+}
+
+/// A varying selection that `address` is a linear function of.
+fn find_fork(graph: &Graph, address: Expr) -> Option<(Expr, (Expr, Expr, Expr))> {
+    if graph.is_affine(address) {
+        return None;
+    }
+    let is_linear = |info: &Info| {
+        matches!(
+            info.kind,
+            Kind::Unary(Op::Uextend | Op::Sextend, _)
+                | Kind::Binary(Op::Iadd | Op::Imul | Op::Ishl, ..)
+        )
+    };
+    let parts = graph.reachable([address], is_linear).into_iter();
+    parts.filter(|&part| graph.varies(part)).find_map(|part| Some((part, graph.as_select(part)?)))
+}
+
+/// Gives a load the value that the same iteration has stored there.
+pub(super) fn forward_stores(graph: &mut Graph, body: &mut Body) {
+    if loads_of(graph, body).iter().all(|(_, load)| load.epoch == 0) {
+        return;
+    }
+    // A forwarded value may hold a load that has been forwarded to, so go a store at a time.
+    for position in 0..body.stores.len() {
+        let stores = body.stores[position..].to_vec();
+        let source = stores[0];
+        let is_forwarded = |graph: &mut Graph, ty: Type, load: Load| {
+            let mut between = stores[1..].iter().take_while(|store| store.epoch < load.epoch);
+            source.epoch < load.epoch
+                && (source.address, graph.ty(source.value)) == (load.address, ty)
+                && graph.implies(load.when, source.when)
+                && !between.any(|store| may_touch(graph, store, ty, load))
+        };
+        let is_candidate = |&load: &Expr| matches!(graph.kind(load), Kind::Load(load) if load.address == source.address && load.epoch > source.epoch);
+        if body.loads.iter().any(is_candidate) {
+            body.rewrite(graph, |graph, expr, kind| match kind {
+                Kind::Load(load) if is_forwarded(graph, graph.ty(expr), load) => Some(source.value),
+                _ => None,
+            });
+        }
+    }
+}
+
+/// Merges each store into a later one to the same place, as those in the arms of a branch.
+pub(super) fn merge_stores(graph: &mut Graph, body: &mut Body) {
+    if body.stores.len() < 2 {
+        return;
+    }
+    let loads = loads_of(graph, body);
+    for position in (0..body.stores.len()).rev() {
+        let early = body.stores[position];
+        let target = |store: &Store| (store.address, graph.ty(store.value), store.flags);
+        let later = &body.stores[position + 1..];
+        let Some(gap) = later.iter().position(|store| target(store) == target(&early)) else {
+            continue;
+        };
+        let late = later[gap];
+        let stored = later[..gap].iter().map(|store| (graph.ty(store.value), store.footprint()));
+        let loaded = loads.iter().filter(|(_, l)| early.epoch < l.epoch && l.epoch <= late.epoch);
+        let between: Vec<_> = stored.chain(loaded.copied()).collect();
+        // Nothing else will be allowed to access an invariant address that is stored to.
+        if graph.varies(early.address)
+            && between.into_iter().any(|(ty, other)| may_touch(graph, &early, ty, other))
+        {
+            continue;
+        }
+        let value = if graph.excludes(early.when, late.when) {
+            graph.select(early.when, early.value, late.value)
+        } else {
+            graph.select(late.when, late.value, early.value)
+        };
+        let when = graph.or(early.when, late.when);
+        body.stores[position + 1 + gap] = Store { value, when, ..late };
+        body.stores.remove(position);
+    }
+}
+
+/// Drops the condition of a load from a place that every iteration accesses anyway.
+pub(super) fn unmask_loads(graph: &mut Graph, body: &mut Body) {
+    let (mut certain, conditional): (Vec<_>, Vec<_>) =
+        loads_of(graph, body).into_iter().partition(|(_, load)| graph.is_true(load.when));
+    if conditional.is_empty() {
+        return;
+    }
+    let stores = body.stores.iter().filter(|store| graph.is_true(store.when));
+    certain.extend(stores.map(|store| (graph.ty(store.value), store.footprint())));
+    body.rewrite(graph, |graph, expr, kind| {
+        let (ty, Kind::Load(load)) = (graph.ty(expr), kind) else { return None };
+        let is_regular = matches!(graph.kind(load.address), Kind::Affine { .. });
+        let (_, other) = certain.iter().find(|(size, other)| {
+            (*size, other.address, other.flags.trap_code())
+                == (ty, load.address, load.flags.trap_code())
+        })?;
+        is_regular.then(|| graph.make(ty, Kind::Load(Load { when: other.when, ..load })))
+    });
+}

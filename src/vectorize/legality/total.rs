@@ -1,0 +1,91 @@
+//! Restates operations that trap or overflow as ones that always give a value, and a condition.
+//!
+//! The value can then be computed in any lane, active or not, and at any time.
+
+use crate::ir::{Op, Signedness};
+use crate::vectorize::graph::{BOOL, Expr, Graph, Interval, Kind};
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::F32;
+use cranelift_codegen::ir::{Opcode, Type};
+
+/// The value of an operation where it does not trap, and the condition under which it may.
+type Partial = (Expr, Option<Expr>);
+
+pub(super) fn unary(graph: &mut Graph, op: Op, ty: Type, a: Expr) -> Partial {
+    let (saturating, sign) = match op {
+        Op::FcvtToSint => (Op::FcvtToSintSat, Signedness::Signed),
+        Op::FcvtToUint => (Op::FcvtToUintSat, Signedness::Unsigned),
+        _ => return (graph.unary(op, ty, a), None),
+    };
+    // Both limits are exact. The fractions just below the lower one convert without a trap, and
+    // the scalar loop will find that out.
+    let Interval { low, high } = Interval::of_width(ty.bits(), sign);
+    let float = graph.ty(a);
+    let mut compare = |cc, limit: i128| {
+        let bits =
+            if float == F32 { (limit as f32).to_bits().into() } else { (limit as f64).to_bits() };
+        let limit = graph.make(float, Kind::Const(bits));
+        graph.make(BOOL, Kind::Fcmp(cc, a, limit))
+    };
+    let above = match sign {
+        Signedness::Signed => compare(FloatCC::GreaterThanOrEqual, low),
+        Signedness::Unsigned => compare(FloatCC::GreaterThan, -1),
+    };
+    let below = compare(FloatCC::LessThan, high + 1);
+    let in_range = graph.and(above, below);
+    (graph.unary(saturating, ty, a), Some(graph.not(in_range)))
+}
+
+pub(super) fn binary(graph: &mut Graph, op: Op, a: Expr, b: Expr) -> Partial {
+    if !matches!(op, Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem) {
+        return (graph.binary(op, a, b), None);
+    }
+    let ty = graph.ty(a);
+    let mut traps = graph.compare(IntCC::Equal, b, 0);
+    if op == Op::Sdiv {
+        let is_least = graph.compare(IntCC::Equal, a, -1 << (ty.bits() - 1));
+        let negates = graph.compare(IntCC::Equal, b, -1);
+        let overflows = graph.and(is_least, negates);
+        traps = graph.or(traps, overflows);
+    }
+    let one = graph.int(ty, 1);
+    let divisor = graph.select(traps, one, b);
+    (graph.binary(op, a, divisor), Some(traps))
+}
+
+/// The results of `sadd_overflow` and its kin.
+pub(super) fn overflowing(
+    graph: &mut Graph,
+    opcode: Opcode,
+    args: &[Expr],
+) -> Option<(Expr, Expr)> {
+    let &[a, b] = args else { return None };
+    let op = match opcode {
+        Opcode::UaddOverflow | Opcode::SaddOverflow => Op::Iadd,
+        Opcode::UsubOverflow | Opcode::SsubOverflow => Op::Isub,
+        Opcode::UmulOverflow | Opcode::SmulOverflow => Op::Imul,
+        _ => return None,
+    };
+    let value = graph.binary(op, a, b);
+    let overflows = match opcode {
+        Opcode::UaddOverflow => graph.icmp(IntCC::UnsignedLessThan, value, a),
+        Opcode::UsubOverflow => graph.icmp(IntCC::UnsignedLessThan, a, b),
+        Opcode::UmulOverflow => {
+            let high = graph.binary(Op::Umulhi, a, b);
+            graph.is_non_zero(high)
+        }
+        Opcode::SmulOverflow => {
+            let high = graph.binary(Op::Smulhi, a, b);
+            let sign = graph.with_const(Op::Sshr, value, -1);
+            graph.icmp(IntCC::NotEqual, high, sign)
+        }
+        _ => {
+            // The result moved one way, and the sign of `b` says the other.
+            let cc = if op == Op::Iadd { IntCC::SignedLessThan } else { IntCC::SignedGreaterThan };
+            let moved = graph.icmp(cc, value, a);
+            let is_negative = graph.compare(IntCC::SignedLessThan, b, 0);
+            graph.binary(Op::Bxor, moved, is_negative)
+        }
+    };
+    Some((value, overflows))
+}

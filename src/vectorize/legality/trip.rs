@@ -1,0 +1,232 @@
+//! Counts a loop's iterations, and decides what follows the vector loop.
+
+use super::body::{Body, Carried, Role};
+use super::carried::partial_results;
+use super::{Assumptions, Result};
+use crate::ir::{Op, Signedness};
+use crate::vectorize::Reason;
+use crate::vectorize::graph::{Expr, Graph, Interval, Kind, Order, extremum};
+use cranelift_codegen::ir::Inst;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+
+/// What happens once the vector loop has run all its iterations.
+#[derive(Clone)]
+pub(crate) enum Ending {
+    /// The scalar loop runs the iteration that leaves.
+    Resume,
+    /// Control takes the loop's only exit, with a value for each of the loop's outputs.
+    Leave { branch: Inst, test: Test, outputs: Vec<Output> },
+}
+
+/// Where an iteration tests whether to leave.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Test {
+    /// Before it does anything, so there may be no iteration.
+    Top,
+    /// After it has done everything.
+    Bottom,
+}
+
+/// The value of one of the loop's outputs.
+#[derive(Clone, Copy)]
+pub(crate) enum Output {
+    Invariant(Expr),
+    /// What the carried value in this position ends as.
+    Final(usize),
+}
+
+/// The number of iterations that reach the back edge, as an `i64`.
+pub(super) fn back_edges(
+    graph: &mut Graph,
+    body: &Body,
+    assumed: &mut Assumptions,
+) -> Result<Expr> {
+    let mut least = None;
+    for exit in &body.exits {
+        let uncountable = Reason::Uncountable.at(exit.inst);
+        // The count is needed before any exit is known not to be taken.
+        let early = &body.loads[..body.exits[0].loads_before];
+        let inputs = graph.reachable([exit.stay], |_| true);
+        let is_load = |expr: &Expr| matches!(graph.kind(*expr), Kind::Hoisted { .. });
+        if !inputs.into_iter().filter(is_load).all(|load| early.contains(&load)) {
+            return Err(uncountable);
+        }
+        graph.origin = Some(exit.inst);
+        for stay in graph.conjuncts(exit.stay) {
+            if !graph.varies(stay) {
+                assumed.require(graph, stay);
+                continue;
+            }
+            let count = count_while(graph, stay, assumed).ok_or(uncountable.clone())?;
+            least = Some(least.map_or(count, |other| graph.binary(Op::Umin, other, count)));
+        }
+    }
+    least.ok_or(Reason::Uncountable.at(body.exits.first().map(|exit| exit.inst)))
+}
+
+/// The number of the first iteration in which `stay` is false.
+fn count_while(graph: &mut Graph, stay: Expr, assumed: &mut Assumptions) -> Option<Expr> {
+    match graph.kind(stay) {
+        Kind::Icmp(IntCC::NotEqual, a, b) => {
+            let difference = graph.sub(a, b);
+            count_to_zero(graph, difference, assumed)
+        }
+        _ => count_in_order(graph, graph.as_order(stay)?, assumed),
+    }
+}
+
+fn count_to_zero(graph: &mut Graph, value: Expr, assumed: &mut Assumptions) -> Option<Expr> {
+    let Kind::Affine { start, step } = graph.kind(value) else { return None };
+    let ty = graph.ty(value);
+    let (distance, step) = match graph.as_const(step)? {
+        ..0 => (start, graph.unary(Op::Ineg, ty, step)),
+        _ => (graph.unary(Op::Ineg, ty, start), step),
+    };
+    let rest = graph.binary(Op::Urem, distance, step);
+    let lands_on_zero = graph.compare(IntCC::Equal, rest, 0);
+    assumed.require(graph, lands_on_zero);
+    let count = graph.binary(Op::Udiv, distance, step);
+    Some(graph.resize(I64, Signedness::Unsigned, count))
+}
+
+fn count_in_order(graph: &mut Graph, order: Order, assumed: &mut Assumptions) -> Option<Expr> {
+    let Order { less, greater, sign, strict } = order;
+    let ty = graph.ty(less);
+    let ((low, rise), (high, fall)) = (graph.as_affine(less)?, graph.as_affine(greater)?);
+    let fall = graph.unary(Op::Ineg, ty, fall);
+    let all = Interval::of_width(ty.bits(), sign);
+    let (zero, one) = (graph.int(ty, 0), graph.int(ty, 1));
+
+    // An unsigned counter that falls through zero, as in `for (i = n - 1; i < n; i--)`.
+    if sign == Signedness::Unsigned && strict && fall == zero && graph.as_const(rise) == Some(-1) {
+        let enters = graph.icmp(order.cc(), low, high);
+        let count = graph.add(low, one);
+        let count = graph.select(enters, count, zero);
+        return Some(graph.resize(I64, Signedness::Unsigned, count));
+    }
+
+    // Each side must move toward the other, and pass it without wrapping.
+    let closing = graph.add(rise, fall);
+    for (speed, other, edge, cc) in [
+        (rise, high, all.high, Order { strict: false, ..order }.cc()),
+        (fall, low, all.low, Order { strict: false, ..order }.cc()),
+    ] {
+        if speed == zero {
+            continue;
+        }
+        let approaches = graph.compare(IntCC::SignedGreaterThan, speed, 0);
+        if graph.is_false(approaches) {
+            return None;
+        }
+        assumed.require(graph, approaches);
+        let overshoot = graph.with_const(Op::Isub, speed, strict.into());
+        let limit = graph.int(ty, edge as i64);
+        let has_room = if edge == all.high {
+            let limit = graph.sub(limit, overshoot);
+            graph.icmp(cc, other, limit)
+        } else {
+            let limit = graph.add(limit, overshoot);
+            graph.icmp(cc, limit, other)
+        };
+        assumed.require(graph, has_room);
+    }
+
+    // The distance to the first pair of values that are out of order.
+    let (low, high) = match (strict, rise == zero) {
+        (true, _) => (low, high),
+        (false, true) => (graph.sub(low, one), high),
+        (false, false) => (low, graph.add(high, one)),
+    };
+    let high = graph.binary(extremum(sign, false), low, high);
+    let distance = graph.sub(high, low);
+    let closing = graph.binary(Op::Umax, closing, one);
+    let [distance, closing] =
+        [distance, closing].map(|e| graph.resize(I64, Signedness::Unsigned, e));
+    let slack = graph.with_const(Op::Isub, closing, 1);
+    let distance = graph.add(distance, slack);
+    Some(graph.binary(Op::Udiv, distance, closing))
+}
+
+/// What [`ending`] needs to know about the loop as it was lifted.
+pub(super) struct Shape {
+    /// The branch that is its only exit, and whether that is a test at the top and at the bottom.
+    branch: Option<(Inst, bool, bool)>,
+    /// The exit's condition and the outputs, before anything was assumed about them.
+    exact: Vec<Expr>,
+}
+
+impl Shape {
+    pub fn of(graph: &Graph, body: &Body, is_branch: impl Fn(Inst) -> bool) -> Self {
+        let only = body.exits.first().filter(|exit| body.exits.len() == 1 && is_branch(exit.inst));
+        let branch = only.map(|exit| {
+            let is_hoisted = |&load: &Expr| !graph.varies(load);
+            let is_top = exit.effects_before == exit.loads_before
+                && body.loads[..exit.loads_before].iter().all(is_hoisted);
+            let effects = body.loads.len() + body.stores.len() + body.hazards.len();
+            (exit.inst, is_top, exit.effects_before == effects)
+        });
+        Self { branch, exact: at_exit(body) }
+    }
+}
+
+fn at_exit(body: &Body) -> Vec<Expr> {
+    body.exits.iter().map(|exit| exit.stay).chain(body.outputs.iter().copied()).collect()
+}
+
+/// How many iterations the vector loop runs, and what follows. `nexts` holds each carried value
+/// of the next iteration.
+pub(super) fn ending(
+    graph: &mut Graph,
+    body: &mut Body,
+    shape: &Shape,
+    nexts: &[Option<Expr>],
+    back_edges: Expr,
+) -> (Expr, Ending) {
+    let Some((branch, is_top, is_bottom)) = shape.branch else {
+        return (back_edges, Ending::Resume);
+    };
+    if is_bottom && let Some(outputs) = outputs_at_bottom(graph, body, nexts, back_edges) {
+        let count = graph.with_const(Op::Iadd, back_edges, 1);
+        return (count, Ending::Leave { branch, test: Test::Bottom, outputs });
+    }
+    // What is assumed holds only in the iterations that the vector loop runs.
+    if is_top && at_exit(body) == shape.exact {
+        let output = |&expr: &Expr| match graph.kind(expr) {
+            Kind::Carried(position) => Some(Output::Final(position)),
+            _ if graph.is_affine(expr) => {
+                Some(Output::Invariant(graph.in_iteration(expr, back_edges)))
+            }
+            _ => None,
+        };
+        if let Some(outputs) = body.outputs.iter().map(output).collect() {
+            return (back_edges, Ending::Leave { branch, test: Test::Top, outputs });
+        }
+    }
+    (back_edges, Ending::Resume)
+}
+
+fn outputs_at_bottom(
+    graph: &mut Graph,
+    body: &mut Body,
+    nexts: &[Option<Expr>],
+    last: Expr,
+) -> Option<Vec<Output>> {
+    let mut added = Vec::new();
+    let mut outputs = Vec::new();
+    for &expr in &body.outputs {
+        outputs.push(if graph.is_affine(expr) {
+            Output::Invariant(graph.in_iteration(expr, last))
+        } else if let Some(position) = nexts.iter().position(|&next| next == Some(expr)) {
+            Output::Final(position)
+        } else if partial_results(graph, body, expr).next().is_none() {
+            let initial = graph.make(graph.ty(expr), Kind::Const(0));
+            added.push(Carried { initial, role: Role::Recurrence(expr) });
+            Output::Final(body.carried.len() + added.len() - 1)
+        } else {
+            return None;
+        });
+    }
+    body.carried.append(&mut added);
+    Some(outputs)
+}

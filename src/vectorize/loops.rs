@@ -1,0 +1,182 @@
+//! Finds a function's loops, and the values that flow into and out of them.
+
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::{Block, BlockCall, Function, Inst, InstructionData, Value, ValueDef};
+use cranelift_codegen::loop_analysis::LoopAnalysis;
+use smallvec::SmallVec;
+
+pub(super) struct Loop {
+    pub header: Block,
+    /// Its blocks in reverse postorder, or none if it holds another loop.
+    pub blocks: Vec<Block>,
+    /// The branches that enter it.
+    pub entries: SmallVec<[Inst; 2]>,
+    /// The values that it defines and that are used after it.
+    pub outputs: Vec<Value>,
+}
+
+/// The loops of a function.
+pub(super) struct Loops<'a> {
+    pub func: &'a Function,
+    pub all: Vec<Loop>,
+    cfg: ControlFlowGraph,
+    dominators: DominatorTree,
+    /// The position in `all` of the innermost loop that holds each block, if it holds no other.
+    owners: SecondaryMap<Block, Option<usize>>,
+}
+
+/// The edges that leave the block which `branch` ends.
+pub(super) fn edges(func: &Function, branch: Inst) -> &[BlockCall] {
+    let dfg = &func.dfg;
+    dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+}
+
+impl<'a> Loops<'a> {
+    pub fn find(func: &'a Function) -> Self {
+        let cfg = ControlFlowGraph::with_function(func);
+        let dominators = DominatorTree::with_function(func, &cfg);
+        let mut analysis = LoopAnalysis::new();
+        analysis.compute(func, &cfg, &dominators);
+
+        let mut is_outer = SecondaryMap::<_, bool>::new();
+        for parent in analysis.loops().filter_map(|inner| analysis.loop_parent(inner)) {
+            is_outer[parent] = true;
+        }
+        let mut all = Vec::new();
+        let mut owners = SecondaryMap::new();
+        for &block in dominators.cfg_rpo() {
+            let Some(id) = analysis.innermost_loop(block) else { continue };
+            let header = analysis.loop_header(id);
+            if block == header {
+                owners[block] = (!is_outer[id]).then_some(all.len());
+                let (blocks, entries, outputs) = Default::default();
+                all.push(Loop { header, blocks, entries, outputs });
+            }
+            owners[block] = owners[header];
+            if let Some(owner) = owners[block] {
+                all[owner].blocks.push(block);
+            }
+        }
+
+        let mut loops = Self { func, all, cfg, dominators, owners };
+        loops.find_entries_and_outputs();
+        loops
+    }
+
+    fn find_entries_and_outputs(&mut self) {
+        let Function { stencil, .. } = self.func;
+        let (dfg, layout) = (&stencil.dfg, &stencil.layout);
+        for &block in self.dominators.cfg_postorder() {
+            let mut note_use = |value: Value, user: Block| {
+                let value = dfg.resolve_aliases(value);
+                let owner = defining_block(self.func, value).and_then(|at| self.owners[at]);
+                if let Some(owner) = owner.filter(|&owner| self.owners[user] != Some(owner)) {
+                    self.all[owner].outputs.push(value);
+                }
+            };
+            for inst in layout.block_insts(block) {
+                dfg.inst_values(inst).for_each(|value| note_use(value, block));
+            }
+            let Some(branch) = layout.last_inst(block) else { continue };
+            for edge in edges(self.func, branch) {
+                let values = edge.args(&dfg.value_lists).filter_map(|arg| arg.as_value());
+                values.for_each(|value| note_use(value, edge.block(&dfg.value_lists)));
+            }
+        }
+        for (position, found) in self.all.iter_mut().enumerate() {
+            found.outputs.sort_unstable();
+            found.outputs.dedup();
+            let branches = self.cfg.pred_iter(found.header);
+            let outside = branches.filter(|from| self.owners[from.block] != Some(position));
+            found.entries = outside.map(|from| from.inst).collect();
+        }
+    }
+
+    /// Whether `block` is in the innermost loop `inner`.
+    pub fn holds(&self, inner: &Loop, block: Block) -> bool {
+        self.owners[block] == self.owners[inner.header]
+    }
+
+    /// Whether an innermost loop defines `value`. Only the outputs of such a loop survive its
+    /// vectorization, so no other loop may look behind them.
+    pub fn is_from_inner_loop(&self, value: Value) -> bool {
+        defining_block(self.func, value).is_some_and(|block| self.owners[block].is_some())
+    }
+
+    /// What `branches` pass to the block parameter `param`.
+    pub fn arguments(
+        &self,
+        branches: impl IntoIterator<Item = Inst>,
+        param: Value,
+    ) -> Option<SmallVec<[Value; 2]>> {
+        let dfg = &self.func.dfg;
+        let ValueDef::Param(block, position) = dfg.value_def(param) else { return None };
+        let edges = branches.into_iter().flat_map(|branch| edges(self.func, branch));
+        edges
+            .filter(|edge| edge.block(&dfg.value_lists) == block)
+            .map(|edge| edge.args(&dfg.value_lists).nth(position)?.as_value())
+            .map(|value| Some(dfg.resolve_aliases(value?)))
+            .collect()
+    }
+
+    /// The one value that reaches `value` through block parameters, or else `value` itself.
+    pub fn source(&self, value: Value) -> Value {
+        const MOST_PARAMS: usize = 12;
+        let mut params = SmallVec::<[Value; MOST_PARAMS]>::new();
+        let mut pending = SmallVec::<[Value; 4]>::from_slice(&[value]);
+        let mut source = None;
+        while let Some(next) = pending.pop() {
+            if params.contains(&next) {
+                continue;
+            }
+            let branches = defining_block(self.func, next).map(|block| self.cfg.pred_iter(block));
+            let branches = branches.into_iter().flatten().map(|from| from.inst);
+            match self.arguments(branches, next).filter(|arguments| !arguments.is_empty()) {
+                Some(_) if params.len() == MOST_PARAMS => return value,
+                Some(arguments) => {
+                    params.push(next);
+                    pending.extend(arguments);
+                }
+                None if *source.get_or_insert(next) != next => return value,
+                None => {}
+            }
+        }
+        source.filter(|&source| !self.is_from_inner_loop(source)).unwrap_or(value)
+    }
+
+    /// The nearest branch conditions that decide whether `inner` is entered, and what they were.
+    pub fn guards(&self, inner: &Loop) -> SmallVec<[(Value, bool); 4]> {
+        const MOST_BLOCKS: usize = 4;
+        let dfg = &self.func.dfg;
+        let mut guards = SmallVec::new();
+        let (mut block, mut entries) = (inner.header, inner.entries.clone());
+        for _ in 0..MOST_BLOCKS {
+            if let [branch] = entries[..]
+                && let InstructionData::Brif { arg, blocks, .. } = dfg.insts[branch]
+            {
+                let [taken, not_taken] = blocks.map(|edge| edge.block(&dfg.value_lists) == block);
+                if taken != not_taken {
+                    guards.push((dfg.resolve_aliases(arg), taken));
+                }
+            }
+            let Some(dominator) = self.dominators.idom(block) else { break };
+            block = dominator;
+            entries = self.cfg.pred_iter(block).take(2).map(|from| from.inst).collect();
+        }
+        guards
+    }
+
+    pub fn dominator(&self, block: Block) -> Option<Block> {
+        self.dominators.idom(block)
+    }
+}
+
+pub(super) fn defining_block(func: &Function, value: Value) -> Option<Block> {
+    match func.dfg.value_def(value) {
+        ValueDef::Result(inst, _) => func.layout.inst_block(inst),
+        ValueDef::Param(block, _) => Some(block),
+        ValueDef::Union(..) => None,
+    }
+}

@@ -1,0 +1,272 @@
+//! What a loop costs, in simple instructions.
+//!
+//! The figures are rough. They have to rank a loop's widths, and to tell when a target would
+//! take vectors apart lane by lane.
+
+use super::{Accumulator, Dot, Update, VectorBody};
+use crate::ir::{Op, Signedness};
+use crate::target::{Backend, Machine, Tuning};
+use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, is_int};
+use crate::vectorize::legality::{Direction, Pattern, Step, Transfer};
+use cranelift_codegen::ir::Type;
+
+/// Stepping the counter, comparing it and branching.
+pub(super) const LOOP: u32 = 2;
+/// A branch on data, with its share of mispredictions.
+const BRANCH: u32 = 2;
+const DIVISION: u32 = 12;
+const DIVISION_BY_CONSTANT: u32 = 4;
+/// Gathering the lanes of one register into a scalar.
+pub(super) const REDUCTION: u32 = 8;
+/// What could have run during the latency of a float addition.
+const FLOAT_LATENCY: u32 = 12;
+
+/// One iteration of the scalar loop that `body` stands for.
+pub(super) fn scalar(graph: &Graph, body: &VectorBody, machine: &Machine) -> u32 {
+    let operation = |expr: Expr| match graph.kind(expr) {
+        Kind::Load(_) | Kind::Carried(_) => 0,
+        Kind::Unary(Op::Ireduce, _) => 0,
+        Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => 0,
+        Kind::Binary(Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _, by) => {
+            if graph.as_const(by).is_some() { DIVISION_BY_CONSTANT } else { DIVISION }
+        }
+        Kind::Binary(Op::Fdiv, ..) | Kind::Unary(Op::Sqrt, _) => DIVISION,
+        Kind::Binary(Op::Fmin | Op::Fmax | Op::Smin | Op::Smax | Op::Umin | Op::Umax, ..) => 2,
+        Kind::Unary(Op::FcvtToSintSat | Op::FcvtToUintSat, _) => 4,
+        _ => 1,
+    };
+    let branch = |when| if graph.is_true(when) { 0 } else { BRANCH };
+    let transfers = || body.transfers();
+    let accesses = transfers().map(|t| t.fields.iter().flatten().count() as u32 + branch(t.when));
+    let updates =
+        body.accumulators.iter().flat_map(|a| a.update.terms()).map(|t| 1 + branch(t.when));
+    let roots = transfers().flat_map(Transfer::roots).chain(body.update_roots());
+    let work: u32 =
+        varying(graph, roots).into_iter().map(operation).chain(accesses).chain(updates).sum();
+    (work + LOOP).max(latency(body, machine))
+}
+
+/// The least cost of a lane, which a chain of ordered additions sets. SVE does them in one
+/// instruction, so there the scalar loop is not given this excuse.
+fn latency(body: &VectorBody, machine: &Machine) -> u32 {
+    let chain = |accumulator: &Accumulator| match &accumulator.update {
+        Update::OrderedSum(terms) if machine.backend != Backend::Sve => terms.len() as u32,
+        _ => 0,
+    };
+    body.accumulators.iter().map(chain).max().unwrap_or(0) * FLOAT_LATENCY
+}
+
+/// What the loop computes for `roots`. A load's operands belong to its step.
+pub(super) fn varying(graph: &Graph, roots: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+    let mut found =
+        graph.reachable(roots, |info| info.varies() && !matches!(info.kind, Kind::Load(_)));
+    found.retain(|&expr| graph.varies(expr));
+    found
+}
+
+/// Prices a vector body on one target.
+pub(super) struct Model<'a> {
+    pub graph: &'a Graph,
+    pub machine: &'a Machine,
+    pub body: &'a VectorBody,
+}
+
+/// Whether a vector runs under the mask of a folded tail.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Masking {
+    Unmasked,
+    Folded,
+}
+
+impl Model<'_> {
+    fn is_sve(&self) -> bool {
+        self.machine.backend == Backend::Sve
+    }
+
+    /// The lanes of one vector. An SVE machine of unknown length is taken to have 256 bits.
+    pub fn lanes(&self) -> u32 {
+        let stated = self.machine.min_vector_bits.map_or(2, |bits| (bits / 128).max(2));
+        self.body.lanes * self.machine.vscale().unwrap_or(stated)
+    }
+
+    pub fn registers(&self, ty: Type) -> u32 {
+        if ty == BOOL { 1 } else { (ty.bits() * self.body.lanes).div_ceil(128) }
+    }
+
+    /// One vector, without the loop's own instructions.
+    pub fn vector(&self, masking: Masking) -> u32 {
+        let live = varying(self.graph, self.body.roots());
+        let steps = self.body.steps.iter().map(|step| match step {
+            Step::Transfer(transfer) => self.transfer(transfer, masking),
+            Step::HandBack(_) => BRANCH,
+        });
+        let updates = self.body.accumulators.iter().map(|a| self.update(a, masking));
+        let work: u32 =
+            live.iter().map(|&expr| self.operation(expr)).chain(steps).chain(updates).sum();
+
+        // Values in more than four registers each soon have to be spilled.
+        let widest = live.iter().map(|&expr| self.registers(self.graph.ty(expr))).max();
+        let work = if widest > Some(4) { work + work / 4 } else { work };
+        work.max(latency(self.body, self.machine) * self.lanes())
+    }
+
+    /// Taking operands out of their lanes, and putting the results in.
+    fn lane_by_lane(&self, each: u32) -> u32 {
+        self.lanes() * (each + 3)
+    }
+
+    /// Moving between two widths, which takes a step for each register on the way.
+    fn resize(&self, a: Type, b: Type) -> u32 {
+        let (a, b) = (self.registers(a), self.registers(b));
+        2 * a.abs_diff(b)
+    }
+
+    fn operation(&self, expr: Expr) -> u32 {
+        let graph = self.graph;
+        let ty = graph.ty(expr);
+        let registers = self.registers(ty);
+        match graph.kind(expr) {
+            Kind::Load(_) => 0,
+            Kind::Affine { .. } => 2 + registers,
+            Kind::Carried(_) | Kind::LaneBefore(_) => 2 * registers,
+            Kind::Across { .. } => REDUCTION + registers,
+            Kind::Icmp(_, a, _) | Kind::Fcmp(_, a, _) => 2 * self.registers(graph.ty(a)) - 1,
+            Kind::Ternary(Op::Select, ..) => 3 * registers - 2,
+            Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => {
+                self.resize(ty, graph.ty(a)) * 3 / 4
+            }
+            Kind::Unary(Op::Ireduce | Op::SnarrowSat | Op::UnarrowSat | Op::UunarrowSat, a) => {
+                self.resize(ty, graph.ty(a)) / 2 + u32::from(!self.is_sve())
+            }
+            Kind::Unary(op, a) if graph.ty(a) != ty => {
+                let (from, is_conversion) = (graph.ty(a), is_int(graph.ty(a)) != is_int(ty));
+                let int = if is_int(ty) { ty } else { from };
+                let widest = registers.max(self.registers(from));
+                self.resize(ty, from)
+                    + match op {
+                        _ if !is_conversion || op == Op::Bitcast || self.is_sve() => 1,
+                        _ if int.bits() == 64 => self.lane_by_lane(1),
+                        Op::FcvtFromSint => widest,
+                        _ => 4 * widest,
+                    }
+            }
+            Kind::Unary(op, _) | Kind::Ternary(op, ..) => self.arithmetic(op, ty, None),
+            Kind::Binary(op, _, b) => self.arithmetic(op, ty, Some(b)),
+            _ => registers,
+        }
+    }
+
+    fn arithmetic(&self, op: Op, ty: Type, right: Option<Expr>) -> u32 {
+        let is_constant = right.is_some_and(|b| self.graph.as_const(b).is_some());
+        let is_varying = right.is_some_and(|b| self.graph.varies(b));
+        let is_portable = self.machine.backend == Backend::Portable;
+        let each = match (op, ty.bits()) {
+            (Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _) if is_constant => {
+                return self.arithmetic(Op::Umulhi, ty, None) + 3 * self.registers(ty);
+            }
+            (Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _) if self.is_sve() => {
+                return self.lanes() * DIVISION / 2;
+            }
+            (Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _) => return self.lane_by_lane(DIVISION),
+            (Op::Fdiv | Op::Sqrt, _) => DIVISION,
+            _ if self.is_sve() => 1,
+            (Op::Umulhi | Op::Smulhi, 64) => 14,
+            (Op::Umulhi | Op::Smulhi, 8 | 32) | (Op::Imul, 8 | 64) => 5,
+            (Op::Ishl | Op::Ushr | Op::Sshr | Op::Rotl | Op::Rotr, _)
+                if is_varying && is_portable =>
+            {
+                return self.lane_by_lane(2);
+            }
+            (Op::Ishl | Op::Ushr | Op::Sshr | Op::Rotl | Op::Rotr, 8 | 16) if is_varying => 8,
+            (Op::Rotl | Op::Rotr, _) | (Op::Ishl | Op::Ushr | Op::Sshr, 8) | (Op::Sshr, 64) => 3,
+            (Op::Smin | Op::Smax | Op::Umin | Op::Umax | Op::Iabs, 64) => 3,
+            (Op::UaddSat | Op::SaddSat | Op::UsubSat | Op::SsubSat | Op::AvgRound, 32 | 64) => 3,
+            (Op::Fmin | Op::Fmax | Op::Popcnt | Op::Bitrev, _) => 7,
+            (Op::Clz | Op::Ctz | Op::Cls, _) => 14,
+            _ => 1,
+        };
+        each * self.registers(ty)
+    }
+
+    fn transfer(&self, transfer: &Transfer, masking: Masking) -> u32 {
+        let Transfer { direction, pattern, ty, when, ref fields, .. } = *transfer;
+        let is_conditional = !self.graph.is_true(when);
+        let is_masked = is_conditional || masking == Masking::Folded;
+        let registers = self.registers(ty);
+        match pattern {
+            Pattern::Uniform { .. } => {
+                let extraction = if direction == Direction::Store { 3 } else { 1 };
+                1 + extraction + if is_conditional { BRANCH } else { 0 }
+            }
+            Pattern::Records { descending, .. } => {
+                let count = fields.len() as u32;
+                let is_unpacked = ty.bits() * self.body.lanes < 128;
+                let shuffles = match count {
+                    1 => 0,
+                    _ if self.is_sve() => 1,
+                    2 => 2,
+                    _ => 4,
+                };
+                let each =
+                    self.contiguous(direction, ty, is_masked) + shuffles + u32::from(descending);
+                count * registers * each * if is_unpacked && count > 1 { 2 } else { 1 }
+            }
+            Pattern::Strided { .. } | Pattern::Indexed(_) => {
+                let is_native = self.machine.backend == Backend::Avx2 && ty.bits() >= 32;
+                match direction {
+                    Direction::Load if self.is_sve() => self.lanes() * 3 / 2,
+                    Direction::Store if self.is_sve() => self.lanes() * 2,
+                    Direction::Load if is_native && self.machine.tuning == Tuning::Zen => {
+                        4 * self.lanes()
+                    }
+                    Direction::Load if is_native => 2 * self.lanes(),
+                    _ => self.lane_by_lane(if is_masked { 1 + BRANCH } else { 1 }),
+                }
+            }
+        }
+    }
+
+    /// Loading or storing one register.
+    fn contiguous(&self, direction: Direction, ty: Type, is_masked: bool) -> u32 {
+        let is_native = self.machine.backend == Backend::Avx2 && ty.bits() >= 32;
+        match direction {
+            _ if !is_masked || self.is_sve() => 1,
+            Direction::Store if is_native && self.machine.tuning == Tuning::Zen => 24,
+            _ if is_native => 2,
+            _ => self.lane_by_lane(BRANCH) / self.registers(ty),
+        }
+    }
+
+    fn update(&self, accumulator: &Accumulator, masking: Masking) -> u32 {
+        let Accumulator { ty, ref update, .. } = *accumulator;
+        let registers = self.registers(ty);
+        let is_masked = |when| masking == Masking::Folded || !self.graph.is_true(when);
+        let term = |when| match *update {
+            Update::Lanewise(op, _) => {
+                let select = if self.is_sve() { 2 * registers - 2 } else { 3 * registers - 2 };
+                self.arithmetic(op, ty, None) + if is_masked(when) { select } else { 0 }
+            }
+            Update::Dot(dot) => self.dot(&dot, ty) + u32::from(is_masked(when)),
+            Update::OrderedSum(_) => self.lanes() * if self.is_sve() { 1 } else { 2 },
+            Update::LastMatch(_) if self.is_sve() => 2 * registers,
+            Update::LastMatch(_) => REDUCTION * registers,
+            Update::Best(..) => BRANCH,
+            Update::Recurrence(_) => 0,
+        };
+        update.terms().iter().map(|found| term(found.when)).sum()
+    }
+
+    fn dot(&self, dot: &Dot, sum: Type) -> u32 {
+        let bits = self.graph.ty(dot.product.a).bits();
+        let is_signed = dot.product.sign == Signedness::Signed;
+        let is_plain_sum = self.graph.as_const(dot.product.b) == Some(1);
+        let multiply = match (dot.ways, bits) {
+            (4, _) if self.is_sve() => 1,
+            (2, 16) if is_signed && !self.is_sve() => 2,
+            _ if is_plain_sum => 5,
+            (4, 16) => 20,
+            _ => 8,
+        };
+        multiply + if dot.ways * bits < sum.bits() { 4 } else { 0 }
+    }
+}

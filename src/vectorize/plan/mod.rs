@@ -1,0 +1,199 @@
+//! Chooses how a legal loop is run: its width, its interleaving and its tail.
+
+mod body;
+mod cost;
+mod idioms;
+mod narrow;
+
+pub(super) use body::{Accumulator, Dot, Update, VectorBody};
+pub(super) use cost::Masking;
+
+use super::graph::{BOOL, Graph, Kind};
+use super::legality::{Legal, Pattern};
+use super::{Reason, Refusal, Tail, Vectorization, VectorizeOptions};
+use crate::ir::Signedness;
+use crate::ir::types::{GRANULE_BITS, LANE_COUNTS};
+use crate::target::{Backend, Machine};
+use cost::Model;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
+
+pub(super) struct Plan {
+    pub legal: Legal,
+    pub body: VectorBody,
+    /// The vector loops, which run one after another.
+    pub stages: Vec<Stage>,
+    /// The fewest iterations, of the loop as written, for which they are entered.
+    pub least_count: u32,
+    /// They run a multiple of this power of two of those iterations.
+    pub granule: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// A loop over this many whole vectors at a time.
+    Unmasked(u32),
+    /// A loop over all that is left, under a lane mask.
+    Folded,
+}
+
+impl Plan {
+    pub fn new(
+        graph: &mut Graph,
+        mut legal: Legal,
+        machine: &Machine,
+        options: &VectorizeOptions,
+    ) -> Result<Self, Refusal> {
+        let written = VectorBody::scalar(graph, &legal);
+        let scalar = cost::scalar(graph, &written, machine);
+        let body = best_body(graph, &legal, &written, machine, options)?;
+        if let Some((most, _)) = legal.most_lanes.filter(|_| machine.vscale().is_none()) {
+            let lanes = graph.make(I64, Kind::Lanes);
+            let is_safe = graph.compare(IntCC::UnsignedLessThanOrEqual, lanes, most.into());
+            legal.checks.extend(Some(is_safe).filter(|&check| !graph.is_true(check)));
+        }
+
+        let model = Model { graph, machine, body: &body };
+        let (unmasked, folded) = (model.vector(Masking::Unmasked), model.vector(Masking::Folded));
+        let is_sve = machine.backend == Backend::Sve;
+        // A tail is half a vector long on average.
+        let folds =
+            options.fold_tail || is_sve || folded + cost::LOOP <= scalar * model.lanes() / 2;
+        let interleave = interleave(&model, &legal, unmasked);
+        let stages = match (folds, interleave) {
+            _ if options.fold_tail || (is_sve && interleave == 1) => vec![Stage::Folded],
+            (true, _) if interleave == 1 || folded <= 2 * unmasked => {
+                vec![Stage::Unmasked(interleave), Stage::Folded]
+            }
+            (true, _) => vec![Stage::Unmasked(interleave), Stage::Unmasked(1), Stage::Folded],
+            (false, 1) => vec![Stage::Unmasked(1)],
+            (false, _) => vec![Stage::Unmasked(interleave), Stage::Unmasked(1)],
+        };
+        let granule =
+            if folds { 1 } else { (model.lanes() >> legal.copies.trailing_zeros()).max(1) };
+
+        let mut least_count = granule;
+        if !options.force {
+            let vector = if options.fold_tail { folded } else { unmasked };
+            let vector = vector * interleave + cost::LOOP;
+            let scalars = scalar * model.lanes() * interleave;
+            if vector * 10 > scalars * 9 {
+                return Err(Reason::Unprofitable.into());
+            }
+            let entry = entry_cost(&legal, &body) + if folds { folded } else { 0 };
+            let saving = if folds { scalar } else { scalar - vector * scalar / scalars };
+            let break_even = entry.div_ceil(saving * legal.copies);
+            let most = graph.bounds(legal.count, Signedness::Unsigned).high;
+            let fills_a_vector = most * i128::from(legal.copies) >= model.lanes().into();
+            if most < break_even.max(granule).into() || !fills_a_vector {
+                return Err(Reason::FewIterations.into());
+            }
+            if !is_sve && !options.fold_tail {
+                least_count = break_even.max(granule);
+            }
+        }
+        Ok(Self { legal, body, stages, least_count, granule })
+    }
+
+    pub fn tail(&self) -> Tail {
+        if self.stages.contains(&Stage::Folded) { Tail::Folded } else { Tail::Scalar }
+    }
+
+    pub fn summary(&self, outlined: bool) -> Vectorization {
+        Vectorization {
+            lanes: self.body.lanes,
+            interleave: if let Stage::Unmasked(vectors) = self.stages[0] { vectors } else { 0 },
+            tail: self.tail(),
+            rerolled: self.legal.copies,
+            entry_checks: self.legal.premises.len() + self.legal.checks.len(),
+            vector_checks: self.body.hand_backs().count(),
+            outlined,
+        }
+    }
+}
+
+/// The body at the width that costs least for each lane.
+fn best_body(
+    graph: &mut Graph,
+    legal: &Legal,
+    written: &VectorBody,
+    machine: &Machine,
+    options: &VectorizeOptions,
+) -> Result<VectorBody, Refusal> {
+    // Lanes that are wider or narrower than every value gain nothing.
+    let values = cost::varying(graph, written.roots()).into_iter().map(|expr| graph.ty(expr));
+    let stored = written.transfers().map(|transfer| transfer.ty);
+    let carried = written.accumulators.iter().map(|accumulator| accumulator.ty);
+    let types = values.chain(stored).chain(carried).filter(|&ty| ty != BOOL);
+    let filling: Vec<_> = types.map(|ty| GRANULE_BITS / ty.bits()).collect();
+    let (Some(&fewest), Some(&most)) = (filling.iter().min(), filling.iter().max()) else {
+        return Err(Reason::NoWork.into());
+    };
+
+    let vscale = machine.vscale().or(machine.min_vector_bits.map(|bits| bits / GRANULE_BITS));
+    let safe = legal.most_lanes.map_or(u32::MAX, |(lanes, _)| lanes / vscale.unwrap_or(1));
+    // The scalar loop can take over only between two of its own iterations.
+    let may_hand_back = written.hand_backs().next().is_some();
+    let ends_iteration =
+        |lanes: u32| (lanes * machine.vscale().unwrap_or(1)).is_multiple_of(legal.copies);
+    let allowed =
+        LANE_COUNTS.into_iter().filter(|&n| n <= safe && (!may_hand_back || ends_iteration(n)));
+    let allowed: Vec<_> = allowed.collect();
+    let (Some(&first), Some(&last)) = (allowed.first(), allowed.last()) else {
+        return Err(Reason::Dependence.at(legal.most_lanes.and_then(|(_, inst)| inst)));
+    };
+    let useful = fewest.clamp(first, last)..=most.clamp(first, last);
+
+    let mut candidates: Vec<_> = (allowed.into_iter().filter(|lanes| useful.contains(lanes)))
+        .map(|lanes| VectorBody::new(graph, legal, lanes))
+        .collect();
+    let masking = if options.fold_tail { Masking::Folded } else { Masking::Unmasked };
+    if candidates.len() > 1 {
+        let per_lane = |body: &VectorBody| {
+            let cost = Model { graph, machine, body }.vector(masking);
+            (2 * cost + 1) * (GRANULE_BITS / body.lanes)
+        };
+        candidates.sort_by_cached_key(per_lane);
+    }
+    Ok(candidates.swap_remove(0))
+}
+
+/// How many vectors the main loop takes at a time: enough to hide its own instructions and the
+/// latency of its accumulators, while those stay in registers.
+fn interleave(model: &Model, legal: &Legal, cost: u32) -> u32 {
+    let body = model.body;
+    let is_serial = |accumulator: &Accumulator| {
+        matches!(
+            accumulator.update,
+            Update::OrderedSum(_) | Update::LastMatch(_) | Update::Best(..)
+        )
+    };
+    if body.hand_backs().next().is_some()
+        || body.accumulators.iter().any(is_serial)
+        || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Uniform { .. }))
+        || (legal.totals_are_seen && !legal.totals.is_empty())
+    {
+        return 1;
+    }
+    let registers = |accumulator: &Accumulator| match accumulator.update {
+        Update::Lanewise(..) => model.registers(accumulator.ty),
+        Update::Dot(dot) => model.registers(accumulator.ty).div_ceil(dot.ways),
+        _ => 0,
+    };
+    let held: u32 = body.accumulators.iter().map(registers).sum();
+    let most =
+        model.graph.bounds(legal.count, Signedness::Unsigned).high * i128::from(legal.copies);
+    let budget = if model.machine.backend == Backend::Sve { 24 } else { 36 };
+    let suits = |&vectors: &u32| {
+        cost * vectors <= budget && held * vectors <= 8 && most >= (vectors * model.lanes()).into()
+    };
+    [4, 2].into_iter().find(suits).unwrap_or(1)
+}
+
+/// What it costs to get into the vector loop and out again.
+fn entry_cost(legal: &Legal, body: &VectorBody) -> u32 {
+    const SET_UP: u32 = 6;
+    const CHECK: u32 = 3;
+    let checks = (legal.premises.len() + legal.checks.len()) as u32;
+    SET_UP + CHECK * checks + cost::REDUCTION * body.accumulators.len() as u32
+}

@@ -1,0 +1,187 @@
+//! What the vectorizer says about each loop.
+
+use crate::Error;
+use crate::ir::View;
+use core::fmt;
+use cranelift_codegen::ir::{Block, Function, Inst, SourceLoc};
+
+/// What became of one loop. It displays as `vectorized ...` or `not vectorized: REASON`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Remark {
+    /// The block where each iteration starts.
+    pub header: Block,
+    /// The source location of that block's first instruction.
+    pub location: SourceLoc,
+    /// What was done, or why nothing was.
+    pub outcome: Result<Vectorization, Refusal>,
+}
+
+/// How a loop was vectorized.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Vectorization {
+    /// A vector has this many lanes, times `vscale`.
+    pub lanes: u32,
+    /// How many vectors the unmasked main loop takes at a time, or 0 if there is no such loop.
+    pub interleave: u32,
+    /// What runs the iterations that do not fill a vector.
+    pub tail: Tail,
+    /// How many copies of its body the scalar loop held, which were rolled into one.
+    pub rerolled: u32,
+    /// How many checks must pass before the vector loop starts.
+    pub entry_checks: usize,
+    /// How many checks on each vector may hand the rest back to the scalar loop.
+    pub vector_checks: usize,
+    /// Whether the vector loop is in a function of its own.
+    pub outlined: bool,
+}
+
+/// What runs the iterations that do not fill a vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tail {
+    /// A vector loop under a lane mask.
+    Folded,
+    /// The scalar loop, on a target where masks would be slower.
+    Scalar,
+}
+
+/// Why a loop was left as it was.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// What stood in the way.
+    pub reason: Reason,
+    /// The instruction that did, if it was one.
+    pub inst: Option<Inst>,
+    /// That instruction's text, or the message of an error.
+    detail: Option<String>,
+}
+
+macro_rules! reasons {
+    ($($name:ident: $cause:literal, $advice:literal;)*) => {
+        /// What keeps a loop scalar. It displays as the cause, then what can be done about it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $(#[doc = concat!("The remark says: ", $cause, ".")] $name,)*
+        }
+
+        impl fmt::Display for Reason {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(match self {
+                    $(Self::$name => concat!($cause, "; ", $advice),)*
+                })
+            }
+        }
+    };
+}
+
+reasons! {
+    OuterLoop: "it holds another loop", "only innermost loops are taken";
+    TooLarge: "its body is too large", "split it into several loops";
+    VectorCode: "it holds vector code already", "write it with scalars to have it vectorized";
+    Call: "it makes a call", "inline the callee or move the call out of the loop";
+    Instruction: "this has no vector form", "move it out of the loop";
+    Uncountable: "its iterations cannot be counted before it starts",
+        "leave it only by comparing a counter with an invariant bound";
+    Recurrence: "a value depends on itself in a way that is no induction or reduction",
+        "compute it from the counter or in a loop of its own";
+    PartialResult: "a reduction's running value is used in the loop", "use it only after the loop";
+    FloatOrder: "a float reduction would change its order", "allow that with `reassociate`";
+    Dependence: "an iteration depends on memory that a nearby one accesses",
+        "write the results to another array";
+    StaleAddress: "a store may change what decides where or whether this loads",
+        "give the accesses different alias regions, or mark the loads `readonly`";
+    StrictFaults: "this may fault, and `strict_faults` is on", "mark the accesses `notrap`";
+    NeverEntered: "a check before the vector loop could never pass",
+        "keep counters from wrapping and arrays from overlapping";
+    NoWork: "it only counts", "compute its result directly";
+    FewIterations: "it runs too few iterations", "`force` takes it anyway";
+    Unprofitable: "vectors would be slower on this target", "`force` takes it anyway";
+    Abandoned: "the vector code did not compile", "please report this";
+}
+
+impl Reason {
+    /// Blames an instruction.
+    pub(super) fn at(self, inst: impl Into<Option<Inst>>) -> Refusal {
+        Refusal { reason: self, inst: inst.into(), detail: None }
+    }
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        reason.at(None)
+    }
+}
+
+impl Remark {
+    pub(super) fn new(
+        func: &Function,
+        header: Block,
+        mut outcome: Result<Vectorization, Refusal>,
+    ) -> Self {
+        if let Err(Refusal { inst: Some(inst), detail, .. }) = &mut outcome {
+            *detail = Some(match func.dfg.vector_def(*inst).and_then(|def| def.node.op()) {
+                Some(op) => format!("`{}`", op.info().name),
+                None => {
+                    let text = func.dfg.display_inst(*inst).to_string();
+                    format!("`{}`", text.split(';').next().unwrap_or_default().trim_end())
+                }
+            });
+        }
+        let first = func.layout.first_inst(header);
+        Self { header, location: first.map(|inst| func.srcloc(inst)).unwrap_or_default(), outcome }
+    }
+
+    /// Takes back a claim that the loop was vectorized.
+    pub(crate) fn abandon(&mut self, cause: &Error) {
+        if self.outcome.is_ok() {
+            let detail = Some(cause.to_string());
+            self.outcome = Err(Refusal { detail, ..Reason::Abandoned.into() });
+        }
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.outcome {
+            Ok(how) => write!(f, "vectorized the loop at {}: {how}", self.header),
+            Err(why) => write!(f, "not vectorized: the loop at {}: {why}", self.header),
+        }
+    }
+}
+
+impl fmt::Display for Vectorization {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} x vscale lanes", self.lanes)?;
+        if self.rerolled > 1 {
+            write!(f, ", rerolled from {} copies", self.rerolled)?;
+        }
+        if self.interleave > 0 {
+            write!(f, ", unmasked {} at a time", self.interleave)?;
+        }
+        f.write_str(match self.tail {
+            Tail::Folded => ", folded tail",
+            Tail::Scalar => ", scalar tail",
+        })?;
+        for (count, when) in [(self.entry_checks, "on entry"), (self.vector_checks, "a vector")] {
+            match count {
+                0 => {}
+                1 => write!(f, ", 1 check {when}")?,
+                _ => write!(f, ", {count} checks {when}")?,
+            }
+        }
+        if self.outlined { f.write_str(", in a helper function") } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(detail) = &self.detail {
+            write!(f, "{detail}: ")?;
+        }
+        self.reason.fmt(f)
+    }
+}
