@@ -89,6 +89,21 @@ pub(crate) fn vectorize(
     vectorized
 }
 
+/// What [`vectorize`] would say about each loop, were it to go into the function.
+pub(crate) fn survey(
+    func: &Function,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+) -> Vec<Remark> {
+    let loops = Loops::find(func);
+    let remark = |inner: &Loop| {
+        let taken = take(&loops, inner, isa, machine, options);
+        Remark::new(func, inner.header, taken.map(|taken| taken.plan.summary(false)))
+    };
+    loops.all.iter().map(remark).collect()
+}
+
 /// Plans one loop.
 fn take<'a>(
     loops: &Loops,

@@ -86,6 +86,8 @@ reasons! {
     Instruction: "this has no vector form", "move it out of the loop";
     Uncountable: "its iterations cannot be counted before it starts",
         "leave it only by comparing a counter with an invariant bound";
+    SideExit: "this exit depends on data, and loads past it could fault",
+        "mark them `notrap can_move` if they cannot";
     Recurrence: "a value depends on itself in a way that is no induction or reduction",
         "compute it from the counter or in a loop of its own";
     PartialResult: "a reduction's running value is used in the loop", "use it only after the loop";

@@ -197,7 +197,7 @@ pub(super) fn transfers(
             continue;
         }
         let Access { direction, pattern, ty, when, flags, inst, value, .. } = *access;
-        let fields = smallvec![Some(value)];
+        let (fields, flags) = (smallvec![Some(value)], vector_flags(flags));
         let mut transfer = Transfer { direction, pattern, ty, when, flags, fields, inst };
         let mut members = smallvec![position];
         if let Some(group) = records(graph, accesses, &is_free, position)
@@ -216,6 +216,13 @@ pub(super) fn transfers(
         Direction::Store => members[members.len() - 1],
     });
     found
+}
+
+/// The flags that still hold when an element's access becomes a vector's.
+fn vector_flags(scalar: MemFlagsData) -> MemFlagsData {
+    let flags = MemFlagsData::new().with_trap_code(scalar.trap_code());
+    let flags = flags.with_alias_region(scalar.alias_region());
+    if scalar.readonly() { flags.with_readonly() } else { flags }
 }
 
 struct Group {
@@ -241,7 +248,8 @@ fn records(
 
     // Each member's distance from the leader in elements, toward the next iteration's record.
     let mut members: SmallVec<[(i64, usize); 4]> = smallvec![(0, leader)];
-    let kind = |access: &Access| (access.direction, access.ty, access.when, access.flags);
+    let kind =
+        |access: &Access| (access.direction, access.ty, access.when, vector_flags(access.flags));
     for (position, other) in accesses.iter().enumerate().skip(leader + 1) {
         if members.len() as i64 == width || !is_free[position] || kind(other) != kind(first) {
             continue;

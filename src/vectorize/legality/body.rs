@@ -13,8 +13,11 @@ pub(crate) struct Body {
     pub totals: Vec<Store>,
     /// How many stores the source has, which epochs count.
     pub epochs: i32,
-    /// Conditions under which the scalar loop must run the iteration, because it would trap.
+    /// Conditions under which the scalar loop must run the iteration, because it would trap or
+    /// leave.
     pub hazards: Vec<Expr>,
+    /// The first exit that could not be counted, and is among the hazards.
+    pub side_exit: Option<Inst>,
     /// One for each parameter of the header, then some that only give results.
     pub carried: Vec<Carried>,
     /// The ways out of the loop, until they have been counted.
@@ -97,6 +100,11 @@ pub(crate) struct Contest {
     pub better: Op,
     /// Whether the first of several equal keys wins, rather than the last.
     pub first_wins: bool,
+}
+
+/// Whether a load may be made in an iteration that the scalar loop never reaches.
+pub(super) fn is_speculable(flags: MemFlagsData) -> bool {
+    flags.notrap() && flags.can_move()
 }
 
 impl Store {

@@ -325,15 +325,9 @@ impl Lifter<'_> {
         Ok(self.graph.with_const(Op::Iadd, address, offset.into()))
     }
 
-    /// The flags that still hold when an element's access becomes a vector's.
     fn flags(&self, inst: Inst, access: Access) -> Result<MemFlagsData> {
-        let scalar = access.flags;
-        if scalar.endianness(self.endianness) != self.endianness {
-            return Err(Reason::Instruction.at(inst));
-        }
-        let flags = MemFlagsData::new().with_trap_code(scalar.trap_code());
-        let flags = flags.with_alias_region(scalar.alias_region());
-        Ok(if scalar.readonly() { flags.with_readonly() } else { flags })
+        let is_native = access.flags.endianness(self.endianness) == self.endianness;
+        is_native.then_some(access.flags).ok_or(Reason::Instruction.at(inst))
     }
 
     /// An operation that touches no memory. If it can trap, that becomes a hazard.

@@ -125,7 +125,7 @@ impl Counted {
         let widened = widen::widen(graph, &mut body);
 
         let mut premises = Assumptions::default();
-        let back_edges = trip::back_edges(graph, &body, &mut premises)?;
+        let back_edges = trip::back_edges(graph, &mut body, &mut premises)?;
         let nexts = body.nexts();
         carried::classify(graph, &mut body, options)?;
         let (count, ending) = trip::ending(graph, &mut body, &shape, &nexts, back_edges);

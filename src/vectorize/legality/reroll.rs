@@ -14,7 +14,8 @@ use rustc_hash::FxHashMap;
 /// The single copy of an unrolled body, and how many there were.
 pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
     let mut body = body.clone();
-    let mut common = gcd(body.stores.len() as u64, body.epochs as u64);
+    let effects = [body.stores.len(), body.epochs as usize, body.hazards.len()];
+    let mut common = effects.into_iter().fold(0, |common, count| gcd(common, count as u64));
     for carried in &mut body.carried {
         match &mut carried.role {
             Role::Reduction(combine, terms) => {
@@ -119,7 +120,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
         inst: actual.inst,
         ..store.map(|expr| later.apply(graph, expr))
     })?;
-    keep_first_of_sequence(&mut body.hazards, count, |hazard, _| later.apply(graph, hazard))?;
+    keep_first_of_set(&mut body.hazards, count, |hazard| later.apply(graph, hazard))?;
     for carried in &mut body.carried {
         let Role::Reduction(combine, terms) = &mut carried.role else { continue };
         let constants: Vec<_> =
@@ -173,23 +174,23 @@ fn keep_first_of_sequence<T: Copy + PartialEq>(
     repeats.then(|| items.truncate(run))
 }
 
-/// The same for terms in any order.
-fn keep_first_of_set(
-    terms: &mut Vec<Term>,
+/// The same for items in any order.
+fn keep_first_of_set<T: Copy + PartialEq>(
+    items: &mut Vec<T>,
     copies: usize,
-    mut next: impl FnMut(Term) -> Term,
+    mut next: impl FnMut(T) -> T,
 ) -> Option<()> {
-    let mut left = core::mem::take(terms);
+    let mut left = core::mem::take(items);
     while !left.is_empty() {
         let (first, rest) = left.iter().find_map(|&first| {
-            let (mut term, mut rest) = (first, left.clone());
+            let (mut item, mut rest) = (first, left.clone());
             for _ in 0..copies {
-                rest.remove(rest.iter().position(|&other| other == term)?);
-                term = next(term);
+                rest.remove(rest.iter().position(|&other| other == item)?);
+                item = next(item);
             }
             Some((first, rest))
         })?;
-        terms.push(first);
+        items.push(first);
         left = rest;
     }
     Some(())

@@ -5,7 +5,7 @@
 //! iteration, so those loops make all their loads first.
 
 use super::access::{self, Access, Direction, Transfer};
-use super::body::{Body, Role};
+use super::body::{Body, Role, is_speculable};
 use super::dependence::{self, Safeguards};
 use super::{Assumptions, Result};
 use crate::vectorize::Reason;
@@ -95,6 +95,16 @@ fn attempt(
             if levels.of(graph, load.value) <= level && depends_on(graph, body, inputs, stale) {
                 return Err(Reason::StaleAddress.at(load.inst));
             }
+        }
+    }
+
+    if let Some(exit) = body.side_exit {
+        let last = body.hazards.iter().map(|&hazard| levels.of(graph, hazard)).max();
+        let mut loads = ordered.iter().filter(|access| access.direction == Direction::Load);
+        if loads
+            .any(|load| Some(levels.of(graph, load.value)) <= last && !is_speculable(load.flags))
+        {
+            return Err(Reason::SideExit.at(exit));
         }
     }
 

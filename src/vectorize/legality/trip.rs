@@ -1,6 +1,6 @@
 //! Counts a loop's iterations, and decides what follows the vector loop.
 
-use super::body::{Body, Carried, Role};
+use super::body::{Body, Carried, Role, is_speculable};
 use super::carried::partial_results;
 use super::{Assumptions, Result};
 use crate::ir::{Op, Signedness};
@@ -36,30 +36,31 @@ pub(crate) enum Output {
     Final(usize),
 }
 
-/// The number of iterations that reach the back edge, as an `i64`.
+/// The number of iterations, as an `i64`, before one takes an exit that can be counted. Any other
+/// exit becomes a hazard.
 pub(super) fn back_edges(
     graph: &mut Graph,
-    body: &Body,
+    body: &mut Body,
     assumed: &mut Assumptions,
 ) -> Result<Expr> {
     let mut least = None;
     for exit in &body.exits {
-        let uncountable = Reason::Uncountable.at(exit.inst);
-        // The count is needed before any exit is known not to be taken.
-        let early = &body.loads[..body.exits[0].loads_before];
-        let inputs = graph.reachable([exit.stay], |_| true);
-        let is_load = |expr: &Expr| matches!(graph.kind(*expr), Kind::Hoisted { .. });
-        if !inputs.into_iter().filter(is_load).all(|load| early.contains(&load)) {
-            return Err(uncountable);
-        }
         graph.origin = Some(exit.inst);
         for stay in graph.conjuncts(exit.stay) {
-            if !graph.varies(stay) {
+            // The count is needed before any exit is known not to be taken.
+            let early = &body.loads[..body.exits[0].loads_before];
+            let is_known = graph.reachable([stay], |_| true).into_iter().all(|input| {
+                let Kind::Hoisted { flags, .. } = graph.kind(input) else { return true };
+                early.contains(&input) || is_speculable(flags)
+            });
+            if is_known && !graph.varies(stay) {
                 assumed.require(graph, stay);
-                continue;
+            } else if is_known && let Some(count) = count_while(graph, stay, assumed) {
+                least = Some(least.map_or(count, |other| graph.binary(Op::Umin, other, count)));
+            } else {
+                body.hazards.push(graph.not(stay));
+                body.side_exit.get_or_insert(exit.inst);
             }
-            let count = count_while(graph, stay, assumed).ok_or(uncountable.clone())?;
-            least = Some(least.map_or(count, |other| graph.binary(Op::Umin, other, count)));
         }
     }
     least.ok_or(Reason::Uncountable.at(body.exits.first().map(|exit| exit.inst)))
@@ -183,7 +184,8 @@ pub(super) fn ending(
     nexts: &[Option<Expr>],
     back_edges: Expr,
 ) -> (Expr, Ending) {
-    let Some((branch, is_top, is_bottom)) = shape.branch else {
+    let Some((branch, is_top, is_bottom)) = shape.branch.filter(|_| body.side_exit.is_none())
+    else {
         return (back_edges, Ending::Resume);
     };
     if is_bottom && let Some(outputs) = outputs_at_bottom(graph, body, nexts, back_edges) {
