@@ -132,6 +132,8 @@ fn bad_input_has_status_1_and_a_place() {
     unknown.sclif("compile a.clif").fails(&[":2:12: "]);
     unknown.sclif("compile missing.clif").fails(&["cannot read missing.clif"]);
 
+    Folder::new(&["function %f() {}"]).sclif("compile a.clif").fails(&[":1:1: in function %f"]);
+
     let folder = Folder::new(&[DOUBLE]);
     folder.sclif("compile a.clif --set no_such_flag").fails(&["cannot set `no_such_flag`"]);
     folder.sclif("compile a.clif --target sve --triple s390x").fails(&["needs an ISA for aarch64"]);

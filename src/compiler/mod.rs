@@ -197,7 +197,8 @@ impl Compiler {
 
     /// An imported copy of `func`, unless stock Cranelift is to take it as it is.
     fn import(&self, func: &Function) -> Result<Option<Function>> {
-        if self.passes_through(func) {
+        // Cranelift would panic on a function without a body, which importing refuses.
+        if self.passes_through(func) && func.layout.entry_block().is_some() {
             return Ok(None);
         }
         let mut copy = func.clone();
