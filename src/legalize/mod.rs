@@ -14,7 +14,6 @@
 //! The pass leaves unused values behind, for dead-code removal.
 
 mod boundaries;
-mod reciprocal;
 mod rules;
 mod widths;
 

@@ -1,7 +1,6 @@
 //! The Rust half of the rules in `isle/legalize/`.
 
 use super::Legalizer;
-use super::reciprocal::Reciprocal;
 use crate::ir::isle::*;
 use crate::ir::types::{GRANULE_BITS, MAX_VSCALE};
 use crate::target::Backend;
@@ -108,19 +107,6 @@ impl generated::Context for Legalizer<'_> {
 
     fn fits(&mut self, extension: &Extension, value: Value, bits: u64) -> bool {
         self.widths.fits(self.dfg(), value, *extension, bits as u32)
-    }
-
-    fn lane_constant(&mut self, value: Value) -> Option<u64> {
-        let def = self.dfg().value_def_of(value).filter(|def| def.ty.is_vector())?;
-        match def.node {
-            Node::Binary { op: Op::Concat, a, b } if a == b => self.lane_constant(a),
-            Node::Unary { op: Op::Ireduce, a } => Some(self.uconst(a)? & self.lane_ones(def.ty)),
-            _ => self.uconst(value),
-        }
-    }
-
-    fn reciprocal(&mut self, sign: &Signedness, ty: Type, divisor: u64) -> Reciprocal {
-        Reciprocal::new(divisor, ty.lane_bits(), *sign)
     }
 
     fn redefine(&mut self, value: Value, def: &Def) -> Value {
