@@ -166,7 +166,7 @@ impl Compiler {
         finish: &mut impl FnMut(&mut Context, Lowered) -> Result<T>,
     ) -> Result<T> {
         let imported = self.import(&context.func)?;
-        let mut remarks = Vec::new();
+        let mut remarks: Vec<Remark> = Vec::new();
         for placement in [Placement::Anywhere, Placement::Helpers] {
             let source = imported.as_ref().unwrap_or(&context.func);
             let vectorized = self.vectorize(source, placement);
@@ -183,7 +183,7 @@ impl Compiler {
                 Err(error) if cfg!(debug_assertions) && error.kind() == ErrorKind::Internal => {
                     return Err(error);
                 }
-                Err(_error) => remarks.clear(),
+                Err(error) => remarks.iter_mut().for_each(|remark| remark.abandon(&error)),
                 done => return done,
             }
         }
