@@ -104,6 +104,10 @@ fn scalar_width(dfg: &DataFlowGraph, value: Value) -> Width {
         Some(Node::Const { bits: constant }) => Width::of_constant(constant, bits(value)),
         Some(Node::Unary { op: Op::Sextend, a }) => Width::signed(bits(a)),
         Some(Node::Unary { op: Op::Uextend, a }) => Width::unsigned(bits(a)),
+        Some(Node::Binary { op: Op::Band, b, .. }) => match dfg.constant(b) {
+            Some(mask) => Width::unsigned(64 - mask.leading_zeros()),
+            None => Width::UNKNOWN,
+        },
         _ => Width::UNKNOWN,
     }
 }

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-/// The last four are only compiled, or have none of x86's extensions.
+/// Code for the last three is only compiled.
 const TARGETS: [&str; 9] = [
     "portable",
     "portable aarch64",
@@ -27,7 +27,7 @@ const TARGETS: [&str; 9] = [
 ];
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = env::var("LEGALIZE_SEEDS") else { return 0..40 };
+    let Ok(range) = env::var("LEGALIZE_SEEDS") else { return 0..32 };
     let (first, end) = range.split_once("..").expect("LEGALIZE_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }

@@ -156,7 +156,7 @@ impl Generator {
 
     fn step(&mut self, width: u32) -> usize {
         let (ty, a) = (self.ty(width), self.operand(width));
-        let instruction = match self.below(16) {
+        let instruction = match self.below(18) {
             0 => return self.load(width),
             1 => return self.through_block(a, &ty),
             2 => format!("{} v{a}", self.pick(&UNARY)),
@@ -178,6 +178,12 @@ impl Generator {
                 let source = self.operand(source);
                 let float = self.emit(format!("{from}.f{float}x{} v{source}", self.shape));
                 format!("{}.{ty} v{float}", self.word("fcvt_to_sint_sat fcvt_to_uint_sat"))
+            }
+            15 => return self.constant(width),
+            16 => {
+                let offset = self.below(256);
+                let scalar = self.emit(format!("load.i{width} notrap v0+{offset}"));
+                format!("splat.{ty} v{scalar}")
             }
             _ => {
                 let lanes = self.word("step_vector mask_to_int");
