@@ -27,7 +27,6 @@ use transfer::Transfer;
 struct Support {
     loads_and_stores: bool,
     gathers_and_scatters: bool,
-    groups: bool,
 }
 
 impl Support {
@@ -36,16 +35,16 @@ impl Support {
             Backend::Sve => Self {
                 loads_and_stores: true,
                 gathers_and_scatters: machine.min_vector_bits.is_some(),
-                groups: false,
             },
             // Its back end emulates those that the processor lacks.
-            Backend::Avx2 => {
-                Self { loads_and_stores: true, gathers_and_scatters: true, groups: true }
-            }
-            Backend::Portable => {
-                Self { loads_and_stores: false, gathers_and_scatters: false, groups: false }
-            }
+            Backend::Avx2 => Self { loads_and_stores: true, gathers_and_scatters: true },
+            Backend::Portable => Self { loads_and_stores: false, gathers_and_scatters: false },
         }
+    }
+
+    /// The legalizer makes a group of contiguous accesses, or for three fields of scattered ones.
+    fn has_groups(self, fields: usize) -> bool {
+        if fields == 3 { self.gathers_and_scatters } else { self.loads_and_stores }
     }
 
     /// What `inst` does, if it is to be scalarized.
@@ -54,7 +53,8 @@ impl Support {
         let is_legal = match def.node {
             Node::MaskedLoad { .. } | Node::MaskedStore { .. } => self.loads_and_stores,
             Node::Gather { .. } | Node::Scatter { .. } => self.gathers_and_scatters,
-            Node::LoadGroup { .. } | Node::StoreGroup { .. } => self.groups,
+            Node::LoadGroup { count, .. } => self.has_groups(count as usize),
+            Node::StoreGroup { values, .. } => self.has_groups(values.len()),
             _ => true,
         };
         if is_legal || involves_scalable(dfg, &def) { None } else { Transfer::of(def) }
