@@ -4,7 +4,7 @@ use super::Emitter;
 use super::vector::Vector;
 use super::writer::Writer;
 use crate::ir::{Node, Op, Signedness, VectorType};
-use crate::vectorize::graph::{Expr, Interval, Kind, as_extremum, is_int};
+use crate::vectorize::graph::{BOOL, Expr, Interval, Kind, as_extremum, is_int};
 use crate::vectorize::legality::{Contest, Role, Term};
 use crate::vectorize::plan::{Accumulator, Dot, Update};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -32,7 +32,11 @@ fn reduction_of(op: Op) -> Option<Op> {
 impl Update {
     /// The operation that joins two partial results.
     pub(super) fn join(&self) -> Op {
-        if let Self::Lanewise(op, _) = *self { op } else { Op::Iadd }
+        match *self {
+            Self::Lanewise(op, _) => op,
+            Self::AnyMatch(_) => Op::Bor,
+            _ => Op::Iadd,
+        }
     }
 }
 
@@ -75,6 +79,7 @@ impl Emitter<'_> {
                     self.broadcast(identity)
                 }
                 Update::Dot(dot) => self.dot_zeros(accumulator.ty, dot),
+                Update::AnyMatch(_) => self.zeros(BOOL),
                 Update::Recurrence(_) => self.broadcast(initial),
                 _ => self.out.invariant(initial),
             }
@@ -103,7 +108,18 @@ impl Emitter<'_> {
             Update::LastMatch(Term { when, value }) => {
                 let (value, mask) = (self.value(vector, value), self.mask(vector, when));
                 let mask = self.or_all_lanes(mask);
-                self.out.op(Op::ExtractLastActive, [value, mask, state])
+                let extract =
+                    |out: &mut Writer| out.op(Op::ExtractLastActive, [value, mask, state]);
+                if self.has_predication {
+                    return extract(&mut self.out);
+                }
+                let has_match = self.out.op(Op::MaskAny, [mask]);
+                self.out.only_if(has_match, &[state], |out| vec![extract(out)])[0]
+            }
+            Update::AnyMatch(term) => {
+                let mask = self.mask(vector, term.when);
+                let mask = self.or_all_lanes(mask);
+                self.out.op(Op::Bor, [state, mask])
             }
             Update::Best(contest, value) => self.best(vector, state, contest, value),
             Update::Recurrence(next) => self.value(vector, next),
@@ -156,8 +172,7 @@ impl Emitter<'_> {
         }
         // Perfect shuffles put all the terms of one lane before those of the next.
         if !parts.len().is_power_of_two() {
-            let never = self.out.graph.bool(false);
-            let padding = [self.zeros(ty), self.broadcast(never)];
+            let padding = [self.zeros(ty), self.zeros(BOOL)];
             parts.resize(parts.len().next_power_of_two(), padding);
         }
         for _ in 0..parts.len().ilog2() {
@@ -221,6 +236,11 @@ impl Emitter<'_> {
         for (Accumulator { update, .. }, &state) in slots.filter(|(a, _)| a.carried == position) {
             result = match update {
                 Update::Lanewise(..) | Update::Dot(_) => self.reduce(update.join(), result, state),
+                Update::AnyMatch(term) => {
+                    let (has_match, value) =
+                        (self.out.op(Op::MaskAny, [state]), self.out.invariant(term.value));
+                    self.out.op(Op::Select, [has_match, value, result])
+                }
                 Update::Recurrence(_) => self.out.op(Op::ExtractLast, [state]),
                 _ => state,
             };

@@ -182,6 +182,12 @@ impl Graph {
             (Op::Imul, 0) => b,
             (Op::Isub, _) => self.with_const(Op::Iadd, a, constant.wrapping_neg()),
             (Op::Bxor, -1) => self.unary(Op::Bnot, ty, a),
+            (Op::Bxor, ..0)
+                if self.is_affine(a) && !constant as u64 <= low_bits(self.low_zeros(a)) =>
+            {
+                let flipped = self.with_const(Op::Bxor, a, !constant);
+                self.unary(Op::Bnot, ty, flipped)
+            }
             (Op::Ishl, _) if self.is_affine(a) => self.with_const(Op::Imul, a, 1 << constant),
             (Op::Udiv, _) if bits.is_power_of_two() => {
                 self.with_const(Op::Ushr, a, bits.ilog2().into())

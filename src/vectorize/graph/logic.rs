@@ -4,7 +4,7 @@ use super::arithmetic::{as_extremum, extremum};
 use super::{BOOL, Expr, Graph, Kind, is_int};
 use crate::ir::{Op, Signedness};
 use cranelift_codegen::ir::Type;
-use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use smallvec::SmallVec;
 
 /// An ordering of two integers: `less < greater`, or `less <= greater` if it is not strict.
@@ -203,6 +203,21 @@ impl Graph {
             (IntCC::UnsignedLessThan, Some(1)) => self.compare(IntCC::Equal, a, 0),
             _ => self.intern(BOOL, Kind::Icmp(cc, a, b)),
         }
+    }
+
+    /// A comparison that holds of NaNs becomes the negation of one that does not.
+    pub(super) fn fcmp(&mut self, cc: FloatCC, a: Expr, b: Expr) -> Expr {
+        use FloatCC::*;
+        let is_negation = matches!(
+            cc,
+            UnorderedOrLessThan
+                | UnorderedOrLessThanOrEqual
+                | UnorderedOrGreaterThan
+                | UnorderedOrGreaterThanOrEqual
+        );
+        let compared =
+            self.intern(BOOL, Kind::Fcmp(if is_negation { cc.complement() } else { cc }, a, b));
+        if is_negation { self.not(compared) } else { compared }
     }
 
     /// The result of a comparison that the operands' bounds settle.

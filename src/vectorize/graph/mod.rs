@@ -201,6 +201,7 @@ impl Graph {
             Kind::Binary(op, a, b) => self.binary(op, a, b),
             Kind::Ternary(Op::Select, condition, a, b) => self.select(condition, a, b),
             Kind::Icmp(cc, a, b) => self.icmp(cc, a, b),
+            Kind::Fcmp(cc, a, b) => self.fcmp(cc, a, b),
             Kind::Load(load) => self.load(ty, load),
             _ => self.intern(ty, kind),
         }

@@ -90,6 +90,12 @@ impl Graph {
         self[expr].range.zeros
     }
 
+    /// The bounds of a product that does not wrap, where `read` gives those of a factor.
+    pub fn product_bounds(&self, a: Expr, b: Expr, read: impl Fn(Expr) -> Interval) -> Interval {
+        let product = read(a).times(read(b));
+        if a == b { Interval::new(product.low.max(0), product.high) } else { product }
+    }
+
     pub(super) fn range_of(&self, ty: Type, kind: Kind) -> Range {
         if !is_int(ty) {
             return Range { values: Interval::new(0, 1), zeros: 0 };
@@ -128,7 +134,7 @@ impl Graph {
             Kind::Binary(op, a, b) => match (op, self.as_const(b)) {
                 (Op::Iadd, _) => any(a).plus(any(b)),
                 (Op::Isub, _) => any(a).plus(any(b).negated()),
-                (Op::Imul, _) => any(a).times(any(b)),
+                (Op::Imul, _) => self.product_bounds(a, b, any),
                 (Op::Ishl, Some(amount)) => any(a).times(point(1 << amount)),
                 (Op::Ushr, Some(amount)) => ends(unsigned(a), point(amount.into()), |a, b| a >> b),
                 (Op::Sshr, Some(amount)) => ends(signed(a), point(amount.into()), |a, b| a >> b),

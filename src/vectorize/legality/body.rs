@@ -80,6 +80,8 @@ pub(crate) enum Combine {
     OrderedSum,
     /// By becoming it.
     Replace,
+    /// By becoming it, where every term has one invariant value, so that order does not matter.
+    Mark,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,6 +127,11 @@ impl Term {
 }
 
 impl Role {
+    /// What a recurrence takes its lanes from.
+    pub fn handed_on(&self) -> Option<Expr> {
+        if let Self::Recurrence(next) = *self { Some(next) } else { None }
+    }
+
     /// Replaces what the role computes in each iteration.
     pub fn map(&mut self, mut f: impl FnMut(Expr) -> Expr) {
         match self {

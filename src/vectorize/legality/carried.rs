@@ -70,11 +70,15 @@ pub(super) fn classify(
         }
     }
     for (position, next) in unknown() {
-        if let Role::Unknown(_) = body.carried[position].role {
-            let found = best(graph, &nexts, position, next);
-            let (contest, value) = found.ok_or(Reason::Recurrence.at(graph[next].origin))?;
-            body.carried[contest.holder].role = Role::Best(contest, contest.key);
-            body.carried[position].role = Role::Best(contest, value);
+        let role = &body.carried[position].role;
+        let is_unknown = matches!(role, Role::Unknown(_));
+        if is_unknown || matches!(role, Role::Reduction(Combine::Replace | Combine::Mark, _)) {
+            if let Some((contest, value)) = best(graph, &nexts, position, next) {
+                body.carried[contest.holder].role = Role::Best(contest, contest.key);
+                body.carried[position].role = Role::Best(contest, value);
+            } else if is_unknown {
+                return Err(Reason::Recurrence.at(graph[next].origin));
+            }
         }
     }
     find_totals(graph, body, &nexts);
@@ -105,6 +109,9 @@ fn reduction(
     let op = chain_operation(graph, position, next);
     let Some(terms) = Splitter::new(graph, position, op).terms(next) else { return Ok(None) };
     let combine = match op {
+        None if terms.iter().all(|t| t.value == terms[0].value && !graph.varies(t.value)) => {
+            Combine::Mark
+        }
         None => Combine::Replace,
         Some(Op::Fadd) if !options.reassociate => Combine::OrderedSum,
         Some(Op::Fmul | Op::Fma) if !options.reassociate => {

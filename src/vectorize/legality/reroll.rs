@@ -19,9 +19,7 @@ pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
     for carried in &mut body.carried {
         match &mut carried.role {
             Role::Reduction(combine, terms) => {
-                if let Combine::Unordered(op) = *combine {
-                    *terms = flatten(graph, op, terms)?;
-                }
+                *terms = flatten(graph, *combine, terms)?;
                 let varying = terms.iter().filter(|&&term| !is_constant(graph, *combine, term));
                 common = gcd(common, varying.count() as u64);
             }
@@ -55,13 +53,23 @@ fn is_constant(graph: &Graph, combine: Combine, term: Term) -> bool {
 }
 
 /// Undoes any grouping of a reduction's terms.
-fn flatten(graph: &Graph, op: Op, terms: &[Term]) -> Option<Vec<Term>> {
+fn flatten(graph: &Graph, combine: Combine, terms: &[Term]) -> Option<Vec<Term>> {
     let mut pending: Vec<_> = terms.iter().rev().copied().collect();
     let mut flat = Vec::new();
     while let Some(term) = pending.pop() {
-        let may_split = graph.varies(term.value) && is_int(graph.ty(term.value));
-        match graph.as_binary(op, term.value).filter(|_| may_split) {
-            Some((a, b)) => pending.extend([b, a].map(|value| Term { value, ..term })),
+        let parts = match combine {
+            Combine::Unordered(op) if graph.varies(term.value) && is_int(graph.ty(term.value)) => {
+                graph
+                    .as_binary(op, term.value)
+                    .map(|(a, b)| [b, a].map(|value| Term { value, ..term }))
+            }
+            Combine::Mark => graph
+                .as_binary(Op::Bor, term.when)
+                .map(|(a, b)| [b, a].map(|when| Term { when, ..term })),
+            _ => None,
+        };
+        match parts {
+            Some(parts) => pending.extend(parts),
             None if flat.len() == MOST_TERMS => return None,
             None => flat.push(term),
         }
@@ -127,7 +135,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
             terms.extract_if(.., |t| is_constant(graph, *combine, *t)).collect();
         let mut next = |term: Term| term.map(|expr| later.apply(graph, expr));
         match combine {
-            Combine::Unordered(_) => keep_first_of_set(terms, count, next)?,
+            Combine::Unordered(_) | Combine::Mark => keep_first_of_set(terms, count, next)?,
             _ => keep_first_of_sequence(terms, count, |term, _| next(term))?,
         }
         if let Some(&Term { when, value }) = constants.first() {

@@ -172,7 +172,7 @@ impl Levels<'_> {
 /// What a recurrence takes its lanes from.
 fn handed_on(body: &Body, kind: Kind) -> Option<Expr> {
     let Kind::Carried(position) = kind else { return None };
-    if let Role::Recurrence(next) = body.carried[position].role { Some(next) } else { None }
+    body.carried[position].role.handed_on()
 }
 
 fn depends_on(graph: &Graph, body: &Body, roots: [Expr; 3], input: Expr) -> bool {

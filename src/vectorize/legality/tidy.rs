@@ -2,7 +2,7 @@
 
 use super::body::{Body, Store};
 use crate::ir::Op;
-use crate::vectorize::graph::{Expr, Graph, Info, Kind, Load, Rewriter, Variance};
+use crate::vectorize::graph::{CarriedSet, Expr, Graph, Info, Kind, Load, Rewriter, Variance};
 use cranelift_codegen::ir::{MemFlagsData, Type};
 use smallvec::{SmallVec, smallvec};
 
@@ -119,8 +119,17 @@ pub(super) fn forward_stores(graph: &mut Graph, body: &mut Body) {
                 && graph.implies(load.when, source.when)
                 && !between.any(|store| may_touch(graph, store, ty, load))
         };
-        let is_candidate = |&load: &Expr| matches!(graph.kind(load), Kind::Load(load) if load.address == source.address && load.epoch > source.epoch);
-        if body.loads.iter().any(is_candidate) {
+        let is_candidate = |load: Expr| match graph.kind(load) {
+            Kind::Load(load) => load.address == source.address && load.epoch > source.epoch,
+            _ => false,
+        };
+        // A recurrence must not come to depend on itself.
+        let closes_cycle = || {
+            let nexts = body.carried.iter().filter_map(|carried| carried.role.handed_on());
+            graph[source.value].carried != CarriedSet::default()
+                && graph.reachable(nexts, |_| true).into_iter().any(is_candidate)
+        };
+        if body.loads.iter().copied().any(is_candidate) && !closes_cycle() {
             body.rewrite(graph, |graph, expr, kind| match kind {
                 Kind::Load(load) if is_forwarded(graph, graph.ty(expr), load) => Some(source.value),
                 _ => None,

@@ -34,6 +34,8 @@ pub(crate) enum Update {
     Dot(Dot),
     /// The scalar, which the terms are added to lane by lane.
     OrderedSum(Vec<Term>),
+    /// A mask of the lanes where the term's condition has held. Its value is invariant.
+    AnyMatch(Term),
     /// The scalar, which becomes the last lane where the term's condition holds.
     LastMatch(Term),
     /// The scalar, which becomes this value's lane that wins the contest.
@@ -56,7 +58,7 @@ impl Update {
         match *self {
             Self::Lanewise(_, ref terms) | Self::OrderedSum(ref terms) => terms.clone(),
             Self::Dot(Dot { when, product, .. }) => vec![Term { when, value: product.a }],
-            Self::LastMatch(term) => vec![term],
+            Self::AnyMatch(term) | Self::LastMatch(term) => vec![term],
             Self::Best(contest, value) => vec![Term { when: contest.wins, value }],
             Self::Recurrence(_) => Vec::new(),
         }
@@ -64,7 +66,7 @@ impl Update {
 
     /// Whether each of the vectors that are interleaved may have an accumulator of its own.
     pub fn is_partial(&self) -> bool {
-        matches!(self, Self::Lanewise(..) | Self::Dot(_))
+        matches!(self, Self::Lanewise(..) | Self::Dot(_) | Self::AnyMatch(_))
     }
 }
 
@@ -174,12 +176,12 @@ fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
         _ if rest.is_empty() => None,
         Combine::Unordered(op) => Some(Update::Lanewise(op, rest)),
         Combine::OrderedSum => Some(Update::OrderedSum(rest)),
-        Combine::Replace => {
+        Combine::Replace | Combine::Mark => {
             let last = rest.into_iter().reduce(|early, late| Term {
                 when: graph.or(early.when, late.when),
                 value: graph.select(late.when, late.value, early.value),
             });
-            last.map(Update::LastMatch)
+            last.map(if combine == Combine::Mark { Update::AnyMatch } else { Update::LastMatch })
         }
     });
     updates

@@ -249,7 +249,8 @@ impl Model<'_> {
             Update::Dot(dot) => self.dot(&dot, ty) + u32::from(is_masked(when)),
             Update::OrderedSum(_) => self.lanes() * if self.is_sve() { 1 } else { 2 },
             Update::LastMatch(_) if self.is_sve() => 2 * registers,
-            Update::LastMatch(_) => REDUCTION * registers,
+            Update::LastMatch(_) => 2 * BRANCH + registers,
+            Update::AnyMatch(_) => 1,
             Update::Best(..) => BRANCH,
             Update::Recurrence(_) => 0,
         };

@@ -172,10 +172,12 @@ impl Narrower<'_> {
         let factors = self.graph.as_binary(Op::Imul, inner).map(|(a, b)| ([a, b], extension));
         let one = self.graph.int(ty, 1);
         for (factors, extension) in factors.into_iter().chain([([term, one], None)]) {
-            let [a, b] = factors.map(|factor| self.graph.bounds(factor, Signedness::Signed));
+            let signed = |factor| self.graph.bounds(factor, Signedness::Signed);
+            let [a, b] = factors.map(signed);
+            let product = self.graph.product_bounds(factors[0], factors[1], signed);
             let own_bits = self.graph.ty(factors[0]).bits();
             let is_exact =
-                own_bits >= bits && extension.is_none_or(|sign| a.times(b).fits(own_bits, sign));
+                own_bits >= bits && extension.is_none_or(|sign| product.fits(own_bits, sign));
             let signs = [Signedness::Signed, Signedness::Unsigned];
             if is_exact
                 && let Some(sign) = signs.into_iter().find(|&sign| a.hull(b).fits(bits, sign))

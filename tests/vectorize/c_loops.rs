@@ -1,0 +1,153 @@
+//! Links vectorized CLIF with C programs that compare it with what gcc makes of the same loops.
+//!
+//! Each `.clif` file in `tests/loops` and `benches` is clang's scalar code for the C file of its
+//! name. `unrolled.clif` is `everyday.c` with `-O2 -funroll-loops`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+const TARGETS: [&str; 4] = ["sve", "sve2", "avx2", "portable"];
+const VECTOR_BITS: [u32; 5] = [128, 256, 384, 512, 2048];
+const BY_COST: &[&str] = &["--vectorize"];
+const FORCED: &[&str] = &["--force-vectorize"];
+const FOLDED: &[&str] = &["--force-vectorize", "--fold-tail"];
+const UNOPTIMIZED: &[&str] = &["--force-vectorize", "--set", "opt_level=none"];
+
+/// Runs a command in the project's folder, and gives its output and its error output.
+fn run(command: &mut Command) -> (String, String) {
+    let output = command.current_dir(env!("CARGO_MANIFEST_DIR")).output();
+    let output = output.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [said, errors] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{command:?}: {}\n{said}{errors}", output.status);
+    (said, errors)
+}
+
+/// A C program that lacks the loops under test.
+struct Program {
+    folder: TempDir,
+    sources: &'static [&'static str],
+}
+
+impl Program {
+    fn new(sources: &'static [&'static str]) -> Self {
+        Self { folder: TempDir::new().unwrap(), sources }
+    }
+
+    fn gcc(target: &str) -> Command {
+        let prefix = if target.starts_with("sve") {
+            "aarch64"
+        } else if target == "avx2" {
+            "x86_64"
+        } else {
+            std::env::consts::ARCH
+        };
+        let mut command = Command::new(format!("{prefix}-linux-gnu-gcc"));
+        command.args(["-static", "-O1", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off"]);
+        command
+    }
+
+    /// Links the program with `loops`. Its own part is compiled once for each architecture.
+    fn link(&self, target: &str, loops: &Path) -> PathBuf {
+        let own = self.folder.path().join(Self::gcc(target).get_program()).with_extension("o");
+        if !own.exists() {
+            run(Self::gcc(target).args(["-r", "-nostdlib", "-o"]).arg(&own).args(self.sources));
+        }
+        let program = self.folder.path().join("program");
+        run(Self::gcc(target).arg(own).arg(loops).args(["-lm", "-o"]).arg(&program));
+        program
+    }
+
+    /// Gives the remarks on `clif`, and what the program prints with it at each vector length.
+    fn run(
+        &self,
+        clif: &Path,
+        target: &str,
+        flags: &[&str],
+        bits: &[u32],
+    ) -> (String, Vec<String>) {
+        let object = self.folder.path().join("loops.o");
+        let mut sclif = Command::new(env!("CARGO_BIN_EXE_sclif"));
+        sclif.arg("compile").arg(clif).args(["--target", target, "--remarks", "--emit", "obj"]);
+        let (_, remarks) = run(sclif.args(flags).arg("-o").arg(&object));
+        assert!(!remarks.contains("did not compile"), "{target} {flags:?}:\n{remarks}");
+
+        println!("running {} for {target} with {flags:?}", clif.display());
+        let program = self.link(target, &object);
+        let emulate = |bits: &u32| {
+            let cpu = format!("max,sve-default-vector-length={}", bits / 8);
+            run(Command::new("qemu-aarch64").args(["-cpu", &cpu]).arg(&program)).0
+        };
+        match target.starts_with("sve") {
+            true => (remarks, bits.iter().map(emulate).collect()),
+            false => (remarks, vec![run(&mut Command::new(&program)).0]),
+        }
+    }
+}
+
+/// The functions of which no loop was vectorized.
+fn left_scalar(remarks: &str) -> Vec<&str> {
+    let names = remarks.lines().filter_map(|line| Some(line.split_once(": ")?.0));
+    let is_taken =
+        |name| remarks.lines().any(|line| line.starts_with(&format!("{name}: vectorized")));
+    let mut names: Vec<_> = names.filter(|name| !is_taken(*name)).collect();
+    names.dedup();
+    names
+}
+
+/// Every one of `lengths` for `sve`, and one for `sve2`, which shares nearly all its code.
+fn lengths_for<'a>(target: &str, lengths: &'a [u32]) -> &'a [u32] {
+    if target == "sve2" { &lengths[..1] } else { lengths }
+}
+
+#[test]
+fn tricky_loops_agree() {
+    let program = Program::new(&["-DCASES=\"cases.c\"", "tests/loops/harness.c"]);
+    for target in TARGETS {
+        for flags in [BY_COST, FORCED, FOLDED] {
+            let lengths = lengths_for(target, &VECTOR_BITS);
+            let (remarks, outputs) =
+                program.run("tests/loops/cases.clif".as_ref(), target, flags, lengths);
+            assert!(outputs.iter().all(|output| output == "17 of 17 loops agree\n"));
+            assert!(flags == BY_COST || left_scalar(&remarks).is_empty(), "{remarks}");
+        }
+    }
+}
+
+#[test]
+fn everyday_loops_agree() {
+    let program = Program::new(&["-DCASES=\"everyday.c\"", "tests/loops/harness.c"]);
+    for (name, target, flags, lengths) in [
+        ("everyday", "sve2", FORCED, &[384][..]),
+        ("everyday", "avx2", FORCED, &[]),
+        ("everyday", "portable", UNOPTIMIZED, &[]),
+        ("unrolled", "sve", FOLDED, &[256]),
+        ("unrolled", "avx2", BY_COST, &[]),
+    ] {
+        let clif = format!("tests/loops/{name}.clif");
+        let (remarks, outputs) = program.run(clif.as_ref(), target, flags, lengths);
+        assert!(outputs.iter().all(|output| output == "85 of 85 loops agree\n"));
+        assert!(name == "unrolled" || left_scalar(&remarks).is_empty(), "{remarks}");
+    }
+}
+
+#[test]
+fn benchmark_kernels_agree_with_and_without_notrap() {
+    let program = Program::new(&["tests/loops/checksums.c", "benches/driver.c"]);
+    let (wanted, _) =
+        run(&mut Command::new(program.link("portable", "benches/kernels.c".as_ref())));
+    let may_trap = program.folder.path().join("may_trap.clif");
+    std::fs::write(&may_trap, include_str!("../../benches/kernels.clif").replace(" notrap", ""))
+        .unwrap();
+    for (clif, target) in TARGETS
+        .map(|target| ("benches/kernels.clif".as_ref(), target))
+        .into_iter()
+        .chain([(may_trap.as_path(), "sve")])
+    {
+        let (remarks, outputs) =
+            program.run(clif, target, BY_COST, lengths_for(target, &[384, 128]));
+        assert!(outputs.iter().all(|output| *output == wanted));
+        assert!(!target.starts_with("sve") || left_scalar(&remarks).is_empty(), "{remarks}");
+    }
+}

@@ -1,0 +1,8 @@
+//! Vectorized loops give the results of scalar ones.
+
+#![cfg(feature = "cli")]
+
+mod build;
+mod c_loops;
+mod program;
+mod random;
