@@ -1,0 +1,277 @@
+//! The control-flow graph of a Wasm function, with its loops and the liveness of its locals.
+//!
+//! A loop here is the blocks that can reach the head of a Wasm `loop` again. Compilers also put
+//! the code after a loop inside that construct. Blocks are numbered in the order of the text, so
+//! only the edges that repeat a loop lead backward.
+
+use core::cell::RefCell;
+use core::ops::Range;
+use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use wasmparser::Operator;
+
+/// The index of an operator in its function.
+pub(in crate::wasm) type Position = usize;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Block(u32);
+entity_impl!(Block, "block");
+
+#[derive(Clone, Copy)]
+pub(super) struct Edge {
+    pub to: Block,
+    /// The `block`, `loop` or `if` whose label a branch names.
+    pub label: Option<Position>,
+}
+
+#[derive(Default)]
+pub(super) struct BlockData {
+    pub operators: Range<Position>,
+    /// A conditional branch lists the edge for a true condition first, and a table its default last.
+    pub edges: SmallVec<[Edge; 2]>,
+    /// The blocks that can be reached and that lead here, in order.
+    pub predecessors: SmallVec<[Block; 2]>,
+    /// The nearest block that all paths to this one pass.
+    pub dominator: Option<Block>,
+}
+
+/// A construct that has been opened and not yet closed.
+#[derive(Default)]
+struct Frame {
+    opener: Option<Position>,
+    /// The head of a `loop`.
+    header: Option<Block>,
+    /// The edges that lead to its end, each as its block and its place there.
+    waiting: Vec<(Block, usize)>,
+    /// The edge that an `if` takes on a false condition.
+    otherwise: Option<(Block, usize)>,
+}
+
+/// Where a local is read and written.
+#[derive(Default)]
+struct Uses {
+    /// The blocks that read what it held when they started.
+    exposed: Vec<Block>,
+    writes: Vec<(Position, Block)>,
+}
+
+pub(super) struct Flow<'a> {
+    pub operators: &'a [Operator<'a>],
+    pub blocks: PrimaryMap<Block, BlockData>,
+    uses: FxHashMap<u32, Uses>,
+    /// Whether exceptions or continuations add edges that the graph lacks.
+    has_handlers: bool,
+    /// For the locals that have been asked about, the blocks at whose start they are live.
+    live: RefCell<FxHashMap<u32, FxHashSet<Block>>>,
+}
+
+impl<'a> Flow<'a> {
+    /// Takes the operators of a valid function.
+    pub fn new(operators: &'a [Operator<'a>]) -> Self {
+        let (blocks, uses, live) = Default::default();
+        let mut flow = Self { operators, blocks, uses, has_handlers: false, live };
+        flow.blocks.push(BlockData::default());
+        let mut frames = vec![Frame::default()];
+        for (position, operator) in operators.iter().enumerate() {
+            flow.read(position, operator, &mut frames);
+        }
+        flow.link();
+        flow
+    }
+
+    fn read(&mut self, position: Position, operator: &Operator, frames: &mut Vec<Frame>) {
+        let next = self.blocks.next_key();
+        let current = Block(next.0 - 1);
+        let onward = Edge { to: next, label: None };
+        let opened = || Frame { opener: Some(position), ..Frame::default() };
+        let mut edges = SmallVec::new();
+        let mut branch = |edges: &mut SmallVec<_>, depth: u32| {
+            let frame = frames.iter_mut().nth_back(depth as usize).expect("labels are valid");
+            if frame.header.is_none() {
+                frame.waiting.push((current, edges.len()));
+            }
+            edges.push(Edge { to: frame.header.unwrap_or(next), label: frame.opener });
+        };
+
+        let mut arrivals = Vec::new();
+        match *operator {
+            Operator::LocalGet { local_index } => {
+                let uses = self.uses.entry(local_index).or_default();
+                if uses.writes.last().is_none_or(|&(_, block)| block != current) {
+                    uses.exposed.push(current);
+                }
+                return;
+            }
+            Operator::LocalSet { local_index } | Operator::LocalTee { local_index } => {
+                return self.uses.entry(local_index).or_default().writes.push((position, current));
+            }
+            Operator::Block { .. } => return frames.push(opened()),
+            Operator::Try { .. } | Operator::TryTable { .. } => {
+                self.has_handlers = true;
+                return frames.push(opened());
+            }
+            Operator::Resume { .. }
+            | Operator::ResumeThrow { .. }
+            | Operator::ResumeThrowRef { .. } => {
+                self.has_handlers = true;
+                return;
+            }
+            Operator::Loop { .. } => {
+                edges.push(onward);
+                frames.push(Frame { header: Some(next), ..opened() });
+            }
+            Operator::If { .. } => {
+                edges.extend([onward; 2]);
+                frames.push(Frame { otherwise: Some((current, 1)), ..opened() });
+            }
+            Operator::Else => {
+                branch(&mut edges, 0);
+                arrivals.extend(frames.last_mut().and_then(|frame| frame.otherwise.take()));
+            }
+            Operator::End | Operator::Delegate { .. } => {
+                let frame = frames.pop().expect("constructs are balanced");
+                arrivals = frame.waiting;
+                arrivals.extend(frame.otherwise);
+                if arrivals.is_empty() && !frames.is_empty() {
+                    return;
+                }
+                edges.push(onward);
+            }
+            Operator::Br { relative_depth } => branch(&mut edges, relative_depth),
+            Operator::BrIf { relative_depth }
+            | Operator::BrOnNull { relative_depth }
+            | Operator::BrOnNonNull { relative_depth }
+            | Operator::BrOnCast { relative_depth, .. }
+            | Operator::BrOnCastFail { relative_depth, .. }
+            | Operator::BrOnCastDescEq { relative_depth, .. }
+            | Operator::BrOnCastDescEqFail { relative_depth, .. } => {
+                branch(&mut edges, relative_depth);
+                edges.push(onward);
+            }
+            Operator::BrTable { ref targets } => {
+                for depth in targets.targets().flatten().chain([targets.default()]) {
+                    branch(&mut edges, depth);
+                }
+            }
+            Operator::Unreachable
+            | Operator::Return
+            | Operator::ReturnCall { .. }
+            | Operator::ReturnCallIndirect { .. }
+            | Operator::ReturnCallRef { .. }
+            | Operator::Throw { .. }
+            | Operator::ThrowRef => {}
+            _ => return,
+        }
+
+        self.blocks[current].operators.end = position + 1;
+        self.blocks[current].edges = edges;
+        self.blocks
+            .push(BlockData { operators: position + 1..position + 1, ..BlockData::default() });
+        for (from, place) in arrivals {
+            self.blocks[from].edges[place].to = next;
+        }
+    }
+
+    /// Finds predecessors and dominators. Back edges change neither reachability nor dominance.
+    fn link(&mut self) {
+        for from in self.blocks.keys() {
+            let Some(latest) = self.blocks[from].predecessors.last().copied() else {
+                if from.0 == 0 {
+                    self.link_successors(from);
+                }
+                continue;
+            };
+            let others = self.blocks[from].predecessors.iter().rev();
+            let dominator = others.fold(latest, |a, &b| self.common_dominator(a, b));
+            self.blocks[from].dominator = Some(dominator);
+            self.link_successors(from);
+        }
+    }
+
+    fn link_successors(&mut self, from: Block) {
+        for edge in self.blocks[from].edges.clone() {
+            let predecessors = &mut self.blocks[edge.to].predecessors;
+            if predecessors.last() != Some(&from) {
+                predecessors.push(from);
+            }
+        }
+    }
+
+    fn common_dominator(&self, mut a: Block, mut b: Block) -> Block {
+        while a != b {
+            let later = if a > b { &mut a } else { &mut b };
+            *later = self.blocks[*later].dominator.expect("only the entry has no dominator");
+        }
+        a
+    }
+
+    /// The last block that leads back to `block`, if it heads a loop.
+    pub fn last_latch(&self, block: Block) -> Option<Block> {
+        self.blocks[block].predecessors.last().copied().filter(|&latch| latch >= block)
+    }
+
+    /// The position of the `loop` that opens a header.
+    pub fn opener(&self, header: Block) -> Position {
+        self.blocks[header].operators.start - 1
+    }
+
+    pub fn operators_of(&self, block: Block) -> &'a [Operator<'a>] {
+        &self.operators[self.blocks[block].operators.clone()]
+    }
+
+    /// The blocks of a loop in order, unless they have more than `most` operators.
+    pub fn members(&self, header: Block, mut most: usize) -> Option<Vec<Block>> {
+        let mut members = FxHashSet::default();
+        let mut pending = vec![header];
+        while let Some(block) = pending.pop() {
+            if block >= header && members.insert(block) {
+                most = most.checked_sub(self.blocks[block].operators.len())?;
+                pending.extend(&self.blocks[block].predecessors);
+            }
+        }
+        let mut members = Vec::from_iter(members);
+        members.sort_unstable();
+        Some(members)
+    }
+
+    /// Where a local is written, in order.
+    pub fn writes(&self, local: u32) -> &[(Position, Block)] {
+        self.uses.get(&local).map_or(&[], |uses| &uses.writes)
+    }
+
+    /// Whether what a local holds at the start of a block may still be read.
+    pub fn is_live(&self, local: u32, block: Block) -> bool {
+        let Some(uses) = self.uses.get(&local) else { return false };
+        if self.has_handlers {
+            return true;
+        }
+        let mut known = self.live.borrow_mut();
+        let live = known.entry(local).or_insert_with(|| {
+            let is_written =
+                |block: &Block| uses.writes.binary_search_by_key(block, |w| w.1).is_ok();
+            let mut live = FxHashSet::default();
+            let mut pending = uses.exposed.clone();
+            while let Some(block) = pending.pop() {
+                if live.insert(block) {
+                    let predecessors = self.blocks[block].predecessors.iter();
+                    pending.extend(predecessors.filter(|from| !is_written(from)));
+                }
+            }
+            live
+        });
+        live.contains(&block)
+    }
+
+    /// Whether a block leads straight to `unreachable`, as a failed bounds check does.
+    pub fn is_fatal(&self, mut block: Block) -> bool {
+        const MOST_BLOCKS: usize = 4;
+        for _ in 0..MOST_BLOCKS {
+            match self.blocks[block].edges[..] {
+                [only] => block = only.to,
+                _ => break,
+            }
+        }
+        matches!(self.operators_of(block).last(), Some(Operator::Unreachable))
+    }
+}

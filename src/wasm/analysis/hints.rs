@@ -1,0 +1,129 @@
+//! What the code before a loop suggests about the variables that enter it.
+//!
+//! A kernel may be called with anything, so nothing rests on a hint: it only says that a loop is
+//! not worth a kernel, or which check is likely to pass.
+
+use super::Function;
+use super::flow::{Block, Flow, Position};
+use crate::wasm::expr::{Expr, Graph, Node, Variable};
+use crate::wasm::operators::{self, number_type};
+use cranelift_codegen::ir::Opcode;
+use rustc_hash::FxHashMap;
+use wasmparser::Operator;
+
+/// How many operators and blocks are looked at for one variable.
+const MOST_STEPS: u32 = 64;
+
+/// A mask up to this is taken to give the iterations that an unrolled loop left over.
+const LARGEST_REMAINDER: u64 = 15;
+
+pub(super) struct Hints<'a> {
+    function: &'a Function<'a>,
+    flow: &'a Flow<'a>,
+    header: Block,
+    /// What the locals that have been asked about hold on entry.
+    entering: FxHashMap<u32, Option<Expr>>,
+    /// Names for values that are not known, by their local and the place that last changed it.
+    names: FxHashMap<(u32, Option<Position>), Expr>,
+    steps: u32,
+}
+
+impl<'a> Hints<'a> {
+    pub fn new(function: &'a Function<'a>, flow: &'a Flow<'a>, header: Block) -> Self {
+        let (entering, names) = Default::default();
+        Self { function, flow, header, entering, names, steps: 0 }
+    }
+
+    /// An invariant in terms of what came before the loop.
+    pub fn expand(&mut self, graph: &mut Graph, expr: Expr) -> Expr {
+        graph.rewrite(expr, |graph, part| match graph.node(part) {
+            Node::Input(Variable::Local(local)) => self.on_entry(graph, local).unwrap_or(part),
+            _ => part,
+        })
+    }
+
+    /// Whether a condition on a loop's length seems never to hold.
+    pub fn rules_out(&mut self, graph: &mut Graph, condition: Expr) -> bool {
+        let expanded = self.expand(graph, condition);
+        let longest =
+            graph.rewrite(expanded, |graph, part| match graph.as_binary(Opcode::Band, part) {
+                Some((_, mask)) if matches!(graph.as_const(mask), Some(..=LARGEST_REMAINDER)) => {
+                    mask
+                }
+                _ => part,
+            });
+        graph.is_false(longest)
+    }
+
+    fn on_entry(&mut self, graph: &mut Graph, local: u32) -> Option<Expr> {
+        if let Some(&known) = self.entering.get(&local) {
+            return known;
+        }
+        self.steps = MOST_STEPS;
+        let before = self.flow.blocks[self.header].dominator?;
+        let value = self.local(graph, local, self.flow.opener(self.header), before);
+        *self.entering.entry(local).or_insert(value)
+    }
+
+    /// What a local holds at a position in `block`.
+    fn local(
+        &mut self,
+        graph: &mut Graph,
+        local: u32,
+        position: Position,
+        mut block: Block,
+    ) -> Option<Expr> {
+        let flow = self.flow;
+        let writes = flow.writes(local);
+        let (earlier, later) = writes.split_at(writes.partition_point(|&(at, _)| at < position));
+        let mut changed = earlier.last().map(|&(at, _)| at);
+        while self.steps > 0 {
+            self.steps -= 1;
+            if let Some(&(at, written_in)) = earlier.last().filter(|write| write.1 >= block) {
+                let known = (written_in == block).then(|| self.operand(graph, at, block));
+                if let Some((value, _)) = known.flatten() {
+                    return Some(value);
+                }
+                break;
+            }
+            // A loop around the position may write it again.
+            if later.first().is_some_and(|&(_, next)| flow.last_latch(block) >= Some(next)) {
+                changed = Some(flow.opener(block));
+                break;
+            }
+            let Some(dominator) = flow.blocks[block].dominator else { break };
+            block = dominator;
+        }
+        let ty = number_type(self.function.type_of(Variable::Local(local)))?;
+        Some(*self.names.entry((local, changed)).or_insert_with(|| graph.define(ty, 0)))
+    }
+
+    /// The value on top of the stack at `end`, and the position at which its operators start.
+    fn operand(
+        &mut self,
+        graph: &mut Graph,
+        end: Position,
+        block: Block,
+    ) -> Option<(Expr, Position)> {
+        self.steps = self.steps.checked_sub(1)?;
+        let at = end.checked_sub(1)?;
+        match &self.flow.operators[at] {
+            &Operator::LocalGet { local_index } => {
+                Some((self.local(graph, local_index, at, block)?, at))
+            }
+            Operator::LocalTee { .. } => self.operand(graph, at, block),
+            operator if let Some((ty, bits)) = operators::constant(operator) => {
+                Some((graph.make(ty, Node::Const(bits)), at))
+            }
+            operator => {
+                let op = operators::operation(operator)?;
+                let (last, start) = self.operand(graph, at, block)?;
+                if !op.is_binary() {
+                    return Some((graph.unary(op, last), start));
+                }
+                let (first, start) = self.operand(graph, start, block)?;
+                Some((graph.apply(op, first, last), start))
+            }
+        }
+    }
+}

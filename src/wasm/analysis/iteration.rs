@@ -1,0 +1,261 @@
+//! Runs one iteration of a loop on expressions instead of numbers.
+//!
+//! Blocks are visited in order, each under the condition that it runs, and where paths meet the
+//! variables become selections. Exits count as not taken.
+
+use super::flow::{Block, Edge};
+use super::lift::Lifter;
+use super::{Result, total};
+use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
+use crate::wasm::operators;
+use crate::wasm::program::{Address, Statement, Weight};
+use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::condcodes::IntCC;
+use std::collections::BTreeMap;
+use wasmparser::{BlockType, MemArg, Operator};
+
+/// What the variables and the operand stack hold.
+#[derive(Clone)]
+pub(super) struct State {
+    pub slots: Vec<Expr>,
+    pub stack: Vec<Expr>,
+}
+
+impl State {
+    fn pop(&mut self) -> Expr {
+        self.stack.pop().expect("the function is valid")
+    }
+}
+
+/// A way through the iteration so far.
+#[derive(Clone)]
+pub(super) struct Path {
+    pub when: Expr,
+    pub state: State,
+}
+
+pub(super) struct Exit {
+    pub path: Path,
+    pub to: Block,
+    /// How many statements come before it.
+    pub position: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Iteration {
+    pub body: Vec<Statement<Address>>,
+    pub exits: Vec<Exit>,
+    /// The variables at the start of the next iteration.
+    pub next: Vec<Expr>,
+    pub weight: Weight,
+}
+
+struct Walk<'a, 'b> {
+    lifter: &'a mut Lifter<'b>,
+    blocks: &'a [Block],
+    depth: Depth,
+    /// An invariant that holds if the loop is reached.
+    reached: Expr,
+    /// The paths that wait for each block. Those for the header have finished the iteration.
+    waiting: BTreeMap<Block, Vec<Path>>,
+    found: Iteration,
+}
+
+impl Iteration {
+    pub fn of(
+        lifter: &mut Lifter,
+        blocks: &[Block],
+        depth: Depth,
+        reached: Expr,
+        state: State,
+    ) -> Result<Self> {
+        let (header, height) = (blocks[0], state.stack.len());
+        let start = Path { when: lifter.graph.bool(true), state };
+        let waiting = BTreeMap::from([(header, vec![start])]);
+        let mut walk = Walk { lifter, blocks, depth, reached, waiting, found: Self::default() };
+        for &block in blocks {
+            // The blocks of an inner loop have been dealt with at its header.
+            let Some(paths) = walk.waiting.remove(&block) else { continue };
+            let mut path = merge(walk.lifter.graph, paths);
+            if walk.waiting.is_empty() {
+                path.when = walk.lifter.graph.bool(true);
+            }
+            if block != header && walk.lifter.flow.last_latch(block).is_some() {
+                walk.inner_loop(block, path)?;
+            } else {
+                walk.block(block, path);
+            }
+        }
+        let mut paths = walk.waiting.remove(&header).expect("a loop has a back edge");
+        paths.iter_mut().for_each(|path| path.state.stack.truncate(height));
+        Ok(Self { next: merge(walk.lifter.graph, paths).state.slots, ..walk.found })
+    }
+}
+
+impl Walk<'_, '_> {
+    fn inner_loop(&mut self, header: Block, Path { when, state }: Path) -> Result<()> {
+        let possible = invariant_part(self.lifter.graph, when);
+        let reached = self.lifter.graph.and(self.reached, possible);
+        let (inner, to, state) = self.lifter.inner_loop(header, self.depth + 1, reached, state)?;
+        // A test at the top runs once more than the rest of its loop.
+        self.found.weight.fuel += inner.weight.fuel;
+        self.found.body.push(Statement::Loop { inner, when });
+        self.arrive(to, Path { when, state });
+        Ok(())
+    }
+
+    fn block(&mut self, block: Block, mut path: Path) {
+        let operators = self.lifter.flow.operators_of(block);
+        let positions = self.lifter.flow.blocks[block].operators.clone();
+        let mut selector = None;
+        for (position, operator) in positions.zip(operators) {
+            self.found.weight.operators += 1;
+            self.found.weight.fuel += self.lifter.costs.cost(operator).unsigned_abs();
+            if let Operator::If { .. } | Operator::BrIf { .. } | Operator::BrTable { .. } = operator
+            {
+                selector = Some(path.state.pop());
+            }
+            if let Operator::If { .. } | Operator::Block { .. } = operator {
+                self.lifter.heights.insert(position, path.state.stack.len());
+            }
+            self.operator(operator, &mut path);
+        }
+
+        let edges = self.lifter.flow.blocks[block].edges.clone();
+        let is_table = matches!(operators.last(), Some(Operator::BrTable { .. }));
+        let staying = edges.iter().filter(|edge| self.holds(edge.to)).count();
+        for (index, &edge) in edges.iter().enumerate() {
+            let mut taken = Path { when: path.when, state: self.along(edge, path.state.clone()) };
+            if let Some(selector) = selector.filter(|_| staying > 1 || !self.holds(edge.to)) {
+                let (cc, value) = match (is_table, index + 1 == edges.len()) {
+                    (false, false) => (IntCC::NotEqual, 0),
+                    (false, true) => (IntCC::Equal, 0),
+                    (true, false) => (IntCC::Equal, index),
+                    (true, true) => (IntCC::UnsignedGreaterThanOrEqual, index),
+                };
+                let condition = self.lifter.graph.compare_with(cc, selector, value as u64);
+                taken.when = self.lifter.graph.and(path.when, condition);
+            }
+            self.arrive(edge.to, taken);
+        }
+    }
+
+    fn holds(&self, block: Block) -> bool {
+        self.blocks.binary_search(&block).is_ok()
+    }
+
+    fn arrive(&mut self, to: Block, path: Path) {
+        if self.holds(to) {
+            self.waiting.entry(to).or_default().push(path);
+        } else {
+            self.found.exits.push(Exit { path, to, position: self.found.body.len() });
+        }
+    }
+
+    /// Drops the operands that a branch to the end of a construct leaves behind.
+    fn along(&self, edge: Edge, mut state: State) -> State {
+        if let Some(label) = edge.label
+            && let Some(&height) = self.lifter.heights.get(&label)
+            && let Operator::Block { blockty } | Operator::If { blockty } =
+                self.lifter.flow.operators[label]
+        {
+            let results = usize::from(blockty != BlockType::Empty);
+            state.stack.drain(height..state.stack.len() - results);
+        }
+        state
+    }
+
+    fn operator(&mut self, operator: &Operator, path: &mut Path) {
+        let Lifter { graph, region, .. } = self.lifter;
+        let (state, when, body) = (&mut path.state, path.when, &mut self.found.body);
+        let local = |index| region.slot(Variable::Local(index));
+        // The offset into a 32-bit memory has been validated to fit.
+        let address =
+            |operand, memarg: MemArg| Address { operand, offset: memarg.offset as u32, when };
+        match *operator {
+            Operator::LocalGet { local_index } => state.stack.push(state.slots[local(local_index)]),
+            Operator::LocalSet { local_index } => state.slots[local(local_index)] = state.pop(),
+            Operator::LocalTee { local_index } => {
+                state.slots[local(local_index)] = state.stack[state.stack.len() - 1];
+            }
+            Operator::GlobalGet { global_index } => {
+                state.stack.push(state.slots[region.slot(Variable::Global(global_index))]);
+            }
+            Operator::Drop => _ = state.pop(),
+            Operator::Select | Operator::TypedSelect { .. } => {
+                let (condition, b, a) = (state.pop(), state.pop(), state.pop());
+                state.stack.push(graph.select(condition, a, b));
+            }
+            _ if let Some((ty, bits)) = operators::constant(operator) => {
+                state.stack.push(graph.make(ty, Node::Const(bits)));
+            }
+            _ if let Some(op) = operators::operation(operator) => {
+                let last = state.pop();
+                let (value, traps) = match op.is_binary() {
+                    true => total::binary(graph, op, state.pop(), last),
+                    false => total::unary(graph, op, last),
+                };
+                let traps = graph.and(when, traps);
+                if !graph.is_false(traps) {
+                    body.push(Statement::StopIf(traps));
+                }
+                state.stack.push(value);
+            }
+            _ if let Some((layout, memarg)) = operators::load(operator) => {
+                let value = graph.define(layout.ty, self.depth + 1);
+                body.push(Statement::Load { value, layout, place: address(state.pop(), memarg) });
+                state.stack.push(value);
+            }
+            _ if let Some((layout, memarg)) = operators::store(operator) => {
+                let (value, place) = (state.pop(), address(state.pop(), memarg));
+                body.push(Statement::Store { value, layout, place, when });
+            }
+            // The screen lets nothing else through but control, which the edges stand for.
+            _ => {}
+        }
+    }
+}
+
+/// Joins paths that exclude each other, first those that parted at one branch.
+fn merge(graph: &mut Graph, mut paths: Vec<Path>) -> Path {
+    let mut merged = paths.pop().expect("a block is visited once a path leads to it");
+    while !paths.is_empty() {
+        let mut others = paths.iter().enumerate().rev();
+        let fork = others.find_map(|(at, other)| Some((at, fork(graph, other.when, merged.when)?)));
+        let other = paths.remove(fork.map_or(paths.len() - 1, |(at, _)| at));
+        let (when, condition) = match fork {
+            Some((_, fork)) => fork,
+            None => (graph.or(other.when, merged.when), other.when),
+        };
+        let State { slots, stack } = &mut merged.state;
+        let theirs = other.state.slots.iter().chain(&other.state.stack);
+        for (ours, &theirs) in slots.iter_mut().chain(stack).zip(theirs) {
+            *ours = graph.select(condition, theirs, *ours);
+        }
+        merged.when = when;
+    }
+    merged
+}
+
+/// If `a` is `p & c` and `b` is `p & !c`, gives `p` and `c`.
+fn fork(graph: &mut Graph, a: Expr, b: Expr) -> Option<(Expr, Expr)> {
+    if graph.not(a) == b {
+        return Some((graph.bool(true), a));
+    }
+    let (before, condition) = graph.as_binary(Opcode::Band, a)?;
+    let opposite = graph.not(condition);
+    (graph.as_binary(Opcode::Band, b)? == (before, opposite)).then_some((before, condition))
+}
+
+/// An invariant that holds whenever the condition of a path does.
+fn invariant_part(graph: &mut Graph, mut when: Expr) -> Expr {
+    let mut part = graph.bool(true);
+    while !graph.is_invariant(when) {
+        let Some((before, last)) = graph.as_binary(Opcode::Band, when) else { return part };
+        if graph.is_invariant(last) {
+            part = graph.and(part, last);
+        }
+        when = before;
+    }
+    graph.and(part, when)
+}

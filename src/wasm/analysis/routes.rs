@@ -1,0 +1,109 @@
+//! Finds how each address moves, and measures the accesses to one array from one anchor.
+
+use super::Result;
+use super::hints::Hints;
+use super::polynomial::{Affine, Polynomial};
+use crate::wasm::Reason;
+use crate::wasm::expr::{Expr, Graph};
+use crate::wasm::program::{Address, Loop, Program, Route, Statement, Strides};
+use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::condcodes::IntCC;
+
+/// Addresses that move together, a constant apart.
+struct Array {
+    /// The start of one of them, without its constant term.
+    base: Expr,
+    strides: Strides,
+    anchor: Expr,
+    /// `base - anchor`.
+    bias: u64,
+}
+
+struct Router<'a, 'b> {
+    graph: &'a mut Graph,
+    hints: &'a mut Hints<'b>,
+    arrays: Vec<Array>,
+    premise: Expr,
+    is_nest: bool,
+}
+
+pub(super) fn route(
+    graph: &mut Graph,
+    hints: &mut Hints,
+    program: Program<Address>,
+) -> Result<Program<Route>> {
+    let Program { root, inputs, outputs, premise } = program;
+    let is_nest = root.inner_loops().next().is_some();
+    let mut router = Router { graph, hints, arrays: Vec::new(), premise, is_nest };
+    let root = router.route_loop(root, 1)?;
+    Ok(Program { root, inputs, outputs, premise: router.premise })
+}
+
+impl Router<'_, '_> {
+    fn route_loop(&mut self, source: Loop<Address>, loops: usize) -> Result<Loop<Route>> {
+        let Loop { count, carried, body, weight } = source;
+        let body = body.into_iter().map(|statement| {
+            Ok(match statement {
+                Statement::Load { value, layout, place } => {
+                    Statement::Load { value, layout, place: self.route(place, loops)? }
+                }
+                Statement::Store { value, layout, place, when } => {
+                    Statement::Store { value, layout, place: self.route(place, loops)?, when }
+                }
+                // What an inner loop has stored cannot be undone.
+                Statement::StopIf(_) if self.is_nest => return Err(Reason::IrregularNest),
+                Statement::StopIf(condition) => Statement::StopIf(condition),
+                Statement::Loop { inner, when } => {
+                    Statement::Loop { inner: self.route_loop(inner, loops + 1)?, when }
+                }
+            })
+        });
+        Ok(Loop { count, carried, body: body.collect::<Result<_>>()?, weight })
+    }
+
+    fn route(&mut self, address: Address, loops: usize) -> Result<Route> {
+        let polynomial = Polynomial::of(self.graph, address.operand);
+        let Some(Affine { mut start, strides }) = polynomial.affine(self.graph, loops) else {
+            return if self.is_nest {
+                Err(Reason::IrregularNest)
+            } else {
+                Ok(Route::Indexed(address))
+            };
+        };
+        start.premises.iter().for_each(|&premise| self.require(premise));
+        let constant = start.take_constant();
+        let base = start.to_expr(self.graph);
+
+        let known =
+            self.arrays.iter().position(|array| (array.base, &array.strides) == (base, &strides));
+        let position = known.unwrap_or_else(|| {
+            let (anchor, bias) = self.join(base, &strides).unwrap_or_else(|| {
+                (self.graph.with(Opcode::Iadd, base, constant), constant.wrapping_neg())
+            });
+            self.arrays.push(Array { base, strides: strides.clone(), anchor, bias });
+            self.arrays.len() - 1
+        });
+        let Array { anchor, bias, .. } = self.arrays[position];
+        let distance = bias.wrapping_add(constant) as i32;
+        Ok(Route::Strided { anchor, distance, strides, offset: address.offset })
+    }
+
+    /// Compilers often keep several pointers into one array. If `base` seems to be such a pointer,
+    /// makes that a premise and gives the array's anchor and the bias of `base`.
+    fn join(&mut self, base: Expr, strides: &Strides) -> Option<(Expr, u64)> {
+        let graph = &mut *self.graph;
+        let mut candidates = self.arrays.iter().filter(|array| array.strides == *strides);
+        let (anchor, difference, bias) = candidates.find_map(|array| {
+            let difference = graph.sub(base, array.anchor);
+            let expected = self.hints.expand(graph, difference);
+            Some((array.anchor, difference, Polynomial::of(graph, expected).as_const()?))
+        })?;
+        let premise = graph.compare_with(IntCC::Equal, difference, bias);
+        self.require(premise);
+        Some((anchor, bias))
+    }
+
+    fn require(&mut self, condition: Expr) {
+        self.premise = self.graph.and(self.premise, condition);
+    }
+}

@@ -1,0 +1,112 @@
+//! A quick look at a loop's operators, which turns most loops away before anything is built.
+
+use super::flow::{Block, Flow};
+use super::{Function, Result};
+use crate::wasm::Reason;
+use crate::wasm::expr::Variable;
+use crate::wasm::operators::{self, number_type};
+use cranelift_codegen::ir::Type;
+use wasmparser::{BlockType, MemArg, Operator};
+
+// Limits that keep the time for one loop bounded.
+const MOST_OPERATORS: usize = 4096;
+const MOST_VARIABLES: usize = 128;
+const MOST_TABLE_ENTRIES: u32 = 16;
+
+/// A loop whose every operator is modelled.
+pub(super) struct Region {
+    /// Its blocks in order, the header first.
+    pub blocks: Vec<Block>,
+    /// The variables that it reads or writes.
+    pub variables: Vec<(Variable, Type)>,
+    /// The one memory that it accesses.
+    pub memory: u32,
+}
+
+impl Region {
+    pub fn screen(function: &Function, flow: &Flow, header: Block) -> Result<Self> {
+        let blocks = flow.members(header, MOST_OPERATORS).ok_or(Reason::TooLarge)?;
+        let mut screen = Screen { function, variables: Vec::new(), memory: None };
+        screen.operator(&flow.operators[flow.opener(header)])?;
+        for operator in blocks.iter().flat_map(|&block| flow.operators_of(block)) {
+            screen.operator(operator)?;
+        }
+        let memory = screen.memory.ok_or(Reason::NoAccess)?;
+        Ok(Self { blocks, variables: screen.variables, memory })
+    }
+
+    /// The place of one of its variables.
+    pub fn slot(&self, variable: Variable) -> usize {
+        self.variables.iter().position(|&(known, _)| known == variable).expect("it was screened")
+    }
+}
+
+struct Screen<'a> {
+    function: &'a Function<'a>,
+    variables: Vec<(Variable, Type)>,
+    memory: Option<u32>,
+}
+
+impl Screen<'_> {
+    fn operator(&mut self, operator: &Operator) -> Result<()> {
+        let unmodelled = || Reason::Operator(operators::name(operator));
+        match *operator {
+            Operator::LocalGet { local_index }
+            | Operator::LocalSet { local_index }
+            | Operator::LocalTee { local_index } => self.variable(Variable::Local(local_index)),
+            Operator::GlobalGet { global_index } => self.variable(Variable::Global(global_index)),
+            Operator::Block { blockty } | Operator::Loop { blockty } | Operator::If { blockty } => {
+                match blockty {
+                    BlockType::FuncType(_) => Err(Reason::MultiValue),
+                    BlockType::Empty | BlockType::Type(_) => Ok(()),
+                }
+            }
+            Operator::BrTable { ref targets } if targets.len() > MOST_TABLE_ENTRIES => {
+                Err(Reason::TooLarge)
+            }
+            Operator::Call { .. } | Operator::CallIndirect { .. } | Operator::CallRef { .. } => {
+                Err(Reason::Call)
+            }
+            Operator::Nop
+            | Operator::Drop
+            | Operator::Select
+            | Operator::TypedSelect { .. }
+            | Operator::Else
+            | Operator::End
+            | Operator::Br { .. }
+            | Operator::BrIf { .. }
+            | Operator::BrTable { .. } => Ok(()),
+            _ if operators::operation(operator).is_some() => Ok(()),
+            _ if operators::constant(operator).is_some() => Ok(()),
+            _ => {
+                let access = operators::load(operator).or_else(|| operators::store(operator));
+                self.access(access.ok_or_else(unmodelled)?.1)
+            }
+        }
+    }
+
+    fn variable(&mut self, variable: Variable) -> Result<()> {
+        if self.variables.iter().any(|&(known, _)| known == variable) {
+            return Ok(());
+        }
+        if self.variables.len() == MOST_VARIABLES {
+            return Err(Reason::TooLarge);
+        }
+        let ty = number_type(self.function.type_of(variable)).ok_or(Reason::NotANumber)?;
+        self.variables.push((variable, ty));
+        Ok(())
+    }
+
+    fn access(&mut self, MemArg { memory, .. }: MemArg) -> Result<()> {
+        let ty = self.function.types.memory_at(memory);
+        if ty.shared {
+            Err(Reason::SharedMemory)
+        } else if ty.memory64 {
+            Err(Reason::Memory64)
+        } else if *self.memory.get_or_insert(memory) != memory {
+            Err(Reason::SeveralMemories)
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,359 @@
+//! Expressions without effects, shared and simplified as they are made.
+//!
+//! No expression traps: whoever makes a division makes its divisor safe.
+
+use super::operators::Op;
+use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Opcode, Type};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::{SmallVec, smallvec};
+
+/// An expression of a [`Graph`]. It sorts after its operands.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Expr(u32);
+entity_impl!(Expr, "expr");
+
+/// A place in which the Wasm function keeps a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Variable {
+    Local(u32),
+    Global(u32),
+}
+
+/// An `i64` that the host gives to a kernel, and over which the module has no say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Grant {
+    /// The address of the memory.
+    Base,
+    /// Its length in bytes, at most 2^32.
+    Size,
+    /// How much fuel the call may spend, at most [`super::kernel::BUDGET`].
+    Budget,
+}
+
+/// How many loops of a kernel lie around one of its loops.
+pub(super) type Depth = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Node {
+    /// Bits, with zeros above the type's.
+    Const(u64),
+    /// What a variable holds when the kernel is called.
+    Input(Variable),
+    Granted(Grant),
+    /// How many iterations the enclosing loop of this depth has finished, as an `i64`.
+    Counter(Depth),
+    /// A value that a statement defines. It is equal to no other.
+    Defined(Expr),
+    Unary(Op, Expr),
+    Binary(Op, Expr, Expr),
+    Select(Expr, Expr, Expr),
+}
+
+impl Node {
+    pub fn operands(self) -> SmallVec<[Expr; 3]> {
+        match self {
+            Self::Unary(_, a) => smallvec![a],
+            Self::Binary(_, a, b) => smallvec![a, b],
+            Self::Select(condition, a, b) => smallvec![condition, a, b],
+            _ => smallvec![],
+        }
+    }
+}
+
+struct Info {
+    node: Node,
+    ty: Type,
+    /// Bit `d` is set if the value may change from one iteration to the next at depth `d`.
+    varies: u8,
+    /// Whether it is an `i32` of 0 or 1.
+    is_boolean: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    infos: PrimaryMap<Expr, Info>,
+    known: FxHashMap<(Node, Type), Expr>,
+}
+
+/// The bits of `value` that an integer type keeps.
+pub(super) fn truncate(ty: Type, value: u64) -> u64 {
+    value & (u64::MAX >> (64 - ty.bits()))
+}
+
+/// Those bits as a signed number.
+pub(super) fn signed(ty: Type, value: u64) -> i64 {
+    let spare = 64 - ty.bits();
+    (value << spare).cast_signed() >> spare
+}
+
+impl Graph {
+    pub fn node(&self, expr: Expr) -> Node {
+        self.infos[expr].node
+    }
+
+    pub fn ty(&self, expr: Expr) -> Type {
+        self.infos[expr].ty
+    }
+
+    /// Whether it keeps one value for a whole call of the kernel.
+    pub fn is_invariant(&self, expr: Expr) -> bool {
+        self.infos[expr].varies == 0
+    }
+
+    pub fn varies_at(&self, expr: Expr, depth: Depth) -> bool {
+        self.infos[expr].varies >> depth & 1 != 0
+    }
+
+    pub fn is_boolean(&self, expr: Expr) -> bool {
+        self.infos[expr].is_boolean
+    }
+
+    pub fn as_const(&self, expr: Expr) -> Option<u64> {
+        if let Node::Const(bits) = self.node(expr) { Some(bits) } else { None }
+    }
+
+    pub fn is_true(&self, condition: Expr) -> bool {
+        self.as_const(condition) == Some(1)
+    }
+
+    pub fn is_false(&self, condition: Expr) -> bool {
+        self.as_const(condition) == Some(0)
+    }
+
+    pub fn as_binary(&self, opcode: Opcode, expr: Expr) -> Option<(Expr, Expr)> {
+        match self.node(expr) {
+            Node::Binary(op, a, b) if op == Op::Binary(opcode) => Some((a, b)),
+            _ => None,
+        }
+    }
+
+    /// `root` and all that it is made of, operands first, short of what `is_known` picks out.
+    pub fn reachable(&self, root: Expr, is_known: impl Fn(Expr) -> bool) -> Vec<Expr> {
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![root];
+        while let Some(expr) = pending.pop() {
+            if !is_known(expr) && seen.insert(expr) {
+                pending.extend(self.node(expr).operands());
+            }
+        }
+        let mut found = Vec::from_iter(seen);
+        found.sort_unstable();
+        found
+    }
+
+    /// Makes `root` again, with `replace` given the last word on each of its parts.
+    pub fn rewrite(
+        &mut self,
+        root: Expr,
+        mut replace: impl FnMut(&mut Self, Expr) -> Expr,
+    ) -> Expr {
+        let mut made = FxHashMap::default();
+        for expr in self.reachable(root, |_| false) {
+            let again = match self.node(expr) {
+                Node::Unary(op, a) => self.unary(op, made[&a]),
+                Node::Binary(op, a, b) => self.apply(op, made[&a], made[&b]),
+                Node::Select(condition, a, b) => self.select(made[&condition], made[&a], made[&b]),
+                _ => expr,
+            };
+            made.insert(expr, replace(self, again));
+        }
+        made[&root]
+    }
+
+    /// The expression with this node, as it stands.
+    pub fn make(&mut self, ty: Type, node: Node) -> Expr {
+        if let Some(&known) = self.known.get(&(node, ty)) {
+            return known;
+        }
+        let varies = match node {
+            Node::Counter(depth) => 1 << depth,
+            _ => node.operands().iter().fold(0, |all, &operand| all | self.infos[operand].varies),
+        };
+        let is_boolean = match node {
+            Node::Const(bits) => ty == I32 && bits <= 1,
+            Node::Binary(Op::Icmp(_) | Op::Fcmp(_), ..) => true,
+            Node::Binary(Op::Binary(Opcode::Band | Opcode::Bor | Opcode::Bxor), a, b) => {
+                self.is_boolean(a) && self.is_boolean(b)
+            }
+            _ => false,
+        };
+        let expr = self.infos.push(Info { node, ty, varies, is_boolean });
+        self.known.insert((node, ty), expr);
+        expr
+    }
+
+    /// A value for a statement to define, inside this many loops.
+    pub fn define(&mut self, ty: Type, loops: usize) -> Expr {
+        let node = Node::Defined(self.infos.next_key());
+        self.infos.push(Info { node, ty, varies: (1 << loops) - 1, is_boolean: false })
+    }
+
+    pub fn int(&mut self, ty: Type, value: u64) -> Expr {
+        self.make(ty, Node::Const(truncate(ty, value)))
+    }
+
+    pub fn bool(&mut self, value: bool) -> Expr {
+        self.int(I32, value.into())
+    }
+
+    pub fn granted(&mut self, grant: Grant) -> Expr {
+        self.make(I64, Node::Granted(grant))
+    }
+
+    pub fn counter(&mut self, depth: Depth) -> Expr {
+        self.make(I64, Node::Counter(depth))
+    }
+
+    pub fn unary(&mut self, op: Op, a: Expr) -> Expr {
+        let from = self.ty(a);
+        match (op, self.node(a)) {
+            (Op::IsZero, _) => self.compare_with(IntCC::Equal, a, 0),
+            (Op::Convert(Opcode::Uextend | Opcode::Ireduce, ty), Node::Const(bits)) => {
+                self.int(ty, bits)
+            }
+            (Op::Convert(Opcode::Sextend, ty), Node::Const(bits)) => {
+                self.int(ty, signed(from, bits).cast_unsigned())
+            }
+            (
+                Op::Convert(Opcode::Ireduce, _),
+                Node::Unary(Op::Convert(Opcode::Uextend | Opcode::Sextend, _), narrow),
+            ) => narrow,
+            _ => self.make(op.result_type(from), Node::Unary(op, a)),
+        }
+    }
+
+    /// Truncates an integer, or extends it with zeros.
+    pub fn resize(&mut self, ty: Type, a: Expr) -> Expr {
+        match (self.ty(a), ty) {
+            (I32, I64) => self.unary(Op::Convert(Opcode::Uextend, ty), a),
+            (I64, I32) => self.unary(Op::Convert(Opcode::Ireduce, ty), a),
+            _ => a,
+        }
+    }
+
+    pub fn apply(&mut self, op: Op, a: Expr, b: Expr) -> Expr {
+        match op {
+            Op::Icmp(cc) => self.compare(cc, a, b),
+            Op::Binary(opcode) if self.ty(a).is_int() => self.binary(opcode, a, b),
+            _ => self.make(op.result_type(self.ty(a)), Node::Binary(op, a, b)),
+        }
+    }
+
+    /// An operation on integers, with any constant on the right where the order is free.
+    pub fn binary(&mut self, opcode: Opcode, a: Expr, b: Expr) -> Expr {
+        use Opcode::{Band, Bor, Bxor, Iadd, Imul, Ishl, Isub, Udiv, Ushr};
+        let ty = self.ty(a);
+        let shift = |amount| amount % u64::from(ty.bits());
+        match (opcode, self.as_const(a), self.as_const(b)) {
+            (Iadd, Some(x), Some(y)) => self.int(ty, x.wrapping_add(y)),
+            (Isub, Some(x), Some(y)) => self.int(ty, x.wrapping_sub(y)),
+            (Imul, Some(x), Some(y)) => self.int(ty, x.wrapping_mul(y)),
+            (Udiv, Some(x), Some(y @ 1..)) => self.int(ty, x / y),
+            (Band, Some(x), Some(y)) => self.int(ty, x & y),
+            (Bor, Some(x), Some(y)) => self.int(ty, x | y),
+            (Bxor, Some(x), Some(y)) => self.int(ty, x ^ y),
+            (Ishl, Some(x), Some(y)) => self.int(ty, x << shift(y)),
+            (Ushr, Some(x), Some(y)) => self.int(ty, x >> shift(y)),
+            (Iadd | Imul | Band | Bor | Bxor, Some(_), None) => self.binary(opcode, b, a),
+            (Iadd | Isub | Bor | Bxor | Ishl | Ushr, _, Some(0)) | (Imul | Udiv, _, Some(1)) => a,
+            (Imul | Band, _, Some(0)) => b,
+            (Band, _, Some(1)) if self.is_boolean(a) => a,
+            (Bor, _, Some(1)) if self.is_boolean(a) => b,
+            (Band | Bor, ..) if a == b => a,
+            (Udiv, _, Some(y)) if y.is_power_of_two() => self.with(Ushr, a, y.ilog2().into()),
+            _ => self.make(ty, Node::Binary(Op::Binary(opcode), a, b)),
+        }
+    }
+
+    /// The same with a constant as the second operand.
+    pub fn with(&mut self, opcode: Opcode, a: Expr, b: u64) -> Expr {
+        let b = self.int(self.ty(a), b);
+        self.binary(opcode, a, b)
+    }
+
+    pub fn add(&mut self, a: Expr, b: Expr) -> Expr {
+        self.binary(Opcode::Iadd, a, b)
+    }
+
+    pub fn sub(&mut self, a: Expr, b: Expr) -> Expr {
+        self.binary(Opcode::Isub, a, b)
+    }
+
+    pub fn mul(&mut self, a: Expr, b: Expr) -> Expr {
+        self.binary(Opcode::Imul, a, b)
+    }
+
+    pub fn and(&mut self, a: Expr, b: Expr) -> Expr {
+        self.binary(Opcode::Band, a, b)
+    }
+
+    pub fn or(&mut self, a: Expr, b: Expr) -> Expr {
+        self.binary(Opcode::Bor, a, b)
+    }
+
+    pub fn not(&mut self, a: Expr) -> Expr {
+        self.compare_with(IntCC::Equal, a, 0)
+    }
+
+    pub fn is_non_zero(&mut self, a: Expr) -> Expr {
+        self.compare_with(IntCC::NotEqual, a, 0)
+    }
+
+    pub fn compare(&mut self, cc: IntCC, a: Expr, b: Expr) -> Expr {
+        match (cc, self.node(a), self.as_const(b)) {
+            (_, Node::Const(x), Some(y)) => self.bool(holds(cc, self.ty(a), x, y)),
+            (IntCC::NotEqual, _, Some(0)) if self.is_boolean(a) => a,
+            (IntCC::Equal, Node::Binary(Op::Icmp(inner), x, y), Some(0)) => {
+                self.compare(inner.complement(), x, y)
+            }
+            _ => self.make(I32, Node::Binary(Op::Icmp(cc), a, b)),
+        }
+    }
+
+    pub fn compare_with(&mut self, cc: IntCC, a: Expr, b: u64) -> Expr {
+        let b = self.int(self.ty(a), b);
+        self.compare(cc, a, b)
+    }
+
+    pub fn select(&mut self, condition: Expr, a: Expr, b: Expr) -> Expr {
+        match self.as_const(condition) {
+            Some(0) => b,
+            Some(_) => a,
+            None if a == b => a,
+            None => self.make(self.ty(a), Node::Select(condition, a, b)),
+        }
+    }
+
+    /// `a` if the condition holds, and otherwise zero.
+    pub fn only_if(&mut self, condition: Expr, a: Expr) -> Expr {
+        let zero = self.int(self.ty(a), 0);
+        self.select(condition, a, zero)
+    }
+
+    /// The lesser of two unsigned integers.
+    pub fn min(&mut self, a: Expr, b: Expr) -> Expr {
+        let is_less = self.compare(IntCC::UnsignedLessThan, a, b);
+        self.select(is_less, a, b)
+    }
+
+    /// The same with a constant.
+    pub fn at_most(&mut self, a: Expr, most: u64) -> Expr {
+        let most = self.int(self.ty(a), most);
+        self.min(a, most)
+    }
+}
+
+fn holds(cc: IntCC, ty: Type, a: u64, b: u64) -> bool {
+    let order = if cc == cc.unsigned() { a.cmp(&b) } else { signed(ty, a).cmp(&signed(ty, b)) };
+    match cc {
+        IntCC::Equal => order.is_eq(),
+        IntCC::NotEqual => order.is_ne(),
+        IntCC::SignedLessThan | IntCC::UnsignedLessThan => order.is_lt(),
+        IntCC::SignedLessThanOrEqual | IntCC::UnsignedLessThanOrEqual => order.is_le(),
+        IntCC::SignedGreaterThan | IntCC::UnsignedGreaterThan => order.is_gt(),
+        IntCC::SignedGreaterThanOrEqual | IntCC::UnsignedGreaterThanOrEqual => order.is_ge(),
+    }
+}

@@ -1,0 +1,212 @@
+//! The sandbox: gives every access a host address inside the memory, and bounds the work.
+//!
+//! Nothing here trusts the analysis, whose expressions may have any value. If it were wrong, a
+//! kernel would compute the wrong thing, but still inside the memory and within the budget:
+//!
+//! - Each loop runs on a counter of the kernel's own, below a count that is fixed here.
+//! - A strided address is made of those counters and of invariants. Its extremes are computed from
+//!   the same expressions, and the outermost count is cut to what fits. That may be zero.
+//! - Any other address is clamped, and the kernel runs no iteration unless the clamp fits.
+//!
+//! None of this overflows an `i64`. Anchors, distances, offsets and the size are at most 2^32,
+//! strides at most 2^31, and counts at most `BUDGET + 1`.
+
+use super::BUDGET;
+use crate::wasm::expr::{Expr, Grant, Graph};
+use crate::wasm::operators::{Layout, Op};
+use crate::wasm::program::{Address, Loop, Route, Statement, Strides};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Opcode, Type};
+use smallvec::SmallVec;
+
+/// A loop that is safe to run.
+pub(super) struct Confined {
+    pub root: Loop<Expr>,
+    /// The fuel that one of its iterations costs.
+    pub fuel: Expr,
+}
+
+/// The counts of the inner loops around an access, the outermost first.
+type Counts = SmallVec<[Expr; 2]>;
+
+/// Strided accesses that share a check.
+struct Span {
+    key: (Expr, Strides, Counts),
+    /// The lowest Wasm address operand and the end of the last byte, both from the anchor.
+    low: i64,
+    high: i64,
+}
+
+struct Confiner<'a> {
+    graph: &'a mut Graph,
+    spans: Vec<Span>,
+    /// The size that the memory must have for a clamped access to fit.
+    least_size: u64,
+}
+
+/// Confines `root`, which is to run only if `premise` holds.
+pub(super) fn confine(graph: &mut Graph, root: Loop<Route>, premise: Expr) -> Confined {
+    let mut confiner = Confiner { graph, spans: Vec::new(), least_size: 0 };
+    let (mut root, fuel) = confiner.confine_loop(root, &Counts::new());
+    let Confiner { spans, least_size, .. } = confiner;
+
+    let (size, budget) = (graph.granted(Grant::Size), graph.granted(Grant::Budget));
+    let affordable = graph.binary(Opcode::Udiv, budget, fuel);
+    let (mut count, mut may_run) = (graph.min(root.count, affordable), premise);
+    if least_size > 0 {
+        let fits = graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, size, least_size);
+        may_run = graph.and(may_run, fits);
+    }
+    for span in spans {
+        let (fits, most) = span.check(graph);
+        may_run = graph.and(may_run, fits);
+        count = most.map_or(count, |most| graph.min(count, most));
+    }
+    root.count = graph.only_if(may_run, count);
+    Confined { root, fuel }
+}
+
+impl Span {
+    /// Whether the first outermost iteration stays in the memory, and if so how many do.
+    fn check(self, graph: &mut Graph) -> (Expr, Option<Expr>) {
+        let (anchor, strides, counts) = self.key;
+        let (anchor, size) = (graph.resize(I64, anchor), graph.granted(Grant::Size));
+        let mut low = graph.with(Opcode::Iadd, anchor, self.low.cast_unsigned());
+        let mut high = graph.with(Opcode::Iadd, anchor, self.high.cast_unsigned());
+        for (&stride, count) in strides[1..].iter().zip(counts) {
+            let (stride, falls) = direction(graph, stride);
+            let first = graph.at_most(count, 1);
+            let last = graph.sub(count, first);
+            let travel = graph.mul(stride, last);
+            let down = graph.only_if(falls, travel);
+            let rises = graph.not(falls);
+            let up = graph.only_if(rises, travel);
+            (low, high) = (graph.add(low, down), graph.add(high, up));
+        }
+        let above = graph.sub(size, high);
+        let margins = if low == anchor { above } else { graph.or(low, above) };
+        let fits = graph.compare_with(IntCC::SignedGreaterThanOrEqual, margins, 0);
+        if graph.as_const(strides[0]) == Some(0) {
+            return (fits, None);
+        }
+
+        let (stride, falls) = direction(graph, strides[0]);
+        let (backward, one) = (graph.with(Opcode::Imul, stride, u64::MAX), graph.int(I64, 1));
+        let (room, speed) =
+            (graph.select(falls, low, above), graph.select(falls, backward, stride));
+        let moves = graph.is_non_zero(speed);
+        let divisor = graph.select(moves, speed, one);
+        let steps = graph.binary(Opcode::Udiv, room, divisor);
+        let (most, any) = (graph.add(steps, one), graph.int(I64, BUDGET));
+        (fits, Some(graph.select(moves, most, any)))
+    }
+}
+
+/// A stride as an `i64`, and whether it is negative.
+fn direction(graph: &mut Graph, stride: Expr) -> (Expr, Expr) {
+    let stride = graph.unary(Op::Convert(Opcode::Sextend, I64), stride);
+    (stride, graph.compare_with(IntCC::SignedLessThan, stride, 0))
+}
+
+impl Confiner<'_> {
+    /// Gives the loop, and the fuel for one iteration: at least 1, or over the budget.
+    fn confine_loop(&mut self, source: Loop<Route>, counts: &Counts) -> (Loop<Expr>, Expr) {
+        let Loop { count, carried, body: statements, weight } = source;
+        self.assert_invariant(count, I64);
+        let mut fuel = self.graph.int(I64, weight.fuel.clamp(1, BUDGET + 1));
+        let mut body = Vec::new();
+        for statement in statements {
+            match statement {
+                Statement::Load { value, layout, place } => {
+                    let place = self.place(place, layout, counts, &mut body);
+                    body.push(Statement::Load { value, layout, place });
+                }
+                Statement::Store { mut value, layout, place, mut when } => {
+                    let is_strided = matches!(place, Route::Strided { .. });
+                    let place = self.place(place, layout, counts, &mut body);
+                    // No other thread sees this memory, and blending is faster than masking.
+                    if is_strided && !self.graph.is_true(when) {
+                        let old = self.graph.define(layout.ty, counts.len() + 1);
+                        body.push(Statement::Load { value: old, layout, place });
+                        (value, when) =
+                            (self.graph.select(when, value, old), self.graph.bool(true));
+                    }
+                    body.push(Statement::Store { value, layout, place, when });
+                }
+                Statement::StopIf(condition) => body.push(Statement::StopIf(condition)),
+                Statement::Loop { mut inner, when } => {
+                    // A count that this cuts short is over the budget, so nothing will run.
+                    inner.count = self.graph.at_most(inner.count, BUDGET + 1);
+                    let counts = counts.iter().copied().chain([inner.count]).collect();
+                    let (inner, each) = self.confine_loop(inner, &counts);
+                    let all = self.graph.mul(inner.count, each);
+                    let sum = self.graph.add(fuel, all);
+                    fuel = self.graph.at_most(sum, BUDGET + 1);
+                    body.push(Statement::Loop { inner, when });
+                }
+            }
+        }
+        (Loop { count, carried, body, weight }, fuel)
+    }
+
+    /// The host address of an access. Adds to `body` any check that must come before it.
+    fn place(
+        &mut self,
+        route: Route,
+        layout: Layout,
+        counts: &Counts,
+        body: &mut Vec<Statement<Expr>>,
+    ) -> Expr {
+        let width = layout.stored.bytes();
+        let base = self.graph.granted(Grant::Base);
+        match route {
+            Route::Strided { anchor, distance, strides, offset } => {
+                assert_eq!(strides.len(), counts.len() + 1, "a stride for each loop");
+                self.assert_invariant(anchor, I32);
+                let wide = self.graph.resize(I64, anchor);
+                let mut address = self.graph.add(base, wide);
+                for (depth, &stride) in strides.iter().enumerate() {
+                    self.assert_invariant(stride, I32);
+                    let (stride, _) = direction(self.graph, stride);
+                    let counter = self.graph.counter(depth);
+                    let travel = self.graph.mul(counter, stride);
+                    address = self.graph.add(address, travel);
+                }
+                let start = i64::from(distance) + i64::from(offset);
+                let key = (anchor, strides, counts.clone());
+                self.cover(Span { key, low: distance.into(), high: start + i64::from(width) });
+                self.graph.with(Opcode::Iadd, address, start.cast_unsigned())
+            }
+            Route::Indexed(Address { operand, offset, when }) => {
+                let graph = &mut *self.graph;
+                let reach = u64::from(offset) + u64::from(width);
+                self.least_size = self.least_size.max(reach);
+                let size = graph.granted(Grant::Size);
+                let highest = graph.with(Opcode::Isub, size, reach);
+                let highest = graph.resize(I32, highest);
+                let is_outside = graph.compare(IntCC::UnsignedGreaterThan, operand, highest);
+                body.push(Statement::StopIf(graph.and(when, is_outside)));
+
+                let clamped = graph.binary(Opcode::Umin, operand, highest);
+                let clamped = graph.resize(I64, clamped);
+                let address = graph.add(base, clamped);
+                graph.with(Opcode::Iadd, address, offset.into())
+            }
+        }
+    }
+
+    fn cover(&mut self, span: Span) {
+        match self.spans.iter_mut().find(|known| known.key == span.key) {
+            Some(known) => {
+                (known.low, known.high) = (known.low.min(span.low), known.high.max(span.high))
+            }
+            None => self.spans.push(span),
+        }
+    }
+
+    /// What is checked up front must not change afterwards.
+    fn assert_invariant(&self, expr: Expr, ty: Type) {
+        assert!(self.graph.is_invariant(expr) && self.graph.ty(expr) == ty);
+    }
+}

@@ -1,0 +1,113 @@
+//! What is said about each loop of a Wasm module.
+
+use crate::Vectorization;
+use core::fmt;
+
+/// What became of one loop. It displays as `FUNCTION: vectorized ...` or
+/// `FUNCTION: not vectorized: REASON`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Remark {
+    /// The function's name in the name section, or else as an export, or else `func[INDEX]`.
+    pub function: String,
+    /// Where the `loop` instruction is in the binary form of the original module.
+    pub offset: usize,
+    /// What was done, or why nothing was.
+    pub outcome: Result<Taken, Reason>,
+}
+
+/// How a kernel runs a loop.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Taken {
+    /// How the loop, or one inside it, is vectorized.
+    pub vectorization: Vectorization,
+    /// How many loops inside it the kernel runs too.
+    pub inner_loops: usize,
+}
+
+/// Why a loop is left as it was.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// It makes a call.
+    Call,
+    /// It has an operator, named as in `memory_grow`, that kernels do not model.
+    Operator(&'static str),
+    /// It uses a variable of type `v128` or of a reference type.
+    NotANumber,
+    /// It has a block with parameters or with several results.
+    MultiValue,
+    /// It accesses a shared memory.
+    SharedMemory,
+    /// It accesses a 64-bit memory.
+    Memory64,
+    /// It accesses more than one memory.
+    SeveralMemories,
+    /// It accesses no memory.
+    NoAccess,
+    /// It has too many operators or variables.
+    TooLarge,
+    /// It stores, and no exit compares a counter with an invariant.
+    Uncountable,
+    /// It is too short to make up for a host call.
+    FewIterations,
+    /// It holds a loop that is not vectorized.
+    InnerLoop,
+    /// It holds loops whose work or accesses cannot be checked before it starts. They may still
+    /// have kernels of their own.
+    IrregularNest,
+    /// The vectorizer does not take it.
+    Vectorizer(crate::Reason),
+    /// The engine is set up for debugging, which needs the code as it is.
+    Debugging,
+    /// The engine's operator costs leave no way to charge fuel for a kernel.
+    FreeOperators,
+    /// The kernel or the rewritten module is beyond some limit, as this message says.
+    Failed(String),
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (function, offset) = (self.function.escape_debug(), self.offset);
+        match &self.outcome {
+            Ok(Taken { vectorization, inner_loops: 0 }) => {
+                write!(f, "{function}: vectorized the loop at {offset:#x}: {vectorization}")
+            }
+            Ok(Taken { vectorization, inner_loops }) => {
+                let loops = inner_loops + 1;
+                write!(
+                    f,
+                    "{function}: vectorized the nest of {loops} loops at {offset:#x}: {vectorization}"
+                )
+            }
+            Err(reason) => {
+                write!(f, "{function}: not vectorized: the loop at {offset:#x}: {reason}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Call => "it makes a call",
+            Self::Operator(name) => return write!(f, "kernels do not model `{name}`"),
+            Self::NotANumber => "it uses a `v128` or a reference",
+            Self::MultiValue => "it has a block with parameters or several results",
+            Self::SharedMemory => "it accesses a shared memory",
+            Self::Memory64 => "it accesses a 64-bit memory",
+            Self::SeveralMemories => "it accesses more than one memory",
+            Self::NoAccess => "it accesses no memory",
+            Self::TooLarge => "it is too large",
+            Self::Uncountable => "its iterations cannot be counted before it starts",
+            Self::FewIterations => "it is too short to make up for a host call",
+            Self::InnerLoop => "it holds a loop that is not vectorized",
+            Self::IrregularNest => "the loops inside it cannot be checked before it starts",
+            Self::Vectorizer(reason) => return reason.fmt(f),
+            Self::Debugging => "the engine is set up for debugging",
+            Self::FreeOperators => "the engine's operator costs leave no way to charge its fuel",
+            Self::Failed(message) => return write!(f, "it could not be given a kernel: {message}"),
+        })
+    }
+}
