@@ -1,0 +1,235 @@
+//! The time and memory that compiling takes.
+
+use crate::Result;
+use crate::tools::{
+    CLANG_FLAGS, Workspace, functions, isa_for, object_module, run, source, vectorizing,
+};
+use cranelift_codegen::Context;
+use cranelift_codegen::ir::Function;
+use cranelift_module::Module;
+use cranelift_scalable::{Compiler, Options, ScalableModule, Target, text};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// Counts the bytes that are in use, while it is asked to.
+struct Counting;
+
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+static IN_USE: AtomicIsize = AtomicIsize::new(0);
+static PEAK: AtomicIsize = AtomicIsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn count(bytes: isize) {
+    if IS_COUNTING.load(Relaxed) {
+        PEAK.fetch_max(IN_USE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+}
+
+// SAFETY: every request goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as isize);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        count(size as isize - layout.size() as isize);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+}
+
+/// The least of several durations, in milliseconds.
+fn best(trials: usize, mut trial: impl FnMut() -> Result<Duration>) -> Result<f64> {
+    let durations = (0..trials).map(|_| trial()).collect::<Result<Vec<_>>>()?;
+    Ok(durations.into_iter().min().unwrap_or_default().as_secs_f64() * 1e3)
+}
+
+fn timed<T, E: Into<Box<dyn std::error::Error>>>(
+    work: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<Duration> {
+    let start = Instant::now();
+    work().map_err(Into::into)?;
+    Ok(start.elapsed())
+}
+
+/// Milliseconds to compile `func`, in a context that is reused as a JIT's is.
+fn compile(compiler: &Compiler, func: &Function, trials: usize) -> Result<f64> {
+    let mut context = Context::new();
+    best(trials, || {
+        context.clear();
+        context.func = func.clone();
+        timed(|| compiler.compile(&mut context))
+    })
+}
+
+/// Milliseconds for `opt -O3` and `llc` to compile a C file's unoptimized IR.
+fn llvm(workspace: &Workspace, file: &Path, flags: &[&str]) -> Result<f64> {
+    let [plain, optimized, object] =
+        ["plain.bc", "optimized.bc", "llc.o"].map(|name| workspace.path(name));
+    run(Command::new("clang-22")
+        .args(CLANG_FLAGS)
+        .args(flags)
+        .args(["-Xclang", "-disable-llvm-passes", "-emit-llvm", "-c", "-o"])
+        .args([&plain, file]))?;
+    let mut opt = Command::new("opt-22");
+    opt.args(["-O3", "-disable-verify", "-o"]).args([&optimized, &plain]);
+    let mut llc = Command::new("llc-22");
+    llc.args(["-O3", "-disable-verify", "-filetype=obj", "-o"]).args([&object, &optimized]);
+    Ok(best(9, || timed(|| run(&mut opt)))? + best(9, || timed(|| run(&mut llc)))?)
+}
+
+pub fn measure(workspace: &Workspace) -> Result<()> {
+    against_llvm(workspace)?;
+    without_loops()?;
+    scaling()
+}
+
+fn against_llvm(workspace: &Workspace) -> Result<()> {
+    let kernels = functions("benches/kernels.clif")?;
+    let empty = workspace.path("empty.c");
+    fs::write(&empty, "void empty(void) {}\n")?;
+    let per_loop = |milliseconds: f64| milliseconds / kernels.len() as f64;
+
+    println!("\n### Compile time of a loop\n");
+    println!("| Target | Ours, ms | Stock's scalar code, ms | LLVM, ms | LLVM over ours |");
+    println!("|---|--:|--:|--:|--:|");
+    let aarch64 = ["--target=aarch64-linux-gnu", "-march=armv8-a+sve"];
+    for (target, flags) in
+        [(Target::Native, &["-march=native"][..]), (Target::Sve, &aarch64), (Target::Portable, &[])]
+    {
+        let total = |compiler: &Compiler| {
+            kernels.iter().map(|func| compile(compiler, func, 30)).sum::<Result<f64>>()
+        };
+        let compiler = Compiler::new(isa_for(target)?, vectorizing(target))?;
+        let ours = per_loop(total(&compiler)?);
+        let stock = per_loop(total(&compiler.with_options(Options::default())?)?);
+        let llvm = per_loop(
+            llvm(workspace, &source("benches/kernels.c"), flags)? - llvm(workspace, &empty, flags)?,
+        );
+        println!(
+            "| `{}` | {ours:.3} | {stock:.3} | {llvm:.2} | {:.1} |",
+            compiler.target(),
+            llvm / ours
+        );
+    }
+    Ok(())
+}
+
+fn parse(source: &str) -> Result<Function> {
+    Ok(text::parse_functions(source)?.remove(0))
+}
+
+/// A function of two addresses and a length. It is `count` copies of a piece, in which `$`
+/// stands for the copy's number and `@` for the next one's.
+fn chain(count: usize, piece: &str) -> Result<Function> {
+    let copy = |k: usize| piece.replace('$', &k.to_string()).replace('@', &(k + 1).to_string());
+    let pieces: String = (1..=count).map(copy).collect();
+    let head = "function %f(i64, i64, i64) {\nblock0(v0: i64, v1: i64, v2: i64):\njump block10\n";
+    parse(&format!("{head}{pieces}block{}0:\nreturn\n}}", count + 1))
+}
+
+const BRANCH: &str = "
+    block$0:
+        v$00 = load.i64 v0+$
+        v$01 = imul v$00, v2
+        brif v$01, block$1, block@0
+    block$1:
+        store v$01, v1+$
+        jump block@0
+";
+
+const LOOP: &str = "
+    block$0:
+        v$00 = iconst.i64 0
+        brif v2, block$1(v$00), block@0
+    block$1(v$01: i64):
+        v$02 = iconst.i64 4
+        v$03 = imul v$01, v$02
+        v$04 = iadd v0, v$03
+        v$05 = load.i32 notrap v$04+$
+        v$06 = imul v$05, v$05
+        v$07 = iadd v1, v$03
+        store notrap v$06, v$07
+        v$08 = iconst.i64 1
+        v$09 = iadd v$01, v$08
+        v$10 = icmp ult v$09, v2
+        brif v$10, block$1(v$09), block@0
+";
+
+const VECTORS: &str = "
+    block$0:
+        v$00 = load.i64 v0+$
+        v$01 = lane_mask.i1x8xN v$00, v2
+        v$02 = masked_load.i16x8xN v0, v$01
+        v$03 = sextend.i32x8xN v$02
+        v$04 = imul v$03, v$03
+        masked_store v$04, v1, v$01
+        jump block@0
+";
+
+fn without_loops() -> Result<()> {
+    fn define(module: &mut impl Module, context: &mut Context, func: &Function) -> Result<f64> {
+        best(20, || {
+            let id = module.declare_anonymous_function(&func.signature)?;
+            context.clear();
+            context.func = func.clone();
+            timed(|| module.define_function(id, context).map_err(Box::new))
+        })
+    }
+
+    println!("\n### Compile time with no loop\n\n| Branches | Ours over stock's |\n|--:|--:|");
+    for count in [1, 10, 100] {
+        let (func, mut context) = (chain(count, BRANCH)?, Context::new());
+        let (mut ours, mut stock) = (f64::MAX, f64::MAX);
+        for _ in 0..10 {
+            let module = || object_module(isa_for(Target::Native)?);
+            let mut wrapped = ScalableModule::new(module()?, vectorizing(Target::Native))?;
+            ours = ours.min(define(&mut wrapped, &mut context, &func)?);
+            stock = stock.min(define(&mut module()?, &mut context, &func)?);
+        }
+        println!("| {count} | {:.3} |", ours / stock);
+    }
+    Ok(())
+}
+
+/// The most bytes in use at once while `func` compiles, on a thread with nothing to reuse.
+fn peak_memory(compiler: &Compiler, func: &Function) -> Result<f64> {
+    let mut context = Context::for_function(func.clone());
+    IN_USE.store(0, Relaxed);
+    PEAK.store(0, Relaxed);
+    IS_COUNTING.store(true, Relaxed);
+    let compiled =
+        std::thread::scope(|scope| scope.spawn(|| compiler.compile(&mut context)).join());
+    IS_COUNTING.store(false, Relaxed);
+    compiled.map_err(|_| "the compiler panicked")??;
+    Ok(PEAK.load(Relaxed) as f64)
+}
+
+fn scaling() -> Result<()> {
+    println!("\n### A function of 300 pieces over one of 30\n");
+    println!("| Piece | Target | Time | Peak memory |\n|---|---|--:|--:|");
+    for (name, piece) in [("Scalar loop", LOOP), ("Vector code", VECTORS)] {
+        let (small, large) = (chain(30, piece)?, chain(300, piece)?);
+        for target in [Target::Native, Target::Sve, Target::Portable] {
+            let compiler = Compiler::new(isa_for(target)?, vectorizing(target))?;
+            let time = compile(&compiler, &large, 5)? / compile(&compiler, &small, 15)?;
+            let memory = peak_memory(&compiler, &large)? / peak_memory(&compiler, &small)?;
+            println!("| {name} | `{}` | {time:.1} | {memory:.1} |", compiler.target());
+        }
+    }
+    Ok(())
+}
