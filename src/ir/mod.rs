@@ -22,7 +22,7 @@ pub(crate) use access::{Extension, Passthru};
 pub(crate) use carrier::is_carrier;
 pub(crate) use import::{exceeds_stock, import, needs_import};
 pub(crate) use node::{Def, Node, Values};
-pub(crate) use opcode_info::{Class, Constraint, Effect, Format, OpInfo, Origin};
+pub(crate) use opcode_info::{Class, Constraint, Effect, Format, Origin};
 pub(crate) use opcodes::Op;
 pub(crate) use scalar::{low_bits, sign_extend};
 pub(crate) use types::{Packing, VectorType};

@@ -6,6 +6,7 @@
 pub(crate) struct OpInfo {
     pub name: &'static str,
     /// The lines of its documentation.
+    #[allow(dead_code, reason = "only the build script reads it")]
     pub doc: &'static [&'static str],
     pub format: Format,
     /// What the controlling type may be.

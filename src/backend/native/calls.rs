@@ -171,6 +171,7 @@ impl<S: Selector> Lower<'_, S> {
     /// Emits a call that uses `outgoing_bytes` above the stack pointer.
     pub(super) fn emit_call(&mut self, call: Call, outgoing_bytes: u32, operands: Vec<Operand>) {
         self.locals.outgoing_bytes = self.locals.outgoing_bytes.max(outgoing_bytes);
+        self.resume_source();
         self.emit(Inst::Call(Box::new(call)), operands);
     }
 

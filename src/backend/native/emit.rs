@@ -79,6 +79,8 @@ struct Entry {
     /// Its label, if something may branch to it.
     label: Option<Label>,
     from_table: bool,
+    /// Whether a loop branches back to here.
+    starts_loop: bool,
 }
 
 struct Walk<'a, E: Emitter> {
@@ -115,9 +117,7 @@ pub(super) fn emit<E: Emitter>(
         traps: Vec::new(),
     };
 
-    let mut sequence: Vec<_> = (0..vcode.blocks.len()).map(Block::new).collect();
-    sequence.retain(|&block| walk.forwards[block.index()] == block);
-    sequence.sort_by_key(|&block| vcode.is_block_cold(block));
+    let sequence = walk.arrange();
     let with_next =
         || sequence.iter().enumerate().map(|(i, &block)| (block, sequence.get(i + 1).copied()));
     for (block, next) in with_next() {
@@ -153,6 +153,37 @@ fn forwards<S: Selector>(vcode: &VCode<S>, allocation: &Output) -> Vec<Block> {
 }
 
 impl<E: Emitter> Walk<'_, E> {
+    /// The blocks to emit, in order. Cold ones come last, and the moves on a loop's back edge go
+    /// just before its head, so that each turn takes one branch.
+    fn arrange(&mut self) -> Vec<Block> {
+        let vcode = self.vcode;
+        let is_kept = |block: &Block| self.forwards[block.index()] == *block;
+        let mut sequence = Vec::with_capacity(vcode.blocks.len());
+        let mut is_placed = vec![false; vcode.blocks.len()];
+        for block in (0..vcode.blocks.len()).map(Block::new).filter(is_kept) {
+            if vcode.blocks[block.index()].is_loop_head {
+                let is_latch = |from: &Block| {
+                    from.index() > block.index()
+                        && is_kept(from)
+                        && vcode.block_succs(*from) == [block]
+                        && vcode.block_insns(*from).len() == 1
+                        && vcode.is_block_cold(*from) == vcode.is_block_cold(block)
+                };
+                let latch = vcode.block_preds(block).iter().copied().rfind(is_latch);
+                self.entries[latch.unwrap_or(block).index()].starts_loop = true;
+                if let Some(latch) = latch {
+                    is_placed[latch.index()] = true;
+                    sequence.push(latch);
+                }
+            }
+            if !is_placed[block.index()] {
+                sequence.push(block);
+            }
+        }
+        sequence.sort_by_key(|&block| vcode.is_block_cold(block));
+        sequence
+    }
+
     fn successors(&self, block: Block) -> SmallVec<[Block; 2]> {
         self.vcode.block_succs(block).iter().map(|to| self.forwards[to.index()]).collect()
     }
@@ -174,7 +205,7 @@ impl<E: Emitter> Walk<'_, E> {
 
     fn block(&mut self, block: Block, next: Option<Block>) {
         let entry = self.entries[block.index()];
-        if self.vcode.blocks[block.index()].is_loop_head {
+        if entry.starts_loop {
             self.emitter.align_loop(&mut self.out);
         }
         if let Some(label) = entry.label {
@@ -298,7 +329,7 @@ impl<E: Emitter> Walk<'_, E> {
     ) {
         let mut successors = self.successors(block);
         // Branch to the successor that does not follow, or else to the one that loops.
-        let loops = |to: Block| to.index() <= block.index();
+        let loops = |to: Block| self.entries[to.index()].starts_loop;
         if Some(successors[0]) == next || (Some(successors[1]) != next && loops(successors[1])) {
             successors.reverse();
             condition = E::Selector::invert(condition);

@@ -184,6 +184,7 @@ impl<S: Selector> Lower<'_, S> {
     /// Traps if `test` holds.
     pub fn trap_if(&mut self, test: Test<S::Condition>, code: ir::TrapCode) {
         let operand = test.operand.map(|reg| reg.operand(Operand::reg_use));
+        self.resume_source();
         self.emit(Inst::TrapIf(test.condition, code), operand);
     }
 
@@ -242,6 +243,11 @@ impl<S: Selector> Lower<'_, S> {
         if !self.func.dfg.def(load).node.is_removable() {
             self.source = self.func.srcloc(load);
         }
+    }
+
+    /// Gives what is emitted next the current instruction's own source location.
+    pub(super) fn resume_source(&mut self) {
+        self.source = self.func.srcloc(self.current);
     }
 
     /// Offers `reg`, where the current instruction has just computed the pure `value` again on
