@@ -13,7 +13,7 @@ use crate::backend::{HELPER_NAMESPACE, Request};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{self, Stage};
 use crate::target::Machine;
-use crate::vectorize::{Placement, Vectorized, vectorize};
+use crate::vectorize::{Placement, Vectorized, survey, vectorize};
 use crate::{Options, Remark, Target, pipeline};
 use core::{fmt, mem};
 use cranelift_codegen::Context;
@@ -130,6 +130,20 @@ impl Compiler {
     /// Fails if the function is invalid.
     pub fn optimize(&self, func: &Function) -> Result<Optimized> {
         self.inspect(func, |_| Ok(()))
+    }
+
+    /// Says what the vectorizer would do with each loop, in a fraction of the time to compile them.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the function is invalid.
+    pub fn survey(&self, func: &Function) -> Result<Vec<Remark>> {
+        let Some(options) = &self.options.vectorize else { return Ok(Vec::new()) };
+        let imported = self.import(func)?;
+        if imported.is_none() && self.isa.flags().enable_verifier() {
+            stock::verify(func, self.isa())?;
+        }
+        Ok(survey(imported.as_ref().unwrap_or(func), self.isa(), &self.machine, options))
     }
 
     /// Like [`Compiler::optimize`], but legalizes too. The result has internal operations.
