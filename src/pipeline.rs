@@ -4,14 +4,15 @@ use crate::backend::{self, MachineCode, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{self, Stage};
 use crate::passes;
-use crate::target::{Backend, Machine};
+use crate::target::Backend;
 use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::TargetIsa;
 
 /// Brings a function as the user built it into the form that passes expect, or says what is
 /// wrong with it.
-pub(crate) fn import(func: &mut Function) -> Result<()> {
+pub(crate) fn import(func: &mut Function, isa: &dyn TargetIsa) -> Result<()> {
     ir::import(func)?;
-    ir::verify(func, Stage::Source)
+    ir::verify(func, Stage::Source, Some(isa))
 }
 
 /// Runs the passes before legalization on an imported function.
@@ -25,19 +26,20 @@ pub(crate) fn optimize(func: &mut Function, request: Request) -> Result<()> {
         passes::canonicalize_nans(func);
     }
     passes::fold(func, machine);
-    check("folding", func, Stage::Source)?;
+    check("folding", func, Stage::Source, isa)?;
     passes::scalarize(func, machine);
-    check("scalarization", func, Stage::Source)
+    check("scalarization", func, Stage::Source, isa)
 }
 
 /// Leaves an optimized function with only the types and operations that the target has.
-pub(crate) fn legalize(func: &mut Function, machine: &Machine) -> Result<()> {
+pub(crate) fn legalize(func: &mut Function, request: Request) -> Result<()> {
+    let Request { isa, machine, .. } = request;
     if machine.backend == Backend::Avx2 {
         backend::avx2::prepare(func);
     }
     crate::legalize::legalize(func, machine)?;
     passes::clean_up(func);
-    check("legalization", func, Stage::Legalized)
+    check("legalization", func, Stage::Legalized, isa)
 }
 
 /// Lowers a legalized function to machine code, or else in place to plain CLIF.
@@ -51,11 +53,11 @@ pub(crate) fn lower(func: &mut Function, request: Request) -> Result<Option<Mach
 }
 
 /// Verifies the work of a pass, in debug builds.
-pub(crate) fn check(pass: &str, func: &Function, stage: Stage) -> Result<()> {
+pub(crate) fn check(pass: &str, func: &Function, stage: Stage, isa: &dyn TargetIsa) -> Result<()> {
     if !cfg!(debug_assertions) {
         return Ok(());
     }
-    ir::verify(func, stage).map_err(|mut error: Error| {
+    ir::verify(func, stage, Some(isa)).map_err(|mut error: Error| {
         error.0.kind = ErrorKind::Internal;
         error.0.cause = format!("after {pass}: {}", error.0.cause);
         error

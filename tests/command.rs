@@ -71,6 +71,7 @@ impl Folder {
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sclif"));
+        command.env_remove("RUST_BACKTRACE");
         command.current_dir(self.0.path()).args(arguments.split_whitespace());
         command
     }
@@ -149,6 +150,13 @@ fn an_error_hides_no_other_function() {
     let folder = Folder::new(&[WRONG_MASK, DOUBLE, &WRONG_MASK.replace("%wrong", "%also")]);
     let errors = [":3:10: in function %wrong: `v2 = masked_load", ":13:10: in function %also"];
     assert!(folder.sclif("compile a.clif --target sve").fails(&errors).stdout.contains("double:"));
+}
+
+#[test]
+fn a_panic_in_cranelift_is_an_error_of_that_function() {
+    let by_value = "function %f(i64 sarg(64)) {\nblock0(v0: i64):\n    return\n}\n";
+    let outcome = Folder::new(&[by_value, DOUBLE]).sclif("compile a.clif --target sve");
+    assert!(outcome.fails(&[":1:1: in function %f"]).stdout.contains("double:"));
 }
 
 #[test]

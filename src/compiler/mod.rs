@@ -149,7 +149,7 @@ impl Compiler {
     /// Like [`Compiler::optimize`], but legalizes too. The result has internal operations.
     #[doc(hidden)]
     pub fn legalize(&self, func: &Function) -> Result<Optimized> {
-        self.inspect(func, |func| pipeline::legalize(func, &self.machine))
+        self.inspect(func, |func| pipeline::legalize(func, self.request(0)))
     }
 
     /// Lowers the function in `context` and hands it to `finish`, which may be called again
@@ -216,7 +216,7 @@ impl Compiler {
             return Ok(None);
         }
         let mut copy = func.clone();
-        pipeline::import(&mut copy).map_err(|error| error.in_function(&copy))?;
+        pipeline::import(&mut copy, self.isa()).map_err(|error| error.in_function(&copy))?;
         Ok(Some(copy))
     }
 
@@ -244,7 +244,7 @@ impl Compiler {
             return Ok(false);
         }
         ir::import(func)
-            .and_then(|()| pipeline::check("vectorization", func, Stage::Source))
+            .and_then(|()| pipeline::check("vectorization", func, Stage::Source, self.isa()))
             .map_err(|error| error.in_function(func))?;
         Ok(true)
     }
@@ -276,7 +276,7 @@ impl Compiler {
     ) -> Result<Lowered> {
         let request = self.request(helpers.len());
         let code = pipeline::optimize(&mut func, request)
-            .and_then(|()| pipeline::legalize(&mut func, &self.machine))
+            .and_then(|()| pipeline::legalize(&mut func, request))
             .and_then(|()| pipeline::lower(&mut func, request))
             .map_err(|error| error.in_function(&func))?;
         let Some(mut code) = code else {

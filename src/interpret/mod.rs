@@ -80,7 +80,7 @@ impl Interpreter {
     /// Verifies `func` and makes it callable by its name, in place of any other of that name.
     pub fn add_function(&mut self, func: &Function) -> Result<()> {
         let mut func = func.clone();
-        let checked = ir::import(&mut func).and_then(|()| ir::verify(&func, Stage::Source));
+        let checked = ir::import(&mut func).and_then(|()| ir::verify(&func, Stage::Source, None));
         checked.map_err(|error| error.in_function(&func))?;
 
         let mut operations = SecondaryMap::new();

@@ -12,7 +12,8 @@ use cranelift_codegen::ir::{
     ArgumentPurpose, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type,
     Value,
 };
-use cranelift_codegen::settings::{self, Flags};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::settings::{self, Flags, FlagsOrIsa};
 
 /// How far a function is through the pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +23,9 @@ pub(crate) enum Stage {
     Legalized,
 }
 
-/// Checks an imported function, with the stock verifier too.
-pub(crate) fn verify(func: &Function, stage: Stage) -> Result<()> {
+/// Checks an imported function, with the stock verifier too. That refuses the instructions that
+/// depend on flags or conventions, such as `get_pinned_reg`, unless it has an ISA.
+pub(crate) fn verify(func: &Function, stage: Stage, isa: Option<&dyn TargetIsa>) -> Result<()> {
     check_values(func)?;
     for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
         let checked = match func.dfg.vector_def(inst) {
@@ -33,7 +35,8 @@ pub(crate) fn verify(func: &Function, stage: Stage) -> Result<()> {
         checked.map_err(|error| error.at(inst))?;
     }
 
-    cranelift_codegen::verify_function(func, &Flags::new(settings::builder())).map_err(|errors| {
+    let flags = isa.map_or_else(|| Flags::new(settings::builder()), |isa| isa.flags().clone());
+    cranelift_codegen::verify_function(func, FlagsOrIsa { flags: &flags, isa }).map_err(|errors| {
         let first = &errors.0[0];
         let cause = respell_types(&first.message);
         match first.location {

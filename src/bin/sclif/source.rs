@@ -4,11 +4,13 @@ use crate::Result;
 use cranelift_codegen::ir::UserFuncName;
 use cranelift_scalable::text::{self, File, ParsedFunction};
 use cranelift_scalable::{Error, Position, Remark, Target};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 /// A parsed file.
 pub struct Source {
@@ -80,11 +82,31 @@ pub fn attempt<T>(
     parsed: &ParsedFunction,
     work: impl FnOnce() -> std::result::Result<T, Error>,
 ) -> std::result::Result<T, Refusal> {
-    match panic::catch_unwind(AssertUnwindSafe(work)) {
+    thread_local! {
+        /// What a panic said, during an attempt. There is none outside one.
+        static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
+    }
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        let wants_trace = std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value == "full");
+        panic::set_hook(Box::new(move |info| {
+            let place = info.location().map(|place| format!(" (at {place})")).unwrap_or_default();
+            let cause = format!("{}{place}", info.payload_as_str().unwrap_or("a panic"));
+            let is_caught =
+                PANIC.with_borrow_mut(|said| said.as_mut().map(|said| *said = cause)).is_some();
+            if wants_trace || !is_caught {
+                usual(info);
+            }
+        }));
+    });
+
+    PANIC.set(Some(String::new()));
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    let cause = PANIC.take().unwrap_or_default();
+    match result {
         Ok(result) => result.map_err(|error| Refusal::new(parsed, &error)),
-        Err(payload) => {
-            let cause = payload.downcast_ref::<String>().map(String::as_str);
-            let cause = cause.or(payload.downcast_ref().copied()).unwrap_or("a panic");
+        Err(_) => {
             let message = format!("in function {}: internal error: {cause}", parsed.func.name);
             Err(Refusal { position: None, message })
         }

@@ -104,8 +104,8 @@ impl<'a> Checks<'a> {
     pub fn counts(&self, keyword: &'a str, output: &str) -> Result<()> {
         // Labels, directives and a function's name are not its instructions.
         let is_inst = |line: &&str| {
-            !(line.is_empty() || line.ends_with(':') || line.starts_with('.') || *line == "}")
-                && !line.starts_with("function ")
+            let is_other = [".", "}", "function "].iter().any(|start| line.starts_with(start));
+            !(line.is_empty() || line.ends_with(':') || is_other)
         };
         let lines: Vec<_> = output.lines().map(str::trim).filter(is_inst).collect();
         for (directive, words) in self.named(keyword) {

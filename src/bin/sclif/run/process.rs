@@ -64,6 +64,8 @@ impl Signal {
     }
 }
 
+type Routines = Vec<(UserFuncName, CompiledFunction)>;
+
 /// The addresses of the routines that every process has.
 pub struct Runtime {
     pub platform: Platform,
@@ -75,8 +77,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn link(platform: Platform, text: &mut Text) -> Result<Self> {
-        static COMPILED: [OnceLock<Result<Vec<(UserFuncName, CompiledFunction)>>>; 2] =
-            [OnceLock::new(), OnceLock::new()];
+        static COMPILED: [OnceLock<Result<Routines>>; 2] = [OnceLock::new(), OnceLock::new()];
         let compiled = COMPILED[platform as usize].get_or_init(|| Self::compile(platform));
         let functions: Vec<_> = compiled.as_ref()?.iter().map(|(name, f)| (name, f)).collect();
         let mut symbols = Symbols::from([(UserFuncName::testcase("state"), DATA)]);
@@ -88,7 +89,7 @@ impl Runtime {
         Ok(Self { platform, symbols, start, syscall })
     }
 
-    fn compile(platform: Platform) -> Result<Vec<(UserFuncName, CompiledFunction)>> {
+    fn compile(platform: Platform) -> Result<Routines> {
         let mut setup = Setup::new(Target::Portable);
         setup.apply(Setting::Triple(linux(platform.architecture())));
         let mut source = include_str!("runtime.clif").to_string();
