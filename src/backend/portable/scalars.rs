@@ -54,6 +54,7 @@ impl Scalarizer<'_> {
             || opcode.is_terminator();
         if moves_whole || !values.any(|&value| dfg.value_type(value).is_vector()) {
             self.renaming.retype_instruction(dfg, inst, scalar_type);
+            self.bring_offset_in_range(inst);
             return Ok(());
         }
 
@@ -73,6 +74,22 @@ impl Scalarizer<'_> {
         self.renaming.set(old, new);
         self.cursor.remove_inst_and_step_back();
         Ok(())
+    }
+
+    /// Cranelift adds 8 to the offset of an `i128` access, and panics if that overflows.
+    fn bring_offset_in_range(&mut self, inst: Inst) {
+        let (InstructionData::Load { offset, .. } | InstructionData::Store { offset, .. }) =
+            &mut self.cursor.func.dfg.insts[inst]
+        else {
+            return;
+        };
+        if offset.try_add_i64(8).is_none() {
+            let distance = core::mem::replace(offset, 0.into()).into();
+            let last = self.cursor.func.dfg.inst_args(inst).len() - 1;
+            let address = self.cursor.func.dfg.inst_args(inst)[last];
+            let address = self.with_constant(Opcode::Iadd, address, distance);
+            self.cursor.func.dfg.inst_args_mut(inst)[last] = address;
+        }
     }
 
     /// The scalar result of an instruction on a vector.
