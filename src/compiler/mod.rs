@@ -9,16 +9,16 @@ pub(crate) mod stock;
 
 pub use output::{CompiledFunction, Record, Relocation, Symbol};
 
-use crate::backend::{HELPER_NAMESPACE, Request};
+use crate::backend::{HELPER_NAMESPACE, Request, sve};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{self, Stage};
-use crate::target::Machine;
+use crate::target::{Backend, Machine};
 use crate::vectorize::{Placement, Vectorized, survey, vectorize};
 use crate::{Options, Remark, Target, pipeline};
 use core::{fmt, mem};
 use cranelift_codegen::Context;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{ExternalName, Function, UserFuncName};
+use cranelift_codegen::ir::{ExternalName, Function, Signature, UserFuncName};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 
 /// Compiles functions one by one, for an embedder that does its own linking.
@@ -96,6 +96,12 @@ impl Compiler {
     /// `vscale`, unless the code reads it at run time, as it does on SVE.
     pub fn vscale(&self) -> Option<u32> {
         self.machine.vscale()
+    }
+
+    /// Whether functions of this signature pass SVE registers. An ELF object must mark their
+    /// symbols, imports included, with `STO_AARCH64_VARIANT_PCS`.
+    pub fn is_variant_pcs(&self, signature: &Signature) -> bool {
+        self.machine.backend == Backend::Sve && sve::is_variant_pcs(signature)
     }
 
     /// Compiles the function in `context`.

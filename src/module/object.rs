@@ -1,9 +1,8 @@
 //! What an object file needs beyond the bytes of our functions.
 
 use super::{Definitions, ScalableModule};
-use crate::backend::sve::is_variant_pcs;
+use crate::Record;
 use crate::error::{Error, Result};
-use crate::{Record, Target};
 use cranelift_codegen::ir::Endianness;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncId, Module};
@@ -27,10 +26,9 @@ impl ScalableModule<ObjectModule> {
     /// Fails if the unwind data cannot be encoded.
     pub fn finish(self) -> Result<ObjectProduct> {
         let Definitions { module, functions } = self.definitions;
-        let is_sve = matches!(self.compiler.target(), Target::Sve | Target::Sve2);
         let declarations = module.declarations().get_functions();
         let variant_pcs: Vec<_> = declarations
-            .filter(|(_, declaration)| is_sve && is_variant_pcs(&declaration.signature))
+            .filter(|(_, declaration)| self.compiler.is_variant_pcs(&declaration.signature))
             .map(|(id, _)| id)
             .collect();
 

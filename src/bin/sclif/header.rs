@@ -108,7 +108,9 @@ impl<'a> Header<'a> {
             for &target in targets_of(triple.architecture) {
                 if !added.contains(&(target, &line.inherited)) {
                     added.push((target, &line.inherited));
-                    setups.push(base(target, purpose).with(&line.inherited));
+                    let mut setup = base(target, purpose).with(&line.inherited);
+                    setup.is_lenient = true;
+                    setups.push(setup);
                 }
             }
         }

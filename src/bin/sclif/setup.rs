@@ -92,6 +92,8 @@ pub struct Setup {
     /// What messages and expected output call it.
     pub label: String,
     pub options: Options,
+    /// Whether a plain function that our back end refuses may go to Cranelift after all.
+    pub is_lenient: bool,
     pub lengths: Option<Vec<u32>>,
     triple: Option<Triple>,
     flags: Vec<(String, Option<String>)>,
@@ -101,7 +103,14 @@ impl Setup {
     pub fn new(target: Target) -> Self {
         let mut options = Options::default();
         options.target = target;
-        Self { label: target.to_string(), options, lengths: None, triple: None, flags: Vec::new() }
+        Self {
+            label: target.to_string(),
+            options,
+            is_lenient: false,
+            lengths: None,
+            triple: None,
+            flags: Vec::new(),
+        }
     }
 
     pub fn with<'a>(mut self, settings: impl IntoIterator<Item = &'a Setting>) -> Self {

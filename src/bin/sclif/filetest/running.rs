@@ -1,16 +1,17 @@
 //! The tests that make calls: `interpret` and `run`.
 
 use super::directives::Checks;
-use crate::compile::compile;
 use crate::run::call::{self, Call};
 use crate::run::judge::Observed;
 use crate::run::platform::Platform;
 use crate::run::program::Program;
 use crate::run::reference::{Reference, interpret};
-use crate::setup::{GRANULE_BITS, Setup};
-use crate::source::{Report, Source};
+use crate::setup::{GRANULE_BITS, Setting, Setup};
+use crate::source::{Report, Source, attempt};
 use crate::{Result, parallel};
-use cranelift_scalable::{Compiler, Target};
+use cranelift_codegen::Context;
+use cranelift_scalable::text::ParsedFunction;
+use cranelift_scalable::{Compiler, ErrorKind, Target};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
@@ -85,9 +86,17 @@ impl<'a> Calls<'a> {
 
     fn test_target(&self, setup: &Setup, oracle: Oracle, report: &mut Report) -> Result<()> {
         let compiler = setup.compiler()?;
-        let compile = |parsed| {
+        let fallback = setup.clone().with([&Setting::Passthrough(true)]).compiler()?;
+        let compile = |parsed: &ParsedFunction| {
+            let context = || Context::for_function(parsed.func.clone());
+            let outcome = attempt(parsed, || match compiler.compile(&mut context()) {
+                Err(error) if setup.is_lenient && error.kind() == ErrorKind::Unsupported => {
+                    fallback.compile(&mut context())
+                }
+                compiled => compiled,
+            });
             let checks = Checks::new(self.source, parsed, compiler.target(), &setup.label);
-            let compiled = checks.outcome(compile(&compiler, parsed), report)?;
+            let compiled = checks.outcome(outcome, report)?;
             checks.remarks(&compiled.record.remarks).unwrap_or_else(|error| report.fail(error));
             Some(compiled)
         };

@@ -23,7 +23,8 @@ pub fn interpret(source: &Source, calls: &[Call], vscale: u32) -> Vec<Option<Ref
         .collect();
     let mut reference = |call: &Call| {
         if let Some(refusal) = &refusals[call.function] {
-            return Reference::Failed(refusal.message.clone());
+            // Compiling says whether it is valid, which may depend on the ISA.
+            return Reference::Unsupported(refusal.message.clone());
         }
         let parsed = &source.functions()[call.function];
         match attempt(parsed, || Ok(observe(&mut interpreter, source, call, vscale))) {
