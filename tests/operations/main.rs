@@ -5,7 +5,7 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `SCLIF_TARGETS` | Some of `portable,portable-aarch64,avx2,sve,sve2`. |
+//! | `SCLIF_TARGETS` | Some of `portable,portable-aarch64,avx2,avx2-zen,sve,sve2`. |
 //! | `SCLIF_OPS` | Operations, such as `iadd,reduce_*`. |
 //! | `SCLIF_TYPES` | Controlling types, such as `i32x4xN,f16*`. |
 //! | `SCLIF_CASES` | How many cases of each operation to take, or `all`. |
@@ -35,10 +35,11 @@ use std::{env, fs};
 use values::Random;
 
 /// Each target's name here, and in a filetest.
-const TARGETS: [(&str, &str); 5] = [
+const TARGETS: [(&str, &str); 6] = [
     ("portable", "portable"),
     ("portable-aarch64", "portable aarch64"),
     ("avx2", "avx2"),
+    ("avx2-zen", "avx2 tune=zen"),
     ("sve", "sve"),
     ("sve2", "sve2"),
 ];
@@ -147,6 +148,8 @@ fn test_target(name: &str, target: &str) -> (usize, usize) {
 
     let ops = Op::ALL.iter().filter(|op| op.info().origin != Origin::Internal);
     let ops = ops.filter(|op| is_selected("SCLIF_OPS", op.info().name));
+    // Tuning changes nothing but accesses.
+    let ops = ops.filter(|&&op| !target.contains("tune=") || cases::is_memory(op));
     let tests: Vec<_> = ops.flat_map(|&op| sample(op, name)).collect();
 
     let mut failures: BTreeMap<&str, usize> = BTreeMap::new();

@@ -1,6 +1,6 @@
 //! Masked accesses that go lane by lane, through scratch space in the frame.
 //!
-//! A loop visits the set bits of the mask, lowest first, so a lane that is off touches nothing.
+//! Lanes are visited lowest first, and one that is off touches nothing but scratch space.
 //! A contiguous access is the plain one, aimed at scratch space unless every lane is on:
 //!
 //! ```text
@@ -52,13 +52,35 @@ pub enum Pattern {
     Indexed { stride: u32, sign: Signedness, shift: u8 },
 }
 
+/// The registers of a [`LaneCopy`].
+#[derive(Clone, Copy)]
+struct Registers {
+    temps: [PReg; 3],
+    base: PReg,
+    mask: PReg,
+}
+
+impl LaneCopy {
+    /// Whether to visit every lane without a branch. That takes about as long as a loop over half
+    /// of eight lanes, whatever the mask.
+    fn is_unrolled(&self) -> bool {
+        let is_element = self.bytes.is_power_of_two() && self.bytes <= 8;
+        let fits = self.direction == Direction::Store || self.lanes * self.bytes <= 16;
+        self.pattern == Pattern::Contiguous && self.lanes <= 8 && is_element && fits
+    }
+
+    fn scratch(&self) -> Address<PReg> {
+        Address::new(Base::Frame(self.scratch), 0)
+    }
+}
+
 impl Assembler<'_, '_> {
     pub fn copy_lanes(&mut self, copy: LaneCopy, regs: &[PReg]) {
-        let &[left, lane, data, base, mask, ref rest @ ..] = regs else {
+        let &[a, b, c, base, mask, ref rest @ ..] = regs else {
             unreachable!("a copy of lanes has at least five registers");
         };
-        let (again, done) = (self.out.new_label(), self.out.new_label());
-        let scratch = Address::new(Base::Frame(copy.scratch), 0);
+        let regs = Registers { temps: [a, b, c], base, mask };
+        let done = self.out.new_label();
         if let [aimed, _] = *rest {
             emit!(self, Mov, Size::Qword, aimed, base);
         }
@@ -69,27 +91,71 @@ impl Assembler<'_, '_> {
         }
         if let [aimed, zeros] = *rest {
             let size = self.frame.vector_size;
-            emit!(self, Lea, Size::Qword, aimed, scratch);
+            emit!(self, Lea, Size::Qword, aimed, copy.scratch());
             emit!(self, Vpxor, Size::Xmm, zeros, zeros, zeros);
             for offset in (0..copy.lanes * copy.bytes).step_by(size as usize) {
-                emit!(self, VmovupsStore, size, scratch.plus(offset as i32), zeros);
+                emit!(self, VmovupsStore, size, copy.scratch().plus(offset as i32), zeros);
             }
         }
-        emit!(self, Mov, Size::Dword, left, mask);
-        emit!(self, Test, Size::Dword, left, left);
+        emit!(self, Test, Size::Dword, mask, mask);
         self.branch(Some(Cc::E), done);
+        if copy.is_unrolled() {
+            self.copy_every_lane(copy, regs, rest.last().copied());
+        } else {
+            self.copy_active_lanes(copy, regs);
+        }
+        self.out.bind(done);
+    }
 
+    /// Aims each lane at memory if it is on, and otherwise at scratch space. A load collects its
+    /// lanes in `vector`, since reading many small stores back as one vector would stall.
+    fn copy_every_lane(&mut self, copy: LaneCopy, regs: Registers, vector: Option<PReg>) {
+        let [scratch, aimed, data] = regs.temps;
+        let size = Size::within(copy.bytes);
+        let insert = match size {
+            Size::Byte => Form::Vpinsrb,
+            Size::Word => Form::Vpinsrw,
+            Size::Dword => Form::Vpinsrd,
+            _ => Form::Vpinsrq,
+        };
+        emit!(self, Lea, Size::Qword, scratch, copy.scratch());
+        for lane in 0..copy.lanes {
+            let offset = (lane * copy.bytes) as i32;
+            let element = Address::at(aimed, offset).trapping(copy.trap);
+            emit!(self, Mov, Size::Qword, aimed, scratch);
+            emit!(self, TestImm, Size::Byte, regs.mask, 1 << lane);
+            emit!(self, Cmovcc, Size::Qword, aimed, regs.base, Cc::Ne);
+            if let Some(vector) = vector {
+                self.form(
+                    insert,
+                    size,
+                    &[vector.into(), vector.into(), element.into(), lane.into()],
+                );
+            } else {
+                self.load_integer(size, data, Address::at(scratch, offset));
+                emit!(self, MovStore, size, element, data);
+            }
+        }
+        if let Some(vector) = vector {
+            emit!(self, VmovupsStore, Size::Xmm, copy.scratch(), vector);
+        }
+    }
+
+    /// Loops over the set bits of a mask that has some.
+    fn copy_active_lanes(&mut self, copy: LaneCopy, regs: Registers) {
+        let [left, lane, data] = regs.temps;
+        let again = self.out.new_label();
+        emit!(self, Mov, Size::Dword, left, regs.mask);
         self.out.bind(again);
         emit!(self, Tzcnt, Size::Dword, lane, left);
-        self.copy_lane(copy, base, lane, data);
+        self.copy_lane(copy, regs.base, lane, data);
         emit!(self, Blsr, Size::Dword, left, left);
         self.branch(Some(Cc::Ne), again);
-        self.out.bind(done);
     }
 
     /// Copies the lane whose number is in `lane`, and overwrites that and `data`.
     fn copy_lane(&mut self, copy: LaneCopy, base: PReg, lane: PReg, data: PReg) {
-        let scratch = Address::new(Base::Frame(copy.scratch), 0);
+        let scratch = copy.scratch();
         let memory = Address::at(base, 0).trapping(copy.trap);
         let Pattern::Indexed { stride, sign, shift } = copy.pattern else {
             let shift = copy.bytes.trailing_zeros().min(3) as u8;

@@ -258,3 +258,6 @@ fn register_name(register: PReg, bytes: u8) -> String {
         _ => format!("xmm{number}"),
     }
 }
+
+#[cfg(test)]
+mod tests;

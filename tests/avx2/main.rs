@@ -1,0 +1,76 @@
+//! The AVX2 back end against LLVM's tools: its C compiler and its assembler.
+#![cfg(all(feature = "cli", target_arch = "x86_64", target_os = "linux"))]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+use common::{project_path, run};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use tempfile::TempDir;
+
+fn sclif_compile(file: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sclif"));
+    command.arg("compile").arg(file).args(["--target", "avx2", "--no-passthrough"]);
+    command.args(["--set", "regalloc_checker"]);
+    command
+}
+
+/// Links `ours` with the C half of the test, and gives what the program prints.
+fn run_with_c(folder: &TempDir, ours: &Path, linking: &str) -> String {
+    let program = folder.path().join("both");
+    run(Command::new("clang-22")
+        .args(["-O2", "-march=x86-64-v3", "-fwrapv", "-Wl,-z,noexecstack", linking, "-o"])
+        .args([&program, ours, &project_path("tests/avx2/interop.c")]));
+    run(&mut Command::new(program))
+}
+
+fn check_object(settings: &[&str], linking: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let object = folder.path().join("ours.o");
+    run(sclif_compile(&project_path("tests/avx2/interop.clif"))
+        .args(settings.iter().flat_map(|setting| ["--set", setting]))
+        .args(["--emit", "obj", "-o"])
+        .arg(&object));
+    assert_eq!(run_with_c(&folder, &object, linking), "all agree, and 1 frame unwinds\n");
+}
+
+#[test]
+fn c_and_our_code_call_each_other() {
+    check_object(&[], "-pie");
+}
+
+#[test]
+fn they_do_with_absolute_addresses_and_stack_probes() {
+    check_object(&["is_pic=false", "enable_probestack", "opt_level=none"], "-no-pie");
+}
+
+/// A listing has no unwind data, and is otherwise the same program.
+#[test]
+fn they_do_by_way_of_the_listing() {
+    let folder = tempfile::tempdir().unwrap();
+    let listing = run(&mut sclif_compile(&project_path("tests/avx2/interop.clif")));
+    let names = listing.lines().filter(|line| line.starts_with("ours_"));
+    let exports: String = names.map(|name| format!(".globl {}\n", name.replace(':', ""))).collect();
+    let source = folder.path().join("ours.s");
+    fs::write(&source, exports + &listing).unwrap();
+    assert_eq!(run_with_c(&folder, &source, "-no-pie"), "all agree, and 0 frame unwinds\n");
+}
+
+/// The assembler is told of nothing beyond x86-64-v3.
+#[test]
+fn listings_assemble() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("listing.s");
+    let files: Vec<_> = fs::read_dir(project_path("filetests/avx2")).unwrap().collect();
+    assert!(!files.is_empty());
+    for file in files.into_iter().map(|file| file.unwrap().path()) {
+        if fs::read_to_string(&file).unwrap().contains("test run") {
+            run(sclif_compile(&file).args(["--tune", "zen", "-o"]).arg(&source));
+            run(Command::new("llvm-mc-22")
+                .args(["-triple=x86_64", "-mcpu=x86-64-v3", "-filetype=null"])
+                .arg(&source));
+        }
+    }
+}
