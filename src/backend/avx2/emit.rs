@@ -41,7 +41,7 @@ impl Encoder {
         }
     }
 
-    /// How much of `register` a copy or a spill takes.
+    /// How much of `register` a spill takes.
     fn whole(&self, register: PReg) -> Size {
         if register.class() == RegClass::Int { Size::Qword } else { self.frame.vector_size }
     }
@@ -106,7 +106,6 @@ impl Emitter for Encoder {
     }
 
     fn instruction(&mut self, out: &mut Out, inst: &Machine, regs: &[PReg]) {
-        let vector_size = self.frame.vector_size;
         let mut asm = self.assembler(out);
         match *inst {
             Machine::Plain(ref plain) => asm.plain(plain, regs),
@@ -120,7 +119,7 @@ impl Emitter for Encoder {
             Machine::MoveIf(cc) => {
                 let skip = asm.out.new_label();
                 asm.branch(Some(cc.invert()), skip);
-                emit!(asm, Vmovaps, vector_size, regs[0], regs[2]);
+                asm.copy(regs[0], regs[2]);
                 asm.out.bind(skip);
             }
             Machine::Gather { form, size, shift, trap } => {
@@ -137,11 +136,7 @@ impl Emitter for Encoder {
     }
 
     fn copy(&mut self, out: &mut Out, to: PReg, from: PReg) {
-        let form = if to.class() == RegClass::Int { Form::Mov } else { Form::Vmovaps };
-        let size = self.whole(to);
-        if to != from {
-            self.assembler(out).form(form, size, &[to.into(), from.into()]);
-        }
+        self.assembler(out).copy(to, from);
     }
 
     fn spill(&mut self, out: &mut Out, to: Spill, from: PReg) {
@@ -257,6 +252,14 @@ impl Assembler<'_, '_> {
             (Base::Register(a), Some((b, 0)), 0) if a == to => emit!(self, Add, size, to, b),
             (Base::Register(a), Some((b, 0)), 0) if b == to => emit!(self, Add, size, to, a),
             _ => emit!(self, Lea, size, to, terms),
+        }
+    }
+
+    fn copy(&mut self, to: PReg, from: PReg) {
+        match to.class() {
+            _ if to == from => {}
+            RegClass::Int => emit!(self, Mov, Size::Qword, to, from),
+            _ => emit!(self, Vmovaps, self.frame.vector_size, to, from),
         }
     }
 

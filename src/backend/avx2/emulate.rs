@@ -61,12 +61,15 @@ struct Registers {
 }
 
 impl LaneCopy {
-    /// Whether to visit every lane without a branch. That takes about as long as a loop over half
-    /// of eight lanes, whatever the mask.
-    fn is_unrolled(&self) -> bool {
-        let is_element = self.bytes.is_power_of_two() && self.bytes <= 8;
-        let fits = self.direction == Direction::Store || self.lanes * self.bytes <= 16;
-        self.pattern == Pattern::Contiguous && self.lanes <= 8 && is_element && fits
+    /// The instruction that inserts a lane, if a few of them fit in an xmm register.
+    fn insertion(&self) -> Option<Form> {
+        match self.bytes {
+            _ if self.lanes > 8 || self.lanes * self.bytes > 16 => None,
+            1 => Some(Form::Vpinsrb),
+            2 => Some(Form::Vpinsrw),
+            4 => Some(Form::Vpinsrd),
+            _ => None,
+        }
     }
 
     fn scratch(&self) -> Address<PReg> {
@@ -99,46 +102,26 @@ impl Assembler<'_, '_> {
         }
         emit!(self, Test, Size::Dword, mask, mask);
         self.branch(Some(Cc::E), done);
-        if copy.is_unrolled() {
-            self.copy_every_lane(copy, regs, rest.last().copied());
-        } else {
-            self.copy_active_lanes(copy, regs);
+        match (rest, copy.insertion()) {
+            (&[_, zeros], Some(insert)) => self.insert_every_lane(copy, regs, insert, zeros),
+            _ => self.copy_active_lanes(copy, regs),
         }
         self.out.bind(done);
     }
 
-    /// Aims each lane at memory if it is on, and otherwise at scratch space. A load collects its
-    /// lanes in `vector`, since reading many small stores back as one vector would stall.
-    fn copy_every_lane(&mut self, copy: LaneCopy, regs: Registers, vector: Option<PReg>) {
-        let [scratch, aimed, data] = regs.temps;
-        let size = Size::within(copy.bytes);
-        let insert = match size {
-            Size::Byte => Form::Vpinsrb,
-            Size::Word => Form::Vpinsrw,
-            Size::Dword => Form::Vpinsrd,
-            _ => Form::Vpinsrq,
-        };
+    /// Loads each lane without a branch, from the zeros in scratch space if it is off. The lanes
+    /// collect in `vector`, since reading many small stores back as one vector would stall.
+    fn insert_every_lane(&mut self, copy: LaneCopy, regs: Registers, insert: Form, vector: PReg) {
+        let [scratch, aimed, _] = regs.temps;
         emit!(self, Lea, Size::Qword, scratch, copy.scratch());
         for lane in 0..copy.lanes {
-            let offset = (lane * copy.bytes) as i32;
-            let element = Address::at(aimed, offset).trapping(copy.trap);
+            let element = Address::at(aimed, (lane * copy.bytes) as i32).trapping(copy.trap);
             emit!(self, Mov, Size::Qword, aimed, scratch);
             emit!(self, TestImm, Size::Byte, regs.mask, 1 << lane);
             emit!(self, Cmovcc, Size::Qword, aimed, regs.base, Cc::Ne);
-            if let Some(vector) = vector {
-                self.form(
-                    insert,
-                    size,
-                    &[vector.into(), vector.into(), element.into(), lane.into()],
-                );
-            } else {
-                self.load_integer(size, data, Address::at(scratch, offset));
-                emit!(self, MovStore, size, element, data);
-            }
+            self.form(insert, Size::Xmm, &[vector.into(), vector.into(), element.into(), lane.into()]);
         }
-        if let Some(vector) = vector {
-            emit!(self, VmovupsStore, Size::Xmm, copy.scratch(), vector);
-        }
+        emit!(self, VmovupsStore, Size::Xmm, copy.scratch(), vector);
     }
 
     /// Loops over the set bits of a mask that has some.

@@ -39,7 +39,7 @@ enum Machine {
     Idiom(Form, Size),
     /// The sum of an address's terms. The flags hold anything after it.
     Sum(Size, Address<()>),
-    /// Its second vector register, or its third if the condition holds.
+    /// Its second register, or by way of a branch its third if the condition holds.
     MoveIf(Cc),
     /// A hardware gather over zeros: the result, a temporary, the base, the indices and the mask.
     Gather {

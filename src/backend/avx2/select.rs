@@ -284,11 +284,16 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn offset_by(&mut self, offset: i32, more: i64, shift: u64) -> Option<i32> {
-        i32::try_from(more.checked_mul(1 << shift)?).ok()?.checked_add(offset)
+        let total = more.checked_mul(1 << shift)?.checked_add(offset.into())?;
+        (total.unsigned_abs() < 1 << 30).then_some(total as i32)
     }
 
     fn float_power(&mut self, ty: Type, exponent: u64) -> u64 {
         if ty.lane_type() == F32 { (127 + exponent) << 23 } else { (1023 + exponent) << 52 }
+    }
+
+    fn f32_bits(&mut self, integer: u64) -> u64 {
+        (integer as f32).to_bits().into()
     }
 
     fn is_nonzero_number(&mut self, ty: Type, bits: u64) -> bool {
@@ -394,6 +399,13 @@ impl generated::Context for Lower<'_, Avx2> {
         Constant::from_lanes(container_bytes(ty), |index| u64::from(is_on(index)).wrapping_neg())
     }
 
+    fn active_lane_lists(&mut self) -> Constant {
+        Constant::from_lanes(2, |bits| {
+            let active = (0..4).filter(|lane| bits >> lane & 1 == 1);
+            active.rfold(0, |list, lane| list << 4 | 8 | lane)
+        })
+    }
+
     fn dword_bits(&mut self, Constant(bytes): Constant) -> u64 {
         bytes.chunks(4).rfold(0, |bits, dword| bits << 1 | u64::from(dword[0] & 1))
     }
@@ -425,7 +437,7 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn move_if(&mut self, otherwise: Reg, chosen: Reg, cc: &Cc) -> Reg {
-        let result = self.temp(RegClass::Float);
+        let result = self.temp(chosen.vreg().class());
         let [otherwise, chosen] = [otherwise, chosen].map(|reg| reg.operand(Operand::reg_use));
         let operands = [Operand::reg_reuse_def(result.vreg(), 1), otherwise, chosen];
         self.machine(Machine::MoveIf(*cc), operands);
