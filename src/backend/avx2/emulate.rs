@@ -119,7 +119,11 @@ impl Assembler<'_, '_> {
             emit!(self, Mov, Size::Qword, aimed, scratch);
             emit!(self, TestImm, Size::Byte, regs.mask, 1 << lane);
             emit!(self, Cmovcc, Size::Qword, aimed, regs.base, Cc::Ne);
-            self.form(insert, Size::Xmm, &[vector.into(), vector.into(), element.into(), lane.into()]);
+            self.form(
+                insert,
+                Size::Xmm,
+                &[vector.into(), vector.into(), element.into(), lane.into()],
+            );
         }
         emit!(self, VmovupsStore, Size::Xmm, copy.scratch(), vector);
     }
