@@ -9,7 +9,7 @@ pub(crate) mod stock;
 
 pub use output::{CompiledFunction, Record, Relocation, Symbol};
 
-use crate::backend::{HELPER_NAMESPACE, Request, sve};
+use crate::backend::{HELPER_NAMESPACE, Request, portable, sve};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{self, Stage};
 use crate::target::{Backend, Machine};
@@ -29,6 +29,8 @@ pub struct Compiler {
     isa: OwnedTargetIsa,
     machine: Machine,
     options: Options,
+    /// Without one, even 128-bit vectors are ours to compile and to pass.
+    has_vector_unit: bool,
 }
 
 /// A function after the passes that come before legalization.
@@ -65,7 +67,8 @@ impl Compiler {
     ///
     /// Fails if the target does not fit the ISA, or an option is out of range.
     pub fn new(isa: OwnedTargetIsa, options: Options) -> Result<Self> {
-        Ok(Self { machine: Machine::new(&*isa, &options)?, isa, options })
+        let has_vector_unit = portable::has_vector_unit(&*isa);
+        Ok(Self { machine: Machine::new(&*isa, &options)?, isa, options, has_vector_unit })
     }
 
     /// Makes a compiler for the same ISA with other options. Functions that pass vectors to
@@ -227,7 +230,9 @@ impl Compiler {
     }
 
     fn passes_through(&self, func: &Function) -> bool {
-        self.options.passthrough && !ir::needs_import(func)
+        self.options.passthrough
+            && !ir::needs_import(func)
+            && (self.has_vector_unit || !has_vectors(func))
     }
 
     fn vectorize(&self, func: &Function, placement: Placement) -> Vectorized {

@@ -133,3 +133,19 @@ fn only_hand_written_vector_code_is_refused() {
         }
     }
 }
+
+#[test]
+fn stock_vector_code_that_cranelift_lacks_still_compiles() {
+    let source = "function %f(i64) {
+        block0(v0: i64):
+            v1 = load.i32x4 v0
+            v2 = sadd_sat v1, v1
+            v3 = umulhi v1, v2
+            store v3, v0
+            return
+        }";
+    for triple in [X86_64, AARCH64, "riscv64gc-unknown-linux-gnu"] {
+        let record = compile(isa(triple, &[]), options(Target::Portable), source).unwrap();
+        assert!(record.traps.len() >= 2);
+    }
+}

@@ -52,7 +52,12 @@ pub(crate) fn lower(func: &mut Function, isa: &dyn TargetIsa, machine: &Machine)
     if !isa.flags().enable_multi_ret_implicit_sret() {
         returns::return_through_memory(func, machine.architecture);
     }
-    if lacks(isa, "has_v") { scalars::remove_vectors(func) } else { Ok(()) }
+    if has_vector_unit(isa) { Ok(()) } else { scalars::remove_vectors(func) }
+}
+
+/// Whether stock Cranelift has any vector instructions for `isa`.
+pub(crate) fn has_vector_unit(isa: &dyn TargetIsa) -> bool {
+    !lacks(isa, "has_v")
 }
 
 /// Whether the architecture has such a flag, and it is off.
