@@ -171,6 +171,8 @@ impl Model<'_> {
             (Op::Fdiv | Op::Sqrt, _) => DIVISION,
             _ if self.is_sve() => 1,
             (Op::Umulhi | Op::Smulhi, 64) => 14,
+            (Op::Imul, 64) if is_portable => 8,
+            (Op::Popcnt, 32 | 64) if is_portable => 11,
             (Op::Umulhi | Op::Smulhi, 8 | 32) | (Op::Imul, 8 | 64) => 5,
             (Op::Ishl | Op::Ushr | Op::Sshr | Op::Rotl | Op::Rotr, _)
                 if is_varying && is_portable =>
