@@ -67,7 +67,10 @@ fn listings_assemble() {
     assert!(!files.is_empty());
     for file in files.into_iter().map(|file| file.unwrap().path()) {
         if fs::read_to_string(&file).unwrap().contains("test run") {
-            run(sclif_compile(&file).args(["--tune", "zen", "-o"]).arg(&source));
+            run(sclif_compile(&file)
+                .args(["--set=enable_pinned_reg", "--set=preserve_frame_pointers"])
+                .args(["--tune=zen", "-o"])
+                .arg(&source));
             run(Command::new("llvm-mc-22")
                 .args(["-triple=x86_64", "-mcpu=x86-64-v3", "-filetype=null"])
                 .arg(&source));

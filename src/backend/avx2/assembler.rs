@@ -137,7 +137,7 @@ impl Assembler<'_, '_> {
         self.out.buffer.put_data(&[0xe8, 0, 0, 0, 0]);
         self.out.relocate(self.out.offset() - 4, Reloc::X86CallPCRel4, callee, -4);
         if self.out.is_listing() {
-            self.out.list(format!("call {}", self.out.symbol_text(callee)));
+            self.out.list(format!("call {}", self.symbol_text(callee)));
         }
     }
 
@@ -160,9 +160,14 @@ impl Assembler<'_, '_> {
                 0 => String::new(),
                 _ => format!("{offset:+}"),
             };
-            let target = self.out.symbol_text(name) + &suffix;
+            let target = self.symbol_text(name) + &suffix;
             self.out.list(instruction.text(&target).replace(", 0", &format!(", offset {target}")));
         }
+    }
+
+    /// Without quotes, a name such as `double` or `rax` would be a keyword.
+    fn symbol_text(&self, name: &ExternalName) -> String {
+        format!("\"{}\"", self.out.symbol_text(name))
     }
 
     /// Pads the code to a multiple of `alignment` with as few instructions as possible.
