@@ -20,14 +20,16 @@ pub use builder::{VectorBuilder, VectorInstBuilder};
 
 pub(crate) use access::{Extension, Passthru};
 pub(crate) use carrier::is_carrier;
-pub(crate) use import::{exceeds_stock, import, needs_import};
+pub(crate) use import::{import, needs_import};
 pub(crate) use node::{Def, Node, Values};
 pub(crate) use opcode_info::{Class, Constraint, Effect, Format, Origin};
 pub(crate) use opcodes::Op;
 pub(crate) use scalar::{low_bits, sign_extend};
 pub(crate) use types::{Packing, VectorType};
-pub(crate) use verify::{Stage, respell_types, result_type, verify};
+pub(crate) use verify::{Stage, respell_types, verify};
 pub(crate) use view::View;
+#[cfg(feature = "text")]
+pub(crate) use {import::exceeds_stock, verify::result_type};
 
 // `Op::stock` and `Op::from_stock`.
 include!(concat!(env!("OUT_DIR"), "/stock.rs"));

@@ -221,7 +221,13 @@ impl<S: Selector> Lower<'_, S> {
     /// Whether `value` is computed in this block for the current instruction alone, so that
     /// covering it repeats no work.
     pub fn is_only_use(&self, value: Value) -> bool {
-        self.uses.serves_only(self.func, value, self.current)
+        // A later rule may have looked through the current instruction, and read its operands.
+        self.uses.serves_only(self.func, value, self.current, |link| self.wanted[link].is_some())
+    }
+
+    /// Whether anything reads this result of the current instruction.
+    pub fn is_result_wanted(&self, index: usize) -> bool {
+        self.wanted[self.func.dfg.inst_results(self.current)[index]].is_some()
     }
 
     /// The plain load that gives `value`, if the current instruction may do it in its stead.
@@ -354,7 +360,16 @@ impl<S: Selector> Lower<'_, S> {
         let results = dfg.inst_results(self.current);
         let def = dfg.def(self.current);
         let is_wanted = results.iter().any(|&result| self.wanted[result].is_some());
-        if self.sunk.contains(self.current) || (!is_wanted && def.node.is_removable()) {
+        if self.sunk.contains(self.current) {
+            let is_undefined = |reg: Reg| self.aliases[reg.0.vreg()].is_none();
+            return match self.wanted[results[0]].is_some_and(is_undefined) {
+                true => {
+                    Err(Error::internal("one rule took this over and another reads its result"))
+                }
+                false => Ok(()),
+            };
+        }
+        if !is_wanted && def.node.is_removable() {
             return Ok(());
         }
 

@@ -30,13 +30,19 @@ impl Uses {
         Self(users)
     }
 
-    /// Whether `value` is computed in the block of `root` and for nothing else: it is the only
-    /// operand of its kind in a chain of such values that ends in `root`.
-    pub fn serves_only(&self, func: &Function, mut value: Value, root: Inst) -> bool {
+    /// Whether `value` is computed in the block of `root` and for nothing else: it starts a chain
+    /// of values with one use each that ends in `root`, and none of which `is_read` elsewhere.
+    pub fn serves_only(
+        &self,
+        func: &Function,
+        mut value: Value,
+        root: Inst,
+        is_read: impl Fn(Value) -> bool,
+    ) -> bool {
         let block = func.layout.inst_block(root);
         for _ in 0..REACH {
             let producer = func.dfg.sole_producer(value);
-            if producer.is_none_or(|inst| func.layout.inst_block(inst) != block) {
+            if is_read(value) || producer.is_none_or(|inst| func.layout.inst_block(inst) != block) {
                 return false;
             }
             match self.0[value] {

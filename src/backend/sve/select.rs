@@ -30,10 +30,12 @@ pub(super) enum Condition {
     NotZero(Size),
 }
 
+type Ptrue = (Size, Pattern, Reg);
+
 #[derive(Default)]
 pub(super) struct Sve {
     /// The `ptrue`s that have been asked for, by the block that is to define them.
-    ptrues: FxHashMap<Block, SmallVec<[(Size, Pattern, Reg); 4]>>,
+    ptrues: FxHashMap<Block, SmallVec<[Ptrue; 4]>>,
     /// How many groups of consecutive registers have been handed out.
     groups: usize,
 }
