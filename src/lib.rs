@@ -35,3 +35,7 @@ pub use vectorize::{Reason, Refusal, Remark, Tail, Vectorization, VectorizeOptio
 #[cfg(all(doctest, feature = "object", feature = "text"))]
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
