@@ -225,8 +225,19 @@ impl Compiler {
             return Ok(None);
         }
         let mut copy = func.clone();
-        pipeline::import(&mut copy, self.isa()).map_err(|error| error.in_function(&copy))?;
-        Ok(Some(copy))
+        match pipeline::import(&mut copy, self.isa()) {
+            Ok(()) => Ok(Some(copy)),
+            Err(_) if self.is_left_to_stock(func) => Ok(None),
+            Err(error) => Err(error.in_function(&copy)),
+        }
+    }
+
+    /// Whether a function that we refuse is good stock CLIF: `swiden_low` of a 64-bit vector is.
+    fn is_left_to_stock(&self, func: &Function) -> bool {
+        self.options.passthrough
+            && func.layout.entry_block().is_some()
+            && ir::is_stock_with_short_vectors(func)
+            && stock::verify(func, self.isa()).is_ok()
     }
 
     fn passes_through(&self, func: &Function) -> bool {

@@ -33,17 +33,33 @@ const WIDENING_LOADS: [(Opcode, Type, Extension); 6] = [
 
 /// Whether `func` has a type or an operation that stock Cranelift cannot take.
 pub(crate) fn needs_import(func: &Function) -> bool {
+    exceeds(func, Type::is_carrier)
+}
+
+/// Whether stock Cranelift may take `func`, although it has 64-bit vectors. We pass those in
+/// another way than it does, so they must not cross a call.
+pub(crate) fn is_stock_with_short_vectors(func: &Function) -> bool {
+    check_values(func).is_ok() && needs_import(func) && !exceeds(func, is_only_ours)
+}
+
+/// Whether `ty` is a vector of a size that no stock back end is made for.
+pub(crate) fn is_only_ours(ty: Type) -> bool {
+    ty.is_carrier() && ty.bits() != 64
+}
+
+/// Whether `func` has an operation of ours, passes one of our types, or has one that `is_ours`.
+fn exceeds(func: &Function, is_ours: impl Fn(Type) -> bool + Copy) -> bool {
     let dfg = &func.dfg;
     let signatures = dfg.signatures.values().chain([&func.signature]);
     let mut params = signatures.flat_map(|sig| sig.params.iter().chain(&sig.returns));
     dfg.ext_funcs.values().any(super::is_carrier)
         || params.any(|param| param.value_type.is_carrier())
-        || dfg.values().any(|value| is_beyond_stock(dfg, value))
+        || dfg.values().any(|value| is_beyond_stock(dfg, value, is_ours))
 }
 
-fn is_beyond_stock(dfg: &DataFlowGraph, value: Value) -> bool {
+fn is_beyond_stock(dfg: &DataFlowGraph, value: Value, is_ours: impl Fn(Type) -> bool) -> bool {
     let ty = dfg.value_type(value);
-    if !ty.is_vector() || ty.is_carrier() {
+    if !ty.is_vector() || is_ours(ty) {
         return ty.is_vector();
     }
     let ValueDef::Result(inst, _) = dfg.value_def(value) else { return false };
@@ -52,7 +68,7 @@ fn is_beyond_stock(dfg: &DataFlowGraph, value: Value) -> bool {
         .is_some_and(|op| exceeds_stock(op, ty, second.map(|&arg| dfg.value_type(arg))))
 }
 
-/// Whether we allow an operation on the 128-bit type `ty` that stock Cranelift must not see.
+/// Whether we allow an operation on the stock type `ty` that stock Cranelift must not see.
 /// `second` is the type of its second operand.
 pub(crate) fn exceeds_stock(op: Op, ty: Type, second: Option<Type>) -> bool {
     let allowed = op.stock().and_then(|opcode| opcode.constraints().ctrl_typeset());

@@ -3,8 +3,8 @@
 use super::lexer::{Cursor, Token};
 use crate::error::Result;
 
-/// The entities for which the reader fills a table up to the highest number that it sees.
-const TABLES: [&str; 8] = ["v", "block", "ss", "dss", "dt", "gv", "sig", "fn"];
+/// The entities for which a table is filled up to the highest number in the text.
+const TABLES: [&str; 9] = ["v", "block", "ss", "dss", "dt", "gv", "sig", "fn", "userextname"];
 
 /// How many table entries the functions of a file may still take.
 pub(super) struct Budget(usize);
@@ -48,9 +48,6 @@ fn check_declaration(here: Cursor) -> Result<()> {
         }
         _ if token.value().is_some() && here.text(1) == "->" && here.text(2) == token.text => {
             Err(token.error(format_args!("{} is an alias of itself", token.text)))
-        }
-        _ if token.entity("userextname").is_some() => {
-            Err(token.error("expected a name, such as `%name` or `u0:1`"))
         }
         _ => Ok(()),
     }

@@ -8,11 +8,14 @@ mod rewrite;
 use crate::error::{Position, Result};
 use crate::ir::{self, VectorType};
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, types};
+use cranelift_codegen::ir::{Function, Inst, UserExternalName, types};
 use cranelift_reader::{Location, ParseOptions, SourceMap};
 use lexer::Token;
 use limits::Budget;
 use rewrite::{Operation, Rewritten};
+
+/// The namespace of the symbols that a text only numbers.
+const UNNAMED_NAMESPACE: u32 = u32::from_be_bytes(*b"anon");
 
 /// A parsed text.
 #[derive(Clone, Debug)]
@@ -170,9 +173,23 @@ fn read_stock(tokens: &[Token]) -> Result<(Rewritten, Function, SourceMap)> {
     let mut file = parsed.map_err(|error| {
         tokens[rewritten.origin(error.location)].error(ir::respell_types(&error.message))
     })?;
-    let (func, details) = file.functions.pop().expect("the tokens start with `function`");
+    let (mut func, details) = file.functions.pop().expect("the tokens start with `function`");
+    name_references(&mut func, tokens);
     let map = details.map;
     Ok((rewritten, func, map))
+}
+
+/// Gives a name to each `userextnameN` that has none. Cranelift prints a symbol so, and its reader
+/// leaves the reference dangling.
+fn name_references(func: &mut Function, tokens: &[Token]) {
+    let Some(last) = tokens.iter().filter_map(|token| token.entity("userextname")).max() else {
+        return;
+    };
+    let mut index = func.params.user_named_funcs().len() as u32;
+    while func.params.user_named_funcs().len() <= last as usize {
+        func.declare_imported_user_function(UserExternalName::new(UNNAMED_NAMESPACE, index));
+        index += 1;
+    }
 }
 
 impl Rewritten {

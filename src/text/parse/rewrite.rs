@@ -198,7 +198,7 @@ impl<'a> Rewriter<'a> {
         let (operands, has_memory_type) = self.glance(head);
         let controlling = self.controlling_type(op, head);
         has_memory_type
-            || operands.iter().chain([&controlling]).flatten().any(|ty| ty.is_carrier())
+            || operands.iter().chain([&controlling]).flatten().any(|&ty| ir::is_only_ours(ty))
             || controlling.is_some_and(|ty| ir::exceeds_stock(op, ty, operands[1]))
     }
 
