@@ -3,6 +3,7 @@
 use crate::opcode_info::{Class, Constraint, Effect, Format};
 use crate::opcodes::Op;
 use crate::types::{FLOATS, I64, INTS, Lane, Ty};
+use crate::values::{Random, ones};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 
 /// One operation on particular types.
@@ -39,6 +40,26 @@ pub enum Immediate {
     MaskBits,
     SpliceOffset(i64),
     Access(Access),
+}
+
+impl Immediate {
+    /// An instruction with this immediate, without its results.
+    pub fn spell(self, op: Op, ty: Ty, operands: &str, random: &mut Random) -> String {
+        let opcode = format!("{}.{ty}", op.info().name);
+        match self {
+            Self::None if op == Op::Bitcast => format!("{opcode} little {operands}"),
+            Self::None => format!("{opcode} {operands}"),
+            Self::IntCondition(cc) => format!("{opcode} {cc} {operands}"),
+            Self::FloatCondition(cc) => format!("{opcode} {cc} {operands}"),
+            Self::MaskBits => format!("{opcode} {:#x}", random.bits() & ones(ty.lanes)),
+            Self::SpliceOffset(offset) => format!("{opcode} {operands}, {offset}"),
+            Self::Access(Access { memory, change, .. }) => {
+                let flags = random.pick(&["", " notrap"]);
+                let change = change.map(|word| format!(" {word}.{memory}")).unwrap_or_default();
+                format!("{opcode}{flags}{change} {operands}")
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

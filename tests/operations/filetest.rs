@@ -151,25 +151,12 @@ impl Function<'_> {
 
     fn instruction(&mut self, operands: &[String]) -> String {
         let Case { op, ty, immediate, .. } = *self.case;
-        let (opcode, operands) = (format!("{}.{ty}", op.info().name), operands.join(", "));
-        match immediate {
-            Immediate::None if op == Op::Bitcast => format!("{opcode} little {operands}"),
-            Immediate::None => format!("{opcode} {operands}"),
-            Immediate::IntCondition(cc) => format!("{opcode} {cc} {operands}"),
-            Immediate::FloatCondition(cc) => format!("{opcode} {cc} {operands}"),
-            Immediate::MaskBits => format!("{opcode} {:#x}", self.random.bits() & ones(ty.lanes)),
-            Immediate::SpliceOffset(offset) => format!("{opcode} {operands}, {offset}"),
-            Immediate::Access(Access { memory, change, .. }) => {
-                let flags = self.random.pick(&["", " notrap"]);
-                let change = change.map(|word| format!(" {word}.{memory}")).unwrap_or_default();
-                if !matches!(op, Op::Load | Op::Store) {
-                    return format!("{opcode}{flags}{change} {operands}");
-                }
-                self.offset =
-                    self.random.pick(&[0, 0, 1, 16, -32, 4096, 0x7fff_fff8, -0x8000_0000]);
-                format!("{opcode}{flags}{change} {operands}{:+}", self.offset)
-            }
+        let text = immediate.spell(op, ty, &operands.join(", "), self.random);
+        if !matches!(op, Op::Load | Op::Store) {
+            return text;
         }
+        self.offset = self.random.pick(&[0, 0, 1, 16, -32, 4096, 0x7fff_fff8, -0x8000_0000]);
+        format!("{text}{:+}", self.offset)
     }
 
     /// What the function returns, given the operation's result.

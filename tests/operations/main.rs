@@ -15,6 +15,7 @@
 
 #![cfg(feature = "cli")]
 
+mod batch;
 mod cases;
 mod filetest;
 #[path = "../../src/ir/opcode_info.rs"]
@@ -25,12 +26,11 @@ mod opcodes;
 mod types;
 mod values;
 
+use batch::is_selected;
 use cases::Case;
 use opcode_info::Origin;
 use opcodes::Op;
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::process::Command;
 use std::{env, fs};
 use values::Random;
 
@@ -50,15 +50,6 @@ const FOCUSED_CASES: usize = 100;
 
 const FUNCTIONS_PER_FILE: usize = 200;
 const FAILURES_SHOWN: usize = 3;
-
-/// Whether a variable that lists names, which may end in `*`, selects `name`.
-fn is_selected(variable: &str, name: &str) -> bool {
-    let matches = |pattern: &str| match pattern.strip_suffix('*') {
-        Some(prefix) => name.starts_with(prefix),
-        None => name == pattern,
-    };
-    env::var(variable).map_or(true, |list| list.split(',').any(matches))
-}
 
 fn sample_size(op: Op) -> usize {
     match env::var("SCLIF_CASES").as_deref() {
@@ -100,52 +91,9 @@ fn header(target: &str) -> String {
     format!("test run\ntarget {target}\n\n")
 }
 
-/// Runs `tests` in one file, and gives those that fail with what was said of each.
-fn run<'a>(tests: &'a [Test], target: &str, path: &Path) -> Vec<(&'a Test, String)> {
-    let mut text = header(target);
-    let mut first_lines = Vec::new();
-    let mut line = 1 + text.lines().count();
-    for test in tests {
-        first_lines.push(line);
-        line += test.text.lines().count();
-        text += &test.text;
-    }
-    fs::write(path, text).unwrap();
-
-    let output = Command::new(env!("CARGO_BIN_EXE_sclif")).arg("test").arg(path).output().unwrap();
-    if output.status.success() {
-        return Vec::new();
-    }
-    let report = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-
-    let mut blamed = BTreeMap::new();
-    for message in report.split(&format!("error: {}:", path.display())).skip(1) {
-        let line = message.split(':').next().and_then(|line| line.parse::<usize>().ok());
-        let passed = first_lines.partition_point(|&first| Some(first) <= line);
-        if let Some(index) = passed.checked_sub(1) {
-            blamed.entry(index).or_insert(message.split_once(' ').map_or(message, |m| m.1));
-        }
-    }
-    match tests {
-        _ if output.status.code() == Some(1) && !blamed.is_empty() => {
-            blamed.into_iter().map(|(index, message)| (&tests[index], message.into())).collect()
-        }
-        [test] => vec![(test, report)],
-        // A crash names no function, and must not hide the others.
-        _ => {
-            tests.chunks(tests.len().div_ceil(4)).flat_map(|part| run(part, target, path)).collect()
-        }
-    }
-}
-
 /// Tests one target, and gives the number of functions and of failures.
 fn test_target(name: &str, target: &str) -> (usize, usize) {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("operations").join(name);
-    if folder.exists() {
-        fs::remove_dir_all(&folder).unwrap();
-    }
-    fs::create_dir_all(&folder).unwrap();
-
+    let folder = batch::folder(&format!("operations/{name}"));
     let ops = Op::ALL.iter().filter(|op| op.info().origin != Origin::Internal);
     let ops = ops.filter(|op| is_selected("SCLIF_OPS", op.info().name));
     // Tuning changes nothing but accesses.
@@ -153,9 +101,12 @@ fn test_target(name: &str, target: &str) -> (usize, usize) {
     let tests: Vec<_> = ops.flat_map(|&op| sample(op, name)).collect();
 
     let mut failures: BTreeMap<&str, usize> = BTreeMap::new();
-    let batches = tests.chunks(FUNCTIONS_PER_FILE);
-    for (test, message) in batches.flat_map(|batch| run(batch, target, &folder.join("batch.clif")))
-    {
+    let failing = tests.chunks(FUNCTIONS_PER_FILE).flat_map(|tests| {
+        let texts: Vec<_> = tests.iter().map(|test| &test.text).collect();
+        let failures = batch::run(&header(target), &texts, &folder.join("batch.clif"));
+        failures.into_iter().map(move |(index, message)| (&tests[index], message))
+    });
+    for (test, message) in failing {
         let path = folder.join(format!("{}.clif", test.name));
         let filetest = header(target) + &test.text;
         fs::write(&path, &filetest).unwrap();

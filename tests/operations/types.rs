@@ -3,7 +3,7 @@
 use crate::opcode_info::Class;
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     Mask,
     Int(u32),
@@ -30,12 +30,12 @@ impl Lane {
         matches!(self, Self::Float(_))
     }
 
-    pub fn scalar(self) -> Ty {
+    pub const fn scalar(self) -> Ty {
         Ty { lane: self, lanes: 1, scalable: false }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ty {
     pub lane: Lane,
     /// The lane count when `vscale` is 1. A scalar has one.

@@ -4,7 +4,8 @@ use crate::types::Lane;
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
 
 /// A generator whose numbers depend on its seed alone.
-pub struct Random(u64);
+#[derive(Clone, Copy)]
+pub struct Random(pub u64);
 
 impl Random {
     pub fn new(seed: &str) -> Self {
