@@ -146,8 +146,18 @@ const LOOPS: Suite = Suite {
 
 #[test]
 fn vector_functions() {
-    Suite { name: "vectors", generate: vectors::generate, settings: &[""], default_seeds: 0..40 }
-        .run();
+    let suite = Suite {
+        name: "vectors",
+        generate: vectors::generate,
+        settings: &[
+            "",
+            "enable_nan_canonicalization",
+            "",
+            "enable_pinned_reg preserve_frame_pointers",
+        ],
+        default_seeds: 0..60,
+    };
+    suite.run();
 }
 
 #[test]

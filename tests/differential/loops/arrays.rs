@@ -77,9 +77,6 @@ impl Loops {
         for number in 0..1 + self.below(4) {
             let is_written = if number == 0 { !self.one_in(5) } else { self.one_in(4) };
             let mut flags = if is_trusted { " notrap" } else { "" }.to_owned();
-            if is_trusted && can_move && !is_written {
-                flags += " can_move";
-            }
             if has_regions {
                 self.writer.body.preamble.push(format!("region{number} = {number} \"m{number}\""));
                 flags += &format!(" region{number}");
@@ -87,6 +84,12 @@ impl Loops {
                 flags += " readonly";
             }
             self.apart(|this| this.add_array(is_written, flags));
+            // Only an address that changes keeps such a load from moving out of the loop.
+            let array = &mut self.arrays[number];
+            let moves = matches!(array.walk, Walk::Bumped | Walk::Counted { .. });
+            if is_trusted && can_move && moves && !is_written {
+                array.flags += " can_move";
+            }
         }
     }
 
