@@ -29,7 +29,7 @@ pub(crate) use types::{Packing, VectorType};
 pub(crate) use verify::{Stage, respell_types, verify};
 pub(crate) use view::View;
 #[cfg(feature = "text")]
-pub(crate) use {import::exceeds_stock, verify::result_type};
+pub(crate) use {import::exceeds_stock, import::is_only_ours, verify::result_type};
 
 // `Op::stock` and `Op::from_stock`.
 include!(concat!(env!("OUT_DIR"), "/stock.rs"));
