@@ -479,6 +479,10 @@ impl generated::Context for Lower<'_, Avx2> {
         fields.len() as u32
     }
 
+    fn is_wanted(&mut self, field: u64) -> bool {
+        self.is_result_wanted(field as usize)
+    }
+
     fn nothing(&mut self) {}
 
     fn output_three(&mut self, a: Reg, b: Reg, c: Reg) -> Regs {
