@@ -34,7 +34,7 @@ impl Encoder {
         Assembler { out, frame: &self.frame, pool: &mut self.pool }
     }
 
-    /// Clears the upper halves of the ymm registers, which slow down SSE code while they are in use.
+    /// Clears the upper halves of the ymm registers, whose use slows down SSE code.
     fn leave_ymm(&mut self, out: &mut Out) {
         if self.frame.vector_size == Size::Ymm {
             emit!(self.assembler(out), Vzeroupper, Size::Xmm);

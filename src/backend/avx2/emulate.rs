@@ -4,8 +4,8 @@
 //! A contiguous access is the plain one, aimed at scratch space unless every lane is on:
 //!
 //! ```text
-//! load:   unless all are on: clear scratch, copy active lanes in, aim at scratch;  plain load
-//! store:  unless all are on: aim at scratch;  plain store;  unless all are on: copy active lanes out
+//! load:   unless all are on, copy the active lanes over zeros in scratch space; then load
+//! store:  store; then unless all are on, copy the active lanes out of scratch space
 //! ```
 
 use super::assembler::{Assembler, emit};

@@ -134,7 +134,7 @@ impl Rewriter<'_> {
                 let [a, b] = [bits, 0].map(|it| self.cursor.ins().iconst(types::I64, it as i64));
                 Node::Binary { op: Op::MaskFromBits, a, b }
             }
-            // An offset may not pass the lane count in the type's name, so it counts from the nearer end.
+            // An offset stays within the lane count in the type's name: count from the nearer end.
             Node::Splice { a, b, offset } if is_moved => {
                 let lanes = i64::from(def.ty.lanes());
                 Node::Splice { a, b, offset: (offset + lanes / 2).rem_euclid(lanes) - lanes / 2 }
