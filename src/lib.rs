@@ -30,7 +30,7 @@ pub use ir::{Access, Addresses, Scale, Signedness, VectorBuilder, VectorInstBuil
 pub use module::ScalableModule;
 pub use options::Options;
 pub use target::{Target, Tuning};
-pub use vectorize::{Reason, Refusal, Remark, Tail, Vectorization, VectorizeOptions};
+pub use vectorize::{PureFunction, Reason, Refusal, Remark, Tail, Vectorization, VectorizeOptions};
 
 #[cfg(all(doctest, feature = "object", feature = "text"))]
 #[doc = include_str!("../docs/embedding.md")]

@@ -1,20 +1,40 @@
 //! Finds a function's loops, and the values that flow into and out of them.
 
+use crate::ir::{Node, View};
+use core::cell::OnceCell;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Block, BlockCall, Function, Inst, InstructionData, Value, ValueDef};
+use cranelift_codegen::ir::{
+    Block, BlockCall, Function, Inst, InstructionData, StackSlot, Value, ValueDef,
+};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 pub(super) struct Loop {
     pub header: Block,
-    /// Its blocks in reverse postorder, or none if it holds another loop.
+    pub nesting: Nesting,
+    /// Its blocks in reverse postorder, if it may be vectorized.
     pub blocks: Vec<Block>,
     /// The branches that enter it.
     pub entries: SmallVec<[Inst; 2]>,
     /// The values that it defines and that are used after it.
     pub outputs: Vec<Value>,
+}
+
+/// The most iterations of a loop that is unrolled so that the one around it can be vectorized.
+pub(super) const SHORT: usize = 16;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Nesting {
+    #[default]
+    Innermost,
+    /// It holds only innermost loops that look short, which count as part of its body.
+    AroundShort,
+    /// It is one of those.
+    Short,
+    Outer,
 }
 
 /// The loops of a function.
@@ -23,8 +43,12 @@ pub(super) struct Loops<'a> {
     pub all: Vec<Loop>,
     cfg: ControlFlowGraph,
     dominators: DominatorTree,
-    /// The position in `all` of the innermost loop that holds each block, if it holds no other.
+    /// The header of the short loop that holds each block.
+    short_headers: SecondaryMap<Block, Option<Block>>,
+    /// The position in `all` of the loop that lists each block.
     owners: SecondaryMap<Block, Option<usize>>,
+    /// The stack slots whose address is used other than to load or store.
+    escaped: OnceCell<FxHashSet<StackSlot>>,
 }
 
 /// The edges that leave the block which `branch` ends.
@@ -34,33 +58,45 @@ pub(super) fn edges(func: &Function, branch: Inst) -> &[BlockCall] {
 }
 
 impl<'a> Loops<'a> {
-    pub fn find(func: &'a Function) -> Self {
+    /// The loops with the headers in `outer` are not to be unrolled into.
+    pub fn find(func: &'a Function, outer: &FxHashSet<Block>) -> Self {
         let cfg = ControlFlowGraph::with_function(func);
         let dominators = DominatorTree::with_function(func, &cfg);
         let mut analysis = LoopAnalysis::new();
         analysis.compute(func, &cfg, &dominators);
 
-        let mut is_outer = SecondaryMap::<_, bool>::new();
-        for parent in analysis.loops().filter_map(|inner| analysis.loop_parent(inner)) {
-            is_outer[parent] = true;
+        let mut nestings = SecondaryMap::<_, Nesting>::new();
+        let headers = dominators.cfg_postorder().iter();
+        for id in headers.filter_map(|&block| analysis.is_loop_header(block)) {
+            let Some(parent) = analysis.loop_parent(id) else { continue };
+            let may_unroll = nestings[id] == Nesting::Innermost
+                && nestings[parent] != Nesting::Outer
+                && !outer.contains(&analysis.loop_header(parent))
+                && looks_short(func, &cfg, analysis.loop_header(id));
+            nestings[parent] = if may_unroll { Nesting::AroundShort } else { Nesting::Outer };
         }
         let mut all = Vec::new();
-        let mut owners = SecondaryMap::new();
+        let (mut owners, mut short_headers) = (SecondaryMap::new(), SecondaryMap::new());
         for &block in dominators.cfg_rpo() {
             let Some(id) = analysis.innermost_loop(block) else { continue };
             let header = analysis.loop_header(id);
+            let around =
+                analysis.loop_parent(id).filter(|&up| nestings[up] == Nesting::AroundShort);
             if block == header {
-                owners[block] = (!is_outer[id]).then_some(all.len());
+                let nesting = if around.is_some() { Nesting::Short } else { nestings[id] };
+                owners[block] = (nesting != Nesting::Outer).then_some(all.len());
                 let (blocks, entries, outputs) = Default::default();
-                all.push(Loop { header, blocks, entries, outputs });
+                all.push(Loop { header, nesting, blocks, entries, outputs });
             }
-            owners[block] = owners[header];
+            owners[block] = owners[analysis.loop_header(around.unwrap_or(id))];
+            short_headers[block] = around.map(|_| header);
             if let Some(owner) = owners[block] {
                 all[owner].blocks.push(block);
             }
         }
 
-        let mut loops = Self { func, all, cfg, dominators, owners };
+        let escaped = OnceCell::new();
+        let mut loops = Self { func, all, cfg, dominators, short_headers, owners, escaped };
         loops.find_entries_and_outputs();
         loops
     }
@@ -168,9 +204,51 @@ impl<'a> Loops<'a> {
         guards
     }
 
-    pub fn dominator(&self, block: Block) -> Option<Block> {
-        self.dominators.idom(block)
+    /// Whether only direct loads and stores can reach `slot`.
+    pub fn is_private(&self, slot: StackSlot) -> bool {
+        let (dfg, layout) = (&self.func.dfg, &self.func.layout);
+        let leaked_by = |inst: Inst| {
+            let operands = match dfg.insts[inst] {
+                InstructionData::Load { .. } => 0,
+                InstructionData::Store { .. } => 1,
+                _ => usize::MAX,
+            };
+            let values = dfg.inst_values(inst).take(operands);
+            values.filter_map(|value| dfg.insts[dfg.value_def(value).inst()?].stack_slot())
+        };
+        let escaped = self.escaped.get_or_init(|| {
+            layout
+                .blocks()
+                .flat_map(|block| layout.block_insts(block))
+                .flat_map(leaked_by)
+                .collect()
+        });
+        !escaped.contains(&slot)
     }
+
+    /// The header of the short loop that holds `block`.
+    pub fn short_header(&self, block: Block) -> Option<Block> {
+        self.short_headers[block]
+    }
+}
+
+/// Whether a loop's header or one of its latches compares with a small constant. That is only a
+/// hint, which saves trying to unroll most other loops.
+fn looks_short(func: &Function, cfg: &ControlFlowGraph, header: Block) -> bool {
+    /// Room for a counter that steps in bytes.
+    const SMALL: u64 = 8 * SHORT as u64;
+    let dfg = &func.dfg;
+    let is_small = |value: Value| dfg.constant(value).is_some_and(|bits| bits <= SMALL);
+    let tests_constant = |branch: Inst| match dfg.insts[branch] {
+        InstructionData::Brif { arg, .. } => match dfg.value_def_of(arg).map(|def| def.node) {
+            Some(Node::IntCompare { a, b, .. }) => is_small(a) || is_small(b),
+            _ => true,
+        },
+        _ => false,
+    };
+    let branches = || cfg.pred_iter(header).map(|from| from.inst);
+    branches().any(|branch| dfg.inst_values(branch).any(is_small))
+        && branches().chain(func.layout.last_inst(header)).any(tests_constant)
 }
 
 pub(super) fn defining_block(func: &Function, value: Value) -> Option<Block> {

@@ -11,33 +11,22 @@ mod emit;
 mod graph;
 mod legality;
 mod loops;
+mod options;
 mod plan;
 mod remark;
 
+pub use options::{PureFunction, VectorizeOptions};
 pub use remark::{Reason, Refusal, Remark, Tail, Vectorization};
 
 use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
-use emit::Taken;
+use emit::{Taken, Version};
 use graph::Graph;
-use legality::Counted;
-use loops::{Loop, Loops};
+use legality::{Arms, Counted, Request};
+use loops::{Loop, Loops, Nesting};
 use plan::Plan;
-
-/// How loops are vectorized.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct VectorizeOptions {
-    /// Vectorize every loop where that is legal, whatever it costs.
-    pub force: bool,
-    /// Emit a single loop under a lane mask, with no unmasked main loop.
-    pub fold_tail: bool,
-    /// Let float sums be added in another order.
-    pub reassociate: bool,
-    /// Leave memory at a fault exactly as the scalar loop would.
-    pub strict_faults: bool,
-}
+use rustc_hash::FxHashSet;
 
 /// Where vector loops go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +54,7 @@ pub(crate) fn vectorize(
     options: &VectorizeOptions,
     placement: Placement,
 ) -> Vectorized {
-    let loops = Loops::find(func);
+    let loops = find_loops(func, isa, machine, options);
     let plans: Vec<_> =
         loops.all.iter().map(|inner| take(&loops, inner, isa, machine, options)).collect();
     let outlined = machine.backend != Backend::Portable
@@ -76,7 +65,7 @@ pub(crate) fn vectorize(
     let mut taken = Vec::new();
     for (inner, plan) in loops.all.iter().zip(plans) {
         let outcome = plan.map(|found| {
-            let summary = found.plan.summary(outlined);
+            let summary = found.summary(outlined);
             taken.push(found);
             summary
         });
@@ -96,15 +85,29 @@ pub(crate) fn survey(
     machine: &Machine,
     options: &VectorizeOptions,
 ) -> Vec<Remark> {
-    let loops = Loops::find(func);
+    let loops = find_loops(func, isa, machine, options);
     let remark = |inner: &Loop| {
         let taken = take(&loops, inner, isa, machine, options);
-        Remark::new(func, inner.header, taken.map(|taken| taken.plan.summary(false)))
+        Remark::new(func, inner.header, taken.map(|taken| taken.summary(false)))
     };
     loops.all.iter().map(remark).collect()
 }
 
-/// Plans one loop.
+/// The loops of `func`. Short ones count as part of the loop around them only if that is taken.
+fn find_loops<'a>(
+    func: &'a Function,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+) -> Loops<'a> {
+    let loops = Loops::find(func, &FxHashSet::default());
+    let nests = loops.all.iter().filter(|found| found.nesting == Nesting::AroundShort);
+    let refused = nests.filter(|nest| take(&loops, nest, isa, machine, options).is_err());
+    let refused: FxHashSet<_> = refused.map(|nest| nest.header).collect();
+    if refused.is_empty() { loops } else { Loops::find(func, &refused) }
+}
+
+/// Plans one loop, in a version for each way through its invariant branches.
 fn take<'a>(
     loops: &Loops,
     inner: &'a Loop,
@@ -112,11 +115,29 @@ fn take<'a>(
     machine: &Machine,
     options: &VectorizeOptions,
 ) -> Result<Taken<'a>, Refusal> {
-    if inner.blocks.is_empty() {
-        return Err(Reason::OuterLoop.into());
+    match inner.nesting {
+        Nesting::Outer => return Err(Reason::OuterLoop.into()),
+        Nesting::Short => return Err(Reason::Unrolled.into()),
+        Nesting::Innermost | Nesting::AroundShort => {}
     }
-    let mut graph = Graph::default();
-    let counted = Counted::analyze(&mut graph, loops, inner, isa.endianness(), options)?;
+    let request = Request { loops, inner, endianness: isa.endianness(), options };
+    let (mut versions, mut refusal) = (Vec::new(), None);
+    let mut pending = vec![Vec::new()];
+    while let Some(given) = pending.pop() {
+        let (known, mut arms) = (given.len(), Arms::new(given));
+        match version(&request, &mut arms, machine) {
+            Ok(version) => versions.push(version),
+            Err(why) => refusal = refusal.or(Some(why)),
+        }
+        pending
+            .extend((known..arms.taken.len()).map(|new| [&arms.taken[..new], &[false]].concat()));
+    }
+    refusal.filter(|_| versions.is_empty()).map_or(Ok(Taken { inner, versions }), Err)
+}
+
+fn version(request: &Request, arms: &mut Arms, machine: &Machine) -> Result<Version, Refusal> {
+    let (mut graph, options) = (Graph::default(), request.options);
+    let counted = Counted::analyze(&mut graph, request, arms)?;
     let rerolled = counted.rerolled(&mut graph, options);
     let plan = match rerolled.map(|legal| Plan::new(&mut graph, legal?, machine, options)) {
         Some(Ok(plan)) => plan,
@@ -125,5 +146,5 @@ fn take<'a>(
             Plan::new(&mut graph, legal, machine, options)?
         }
     };
-    Ok(Taken { inner, graph, plan, available: counted.available })
+    Ok(Version { graph, plan, available: counted.available })
 }

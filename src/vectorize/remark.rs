@@ -33,6 +33,9 @@ pub struct Vectorization {
     pub entry_checks: usize,
     /// How many checks on each vector may hand the rest back to the scalar loop.
     pub vector_checks: usize,
+    /// How many vector loops there are, for different outcomes of invariant branches. The other
+    /// fields describe the first.
+    pub versions: usize,
     /// Whether the vector loop is in a function of its own.
     pub outlined: bool,
 }
@@ -43,6 +46,8 @@ pub struct Vectorization {
 pub enum Tail {
     /// A vector loop under a lane mask.
     Folded,
+    /// One more whole vector that ends with the loop, in which the lanes already run are off.
+    Overlapped,
     /// The scalar loop, on a target where masks would be slower.
     Scalar,
 }
@@ -79,10 +84,11 @@ macro_rules! reasons {
 }
 
 reasons! {
-    OuterLoop: "it holds another loop", "only innermost loops are taken";
+    OuterLoop: "it holds another loop", "only those with a small constant count are unrolled";
+    Unrolled: "it was unrolled into the vectorized loop around it", "nothing needs changing";
     TooLarge: "its body is too large", "split it into several loops";
     VectorCode: "it holds vector code already", "write it with scalars to have it vectorized";
-    Call: "it makes a call", "inline the callee or move the call out of the loop";
+    Call: "it makes a call", "inline the callee, or list it in `pure_functions`";
     Instruction: "this has no vector form", "move it out of the loop";
     Uncountable: "its iterations cannot be counted before it starts",
         "leave it only by comparing a counter with an invariant bound";
@@ -161,11 +167,15 @@ impl fmt::Display for Vectorization {
         if self.rerolled > 1 {
             write!(f, ", rerolled from {} copies", self.rerolled)?;
         }
+        if self.versions > 1 {
+            write!(f, ", unswitched into {} loops", self.versions)?;
+        }
         if self.interleave > 0 {
             write!(f, ", unmasked {} at a time", self.interleave)?;
         }
         f.write_str(match self.tail {
             Tail::Folded => ", folded tail",
+            Tail::Overlapped => ", overlapped tail",
             Tail::Scalar => ", scalar tail",
         })?;
         for (count, when) in [(self.entry_checks, "on entry"), (self.vector_checks, "a vector")] {

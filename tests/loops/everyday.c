@@ -131,3 +131,7 @@ CASE(loads_first, u32, u32, u8, n) {
   }
   return 0;
 }
+
+// Short inner loops.
+CASE(filter_taps, i32, i16, i16, n + 5) { FOR { i32 s = 0; for (int k = 0; k < 5; k++) s += b[i + k] * (c[k] >> 4); a[i] = s; } return 0; }
+CASE(channels, u8, u8, u8, 4 * n) { FOR for (int k = 0; k < 4; k++) a[4 * i + k] = b[4 * i + k] * c[i] >> 8; return 0; }

@@ -7,7 +7,8 @@ use crate::program::{ARRAYS, Expr, Index, Place, Program, Statement, TABLE, Test
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{F32, I8, I32, I64};
 use cranelift_codegen::ir::{
-    AbiParam, Block, Function, InstBuilder, JumpTableData, MemFlagsData, Signature, Type, Value,
+    AbiParam, Block, Function, InstBuilder, JumpTableData, MemFlagsData, Signature, StackSlot,
+    StackSlotData, StackSlotKind, Type, Value,
 };
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
@@ -20,6 +21,9 @@ struct Builder<'a> {
     parameter: Value,
     counter: Variable,
     variables: Vec<Variable>,
+    cursor: Variable,
+    /// The slots of the variables that live in memory, and their types.
+    slots: Vec<(Variable, StackSlot, Type)>,
     float: Variable,
     exit: Block,
     /// How far the copy of the body that is being emitted is from the first.
@@ -29,7 +33,9 @@ struct Builder<'a> {
 pub fn build(program: &Program, isa: &dyn TargetIsa) -> Function {
     let mut signature = Signature::new(isa.default_call_conv());
     signature.params = vec![AbiParam::new(I64); ARRAYS + 2];
-    let returns = [program.counter.ty, F32].into_iter().chain(program.variables.iter().copied());
+    let returns = [program.counter.ty, program.counter.ty, F32]
+        .into_iter()
+        .chain(program.variables.iter().copied());
     signature.returns = returns.map(AbiParam::new).collect();
     let mut func = Function::with_name_signature(Default::default(), signature);
     let mut context = FunctionBuilderContext::new();
@@ -38,9 +44,19 @@ pub fn build(program: &Program, isa: &dyn TargetIsa) -> Function {
     b.switch_to_block(entry);
     let arrays = [(); ARRAYS].map(|()| b.append_block_param(entry, I64));
     let [iterations, parameter] = [(); 2].map(|()| b.append_block_param(entry, I64));
-    let pointers = arrays.map(|_| b.declare_var(I64));
-    let variables = program.variables.iter().map(|&ty| b.declare_var(ty)).collect();
-    let (counter, float) = (b.declare_var(program.counter.ty), b.declare_var(F32));
+    let mut slots = Vec::new();
+    let mut declare = |ty: Type| {
+        let variable = b.declare_var(ty);
+        if program.has_slots {
+            let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, ty.bytes(), 3);
+            slots.push((variable, b.create_sized_stack_slot(slot), ty));
+        }
+        variable
+    };
+    let pointers = arrays.map(|_| declare(I64));
+    let variables: Vec<_> = program.variables.iter().map(|&ty| declare(ty)).collect();
+    let [counter, cursor, float] = [program.counter.ty, program.counter.ty, F32].map(declare);
+    let results = [&[counter, cursor, float], &variables[..]].concat();
 
     let mut builder = Builder {
         b,
@@ -50,15 +66,16 @@ pub fn build(program: &Program, isa: &dyn TargetIsa) -> Function {
         parameter,
         counter,
         variables,
+        cursor,
+        slots,
         float,
         exit,
         lead: 0,
     };
     builder.run(iterations);
-    let Builder { mut b, variables, .. } = builder;
-    b.switch_to_block(exit);
-    let results: Vec<_> =
-        [counter, float].into_iter().chain(variables).map(|v| b.use_var(v)).collect();
+    builder.b.switch_to_block(exit);
+    let results: Vec<_> = results.into_iter().map(|variable| builder.read(variable)).collect();
+    let mut b = builder.b;
     b.ins().return_(&results);
     b.seal_all_blocks();
     b.finalize(isa.frontend_config());
@@ -66,6 +83,22 @@ pub fn build(program: &Program, isa: &dyn TargetIsa) -> Function {
 }
 
 impl Builder<'_> {
+    fn read(&mut self, variable: Variable) -> Value {
+        let Some(&(_, slot, ty)) = self.slots.iter().find(|slot| slot.0 == variable) else {
+            return self.b.use_var(variable);
+        };
+        let address = self.b.ins().stack_addr(I64, slot, 0);
+        self.b.ins().load(ty, MemFlagsData::new(), address, 0)
+    }
+
+    fn write(&mut self, variable: Variable, value: Value) {
+        let Some(&(_, slot, _)) = self.slots.iter().find(|slot| slot.0 == variable) else {
+            return self.b.def_var(variable, value);
+        };
+        let address = self.b.ins().stack_addr(I64, slot, 0);
+        self.b.ins().store(MemFlagsData::new(), value, address, 0);
+    }
+
     fn constant(&mut self, ty: Type, value: i64) -> Value {
         self.b.ins().iconst(ty, value & (u64::MAX >> (64 - ty.bits())) as i64)
     }
@@ -100,19 +133,20 @@ impl Builder<'_> {
         let iterations = self.resize(iterations, counter.ty, false);
         let (low, high) = (self.constant(counter.ty, 1), self.times(iterations, copies));
         let (first, last) = if counter.falls { (high, low) } else { (low, high) };
-        self.b.def_var(self.counter, first);
+        self.write(self.counter, first);
         for array in 0..ARRAYS {
             let start = self.resize(first, I64, false);
             let start = self.times(start, self.record_bytes(array));
             let start = self.b.ins().iadd(self.arrays[array], start);
-            self.b.def_var(self.pointers[array], start);
+            self.write(self.pointers[array], start);
         }
         for (variable, &ty) in self.variables.clone().into_iter().zip(&self.program.variables) {
             let initial = self.resize(self.parameter, ty, false);
-            self.b.def_var(variable, initial);
+            self.write(variable, initial);
         }
         let zero = self.b.ins().f32const(0.0);
-        self.b.def_var(self.float, zero);
+        self.write(self.float, zero);
+        self.write(self.cursor, low);
 
         let (header, body) = (self.b.create_block(), self.b.create_block());
         self.b.ins().jump(header, &[]);
@@ -125,9 +159,9 @@ impl Builder<'_> {
         }
         let bumps = (0..ARRAYS).map(|array| (self.pointers[array], self.record_bytes(array)));
         for (variable, step) in bumps.chain([(self.counter, 1)]).collect::<Vec<_>>() {
-            let value = self.b.use_var(variable);
+            let value = self.read(variable);
             let value = self.plus(value, step * copies * direction);
-            self.b.def_var(variable, value);
+            self.write(variable, value);
         }
         if counter.tests_first {
             self.b.ins().jump(header, &[]);
@@ -144,7 +178,7 @@ impl Builder<'_> {
             Test::Inclusive => (IntCC::SignedLessThanOrEqual, last),
         };
         let cc = if counter.falls { cc.swap_args() } else { cc };
-        let value = self.b.use_var(self.counter);
+        let value = self.read(self.counter);
         let stays =
             self.b.ins().icmp(if counter.is_signed { cc } else { cc.unsigned() }, value, limit);
         self.b.ins().brif(stays, body, &[], self.exit, &[]);
@@ -173,13 +207,13 @@ impl Builder<'_> {
             }
             Statement::Assign(variable, value) => {
                 let value = self.typed(value, self.program.variables[*variable], false);
-                self.b.def_var(self.variables[*variable], value);
+                self.write(self.variables[*variable], value);
             }
             Statement::AddFloat(value) => {
-                let (sum, value) = (self.b.use_var(self.float), self.typed(value, I32, true));
+                let (sum, value) = (self.read(self.float), self.typed(value, I32, true));
                 let value = self.b.ins().fcvt_from_sint(F32, value);
                 let sum = self.b.ins().fadd(sum, value);
-                self.b.def_var(self.float, sum);
+                self.write(self.float, sum);
             }
             Statement::If(condition, then, otherwise) => {
                 let (condition, blocks) =
@@ -196,14 +230,46 @@ impl Builder<'_> {
                 self.b.ins().br_table(selector, table);
                 self.arms(blocks.into_iter().zip(arms));
             }
-            Statement::Break => {
-                let operands = [Expr::Counter, Expr::Parameter].into();
-                let leaves = self.expr(&Expr::Compare(
-                    IntCC::Equal,
-                    self.program.counter.ty,
-                    false,
-                    operands,
-                ));
+            Statement::Append { array, value, condition, branches } => {
+                let (ty, condition) = (
+                    self.program.elements[*array],
+                    self.typed(condition, self.program.counter.ty, false),
+                );
+                let (value, [then, join]) =
+                    (self.typed(value, ty, false), [(); 2].map(|()| self.b.create_block()));
+                match branches {
+                    true => self.b.ins().brif(condition, then, &[], join, &[]),
+                    false => self.b.ins().jump(then, &[]),
+                };
+                self.b.switch_to_block(then);
+                let cursor = self.read(self.cursor);
+                let index = self.resize(cursor, I64, self.program.counter.is_signed);
+                let offset = self.times(index, ty.bytes().into());
+                let address = self.b.ins().iadd(self.arrays[*array], offset);
+                self.b.ins().store(MemFlagsData::new(), value, address, 0);
+                let next = if *branches {
+                    self.plus(cursor, 1)
+                } else {
+                    self.b.ins().iadd(cursor, condition)
+                };
+                self.write(self.cursor, next);
+                self.b.ins().jump(join, &[]);
+                self.b.switch_to_block(join);
+            }
+            Statement::Repeat(times, body) => {
+                let [header, done] = [(); 2].map(|()| self.b.create_block());
+                let (count, first) =
+                    (self.b.append_block_param(header, I32), self.constant(I32, *times));
+                self.b.ins().jump(header, &[first.into()]);
+                self.b.switch_to_block(header);
+                self.block(body);
+                let (next, zero) = (self.plus(count, -1), self.constant(I32, 0));
+                let repeats = self.b.ins().icmp(IntCC::SignedGreaterThan, next, zero);
+                self.b.ins().brif(repeats, header, &[next.into()], done, &[]);
+                self.b.switch_to_block(done);
+            }
+            Statement::Break(condition) => {
+                let leaves = self.expr(condition);
                 let next = self.b.create_block();
                 self.b.ins().brif(leaves, self.exit, &[], next, &[]);
                 self.b.switch_to_block(next);
@@ -217,7 +283,7 @@ impl Builder<'_> {
             Index::Fixed(index) => return (self.arrays[array], (index * size) as i32),
             Index::Regular(offset) if self.program.counter.bumps => {
                 let offset = self.lead * self.record_bytes(array) + offset * size;
-                return (self.b.use_var(self.pointers[array]), offset as i32);
+                return (self.read(self.pointers[array]), offset as i32);
             }
             Index::Regular(offset) => {
                 let index = self.typed(&Expr::Counter, I64, self.program.counter.is_signed);
@@ -251,10 +317,10 @@ impl Builder<'_> {
             Expr::Constant(value) => self.constant(I64, value),
             Expr::Parameter => self.parameter,
             Expr::Counter => {
-                let first = self.b.use_var(self.counter);
+                let first = self.read(self.counter);
                 self.plus(first, self.lead)
             }
-            Expr::Variable(variable) => self.b.use_var(self.variables[variable]),
+            Expr::Variable(variable) => self.read(self.variables[variable]),
             Expr::Load(ref place) => {
                 let (address, offset) = self.address(place);
                 self.b.ins().load(
@@ -282,6 +348,16 @@ impl Builder<'_> {
                 let [condition, a] = [&operands[0], &operands[1]].map(|operand| self.expr(operand));
                 let b = self.typed(&operands[2], self.b.func.dfg.value_type(a), true);
                 self.b.ins().select(condition, a, b)
+            }
+            Expr::Bit(array, offset) => {
+                let (counter, three) = (self.expr(&Expr::Counter), self.constant(I8, 3));
+                let bit = self.plus(counter, offset);
+                let index = self.b.ins().ushr(bit, three);
+                let index = self.resize(index, I64, false);
+                let address = self.b.ins().iadd(self.arrays[array], index);
+                let byte = self.b.ins().load(I8, MemFlagsData::new(), address, 0);
+                let (shifted, one) = (self.b.ins().ushr(byte, bit), self.constant(I8, 1));
+                self.b.ins().band(shifted, one)
             }
             Expr::ThroughFloat(ref operand) => {
                 let (operand, half) =

@@ -116,6 +116,24 @@ fn tricky_loops_agree() {
 }
 
 #[test]
+fn loops_of_real_front_ends_agree() {
+    let program = Program::new(&["-DCASES=\"front_ends.c\"", "tests/loops/harness.c"]);
+    for (target, flags) in [
+        ("sve", FOLDED),
+        ("sve2", BY_COST),
+        ("avx2", FORCED),
+        ("avx2", BY_COST),
+        ("portable", UNOPTIMIZED),
+    ] {
+        let lengths = lengths_for(target, &[128, 384, 2048]);
+        let (remarks, outputs) =
+            program.run("tests/loops/front_ends.clif".as_ref(), target, flags, lengths);
+        assert!(outputs.iter().all(|output| output == "23 of 23 loops agree\n"));
+        assert!(flags == BY_COST || !remarks.contains("not vectorized"), "{remarks}");
+    }
+}
+
+#[test]
 fn everyday_loops_agree() {
     let program = Program::new(&["-DCASES=\"everyday.c\"", "tests/loops/harness.c"]);
     for (name, target, flags, lengths) in [
@@ -127,7 +145,7 @@ fn everyday_loops_agree() {
     ] {
         let clif = format!("tests/loops/{name}.clif");
         let (remarks, outputs) = program.run(clif.as_ref(), target, flags, lengths);
-        assert!(outputs.iter().all(|output| output == "85 of 85 loops agree\n"));
+        assert!(outputs.iter().all(|output| output == "87 of 87 loops agree\n"));
         assert!(name == "unrolled" || left_scalar(&remarks).is_empty(), "{remarks}");
     }
 }

@@ -40,6 +40,8 @@ pub struct Program {
     pub copies: i64,
     /// The most elements that one iteration moves on by in each array.
     pub strides: [i64; ARRAYS],
+    /// Whether the variables live in stack slots.
+    pub has_slots: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -97,6 +99,8 @@ pub enum Expr {
     Select(Box<[Expr; 3]>),
     /// Halved as an `f32`, and converted back with an instruction that can trap.
     ThroughFloat(Box<Expr>),
+    /// The bit of an array that lies this far after the counter.
+    Bit(usize, i64),
 }
 
 #[derive(Clone)]
@@ -107,8 +111,16 @@ pub enum Statement {
     AddFloat(Expr),
     If(Expr, Vec<Statement>, Vec<Statement>),
     Switch(Expr, [Vec<Statement>; 3]),
-    /// Leaves the loop if the counter equals the parameter.
-    Break,
+    Repeat(i64, Vec<Statement>),
+    /// Leaves the loop if the value is not zero.
+    Break(Expr),
+    /// Appends a value to an array if the condition holds, with a branch or without.
+    Append {
+        array: usize,
+        value: Expr,
+        condition: Expr,
+        branches: bool,
+    },
 }
 
 struct Generator<'a> {
@@ -117,6 +129,7 @@ struct Generator<'a> {
     /// The variables that expressions may read, which are recurrences.
     readable: Vec<usize>,
     strides: [i64; ARRAYS],
+    has_appended: bool,
 }
 
 impl Program {
@@ -134,8 +147,13 @@ impl Program {
             bumps: random.one_in(4),
         };
         let copies = random.pick(&[1, 1, 1, 2, 3, 4, 5]);
-        let mut generator =
-            Generator { random, variables: Vec::new(), readable: Vec::new(), strides };
+        let mut generator = Generator {
+            random,
+            variables: Vec::new(),
+            readable: Vec::new(),
+            strides,
+            has_appended: false,
+        };
         let recurrences = generator.random.pick(&[0, 0, 0, 1, 2]);
         generator.readable = (0..recurrences).map(|_| generator.variable()).collect();
         let mut body = generator.block(2);
@@ -143,7 +161,8 @@ impl Program {
         while let Some(variable) = generator.readable.pop() {
             body.push(Statement::Assign(variable, generator.expr(1)));
         }
-        Self { elements, variables: generator.variables, body, counter, copies, strides }
+        let (variables, has_slots) = (generator.variables, random.one_in(5));
+        Self { elements, variables, body, counter, copies, strides, has_slots }
     }
 }
 
@@ -158,7 +177,7 @@ impl Generator<'_> {
     }
 
     fn statements(&mut self, depth: u32) -> Vec<Statement> {
-        vec![match self.random.below(if depth == 0 { 14 } else { 20 }) {
+        vec![match self.random.below(if depth == 0 { 18 } else { 24 }) {
             0..5 => Statement::Store(self.place(1), self.expr(3)),
             5 => {
                 let array = self.random.below(ARRAYS);
@@ -192,9 +211,44 @@ impl Generator<'_> {
                     vec![Statement::Assign(best, key), Statement::Assign(follower, self.expr(0))];
                 Statement::If(wins, then, Vec::new())
             }
-            13 if self.random.one_in(3) => Statement::Break,
+            14 => {
+                let rare = [self.expr(0), Expr::Constant(self.random.pick(&[20, 127]))];
+                Statement::Break(Expr::Compare(
+                    IntCC::Equal,
+                    self.random.pick(&[I8, I32, I64]),
+                    false,
+                    rare.into(),
+                ))
+            }
+            15 if !std::mem::replace(&mut self.has_appended, true) => Statement::Append {
+                array: self.random.below(ARRAYS),
+                value: self.expr(1),
+                condition: self.condition(0),
+                branches: self.random.one_in(2),
+            },
+            15..18 if self.random.one_in(2) => {
+                let place = Place { array: self.random.below(ARRAYS), index: Index::Fixed(1) };
+                let operands = [Expr::Load(place.clone()), self.expr(1)];
+                Statement::Store(place, Expr::Binary(Opcode::Iadd, I64, false, operands.into()))
+            }
+            15..18 => return Vec::new(),
             13 => Statement::Store(self.place(0), self.idiom()),
-            14 => Statement::Switch(self.expr(1), [(); 3].map(|()| self.block(0))),
+            18 => Statement::If(
+                Expr::Compare(
+                    IntCC::SignedLessThan,
+                    I8,
+                    false,
+                    [Expr::Parameter, Expr::Constant(40)].into(),
+                ),
+                self.block(0),
+                self.block(0),
+            ),
+            20 if depth == 2 => {
+                // Its appends would outgrow the array.
+                self.has_appended = true;
+                Statement::Repeat(self.random.pick(&[1, 2, 3]), self.block(1))
+            }
+            19 => Statement::Switch(self.expr(1), [(); 3].map(|()| self.block(0))),
             _ => Statement::If(self.condition(1), self.block(depth - 1), self.block(depth - 1)),
         }]
     }
@@ -267,6 +321,9 @@ impl Generator<'_> {
             1 => Expr::Parameter,
             2 => Expr::Counter,
             3 | 4 if !self.readable.is_empty() => Expr::Variable(self.random.pick(&self.readable)),
+            5 if self.random.one_in(3) => {
+                Expr::Bit(self.random.below(ARRAYS), self.random.pick(&[-1, 4]))
+            }
             3..13 => Expr::Load(self.place(depth)),
             13 => self.condition(depth - 1),
             14 => Expr::Unary(

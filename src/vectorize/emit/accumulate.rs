@@ -4,30 +4,12 @@ use super::Emitter;
 use super::vector::Vector;
 use super::writer::Writer;
 use crate::ir::{Node, Op, Signedness, VectorType};
-use crate::vectorize::graph::{BOOL, Expr, Interval, Kind, as_extremum, is_int};
+use crate::vectorize::graph::{BOOL, Expr, Interval, Kind, as_extremum, is_int, reduction_of};
 use crate::vectorize::legality::{Contest, Role, Term};
 use crate::vectorize::plan::{Accumulator, Dot, Update};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, I64};
+use cranelift_codegen::ir::types::{F32, I32, I64};
 use cranelift_codegen::ir::{Type, Value};
-
-/// The operation that combines the lanes of a vector as `op` combines two values.
-fn reduction_of(op: Op) -> Option<Op> {
-    Some(match op {
-        Op::Iadd => Op::ReduceAdd,
-        Op::Band => Op::ReduceAnd,
-        Op::Bor => Op::ReduceOr,
-        Op::Bxor => Op::ReduceXor,
-        Op::Smin => Op::ReduceSmin,
-        Op::Smax => Op::ReduceSmax,
-        Op::Umin => Op::ReduceUmin,
-        Op::Umax => Op::ReduceUmax,
-        Op::Fadd => Op::ReduceFadd,
-        Op::Fmin => Op::ReduceFmin,
-        Op::Fmax => Op::ReduceFmax,
-        _ => return None,
-    })
-}
 
 impl Update {
     /// The operation that joins two partial results.
@@ -78,7 +60,8 @@ impl Emitter<'_> {
                     let identity = self.identity(op, accumulator.ty);
                     self.broadcast(identity)
                 }
-                Update::Dot(dot) => self.dot_zeros(accumulator.ty, dot),
+                Update::Dot(dot) => self.sparse_splat(accumulator.ty, dot.ways, 0),
+                Update::Count(_) => self.out.ahead(|out| out.int(I64, 0)),
                 Update::AnyMatch(_) => self.zeros(BOOL),
                 Update::Recurrence(_) => self.broadcast(initial),
                 _ => self.out.invariant(initial),
@@ -87,11 +70,12 @@ impl Emitter<'_> {
         plan.body.accumulators.iter().map(start).collect()
     }
 
-    fn dot_zeros(&mut self, lane: Type, dot: Dot) -> Value {
-        let ty = self.vector_type(lane).with_lanes(self.plan.body.lanes / dot.ways);
+    /// A constant in lanes of this type, one for every `ways` lanes of the loop.
+    fn sparse_splat(&mut self, lane: Type, ways: u32, value: i64) -> Value {
+        let ty = self.vector_type(lane).with_lanes(self.plan.body.lanes / ways);
         self.out.ahead(|out| {
-            let zero = out.int(lane, 0);
-            out.typed(ty, Node::Unary { op: Op::Splat, a: zero })
+            let a = out.int(lane, value);
+            out.typed(ty, Node::Unary { op: Op::Splat, a })
         })
     }
 
@@ -103,7 +87,7 @@ impl Emitter<'_> {
             Update::Lanewise(op, ref terms) => {
                 terms.iter().fold(state, |state, &term| self.take_in(vector, op, state, term))
             }
-            Update::Dot(dot) => self.dot(vector, ty, state, dot),
+            Update::Dot(dot) => self.dot(vector, state, dot),
             Update::OrderedSum(ref terms) => self.ordered_sum(vector, ty, state, terms),
             Update::LastMatch(Term { when, value }) => {
                 let (value, mask) = (self.value(vector, value), self.mask(vector, when));
@@ -115,6 +99,12 @@ impl Emitter<'_> {
                 }
                 let has_match = self.out.op(Op::MaskAny, [mask]);
                 self.out.only_if(has_match, &[state], |out| vec![extract(out)])[0]
+            }
+            Update::Count(term) => {
+                let mask = self.mask(vector, term.when);
+                let mask = self.or_all_lanes(mask);
+                let count = self.out.op(Op::MaskCount, [mask]);
+                self.out.op(Op::Iadd, [state, count])
             }
             Update::AnyMatch(term) => {
                 let mask = self.mask(vector, term.when);
@@ -142,26 +132,20 @@ impl Emitter<'_> {
         self.out.op(op, [state, value])
     }
 
-    fn dot(&mut self, vector: &mut Vector, ty: Type, state: Value, dot: Dot) -> Value {
+    fn dot(&mut self, vector: &mut Vector, state: Value, dot: Dot) -> Value {
         let [mut a, b] = [dot.product.a, dot.product.b].map(|factor| self.value(vector, factor));
         let narrow = self.out.graph.ty(dot.product.a);
         if let Some(mask) = self.mask(vector, dot.when) {
             let zeros = self.zeros(narrow);
             a = self.out.op(Op::MaskSelect, [mask, a, zeros]);
         }
-        let (op, extend) = match dot.product.sign {
-            Signedness::Signed => (Op::Sdot, Op::Sextend),
-            Signedness::Unsigned => (Op::Udot, Op::Uextend),
-        };
-        match Type::int((narrow.bits() * dot.ways) as u16).filter(|&lane| lane != ty) {
-            None => self.out.op(op, [state, a, b]),
-            Some(lane) => {
-                let zeros = self.dot_zeros(lane, dot);
-                let sums = self.out.op(op, [zeros, a, b]);
-                let sums = self.out.typed(self.out.ty(state), Node::Unary { op: extend, a: sums });
-                self.out.op(Op::Iadd, [state, sums])
-            }
+        let op = if dot.product.sign == Signedness::Signed { Op::Sdot } else { Op::Udot };
+        if dot.ways <= 4 {
+            return self.out.op(op, [state, a, b]);
         }
+        let [zeros, ones] = [0, 1].map(|value| self.sparse_splat(I32, 4, value));
+        let sums = self.out.op(op, [zeros, a, b]);
+        self.out.op(op, [state, sums, ones])
     }
 
     fn ordered_sum(&mut self, vector: &mut Vector, ty: Type, sum: Value, terms: &[Term]) -> Value {
@@ -225,13 +209,7 @@ impl Emitter<'_> {
             let operands = [self.out.invariant(start), self.travel(done, step)];
             return self.out.op(Op::Iadd, operands);
         }
-        self.result(position, state)
-    }
-
-    /// The value of a carried value that is no induction.
-    pub(super) fn result(&mut self, position: usize, state: &[Value]) -> Value {
-        let plan = self.plan;
-        let mut result = self.out.invariant(plan.legal.carried[position].initial);
+        let mut result = self.out.invariant(carried.initial);
         let slots = plan.body.accumulators.iter().zip(state);
         for (Accumulator { update, .. }, &state) in slots.filter(|(a, _)| a.carried == position) {
             result = match update {
@@ -240,6 +218,10 @@ impl Emitter<'_> {
                     let (has_match, value) =
                         (self.out.op(Op::MaskAny, [state]), self.out.invariant(term.value));
                     self.out.op(Op::Select, [has_match, value, result])
+                }
+                Update::Count(term) => {
+                    let travel = self.travel(state, term.value);
+                    self.out.op(Op::Iadd, [result, travel])
                 }
                 Update::Recurrence(_) => self.out.op(Op::ExtractLast, [state]),
                 _ => state,
@@ -257,17 +239,10 @@ impl Emitter<'_> {
             return out.op(op, [scalar, reduced]);
         }
         // No target multiplies across lanes.
-        let (count, zero) = (out.lanes_times(1), out.int(I64, 0));
-        let count = out.invariant(count);
-        let (header, done) = (out.block_like(&[zero, scalar]), out.block_like(&[scalar]));
-        out.jump((header, &[zero, scalar]));
-        let params = out.switch_to(header);
-        let lane = out.op(Op::ExtractLane, [lanes, params[0]]);
-        let product = out.op(op, [params[1], lane]);
-        let one = out.int(I64, 1);
-        let next = out.op(Op::Iadd, [params[0], one]);
-        let has_more = out.icmp(IntCC::UnsignedLessThan, next, count);
-        out.branch(has_more, (header, &[next, product]), (done, &[product]));
-        out.switch_to(done)[0]
+        let count = out.lanes();
+        out.fold_range((0, count, 1), scalar, |out, position, product| {
+            let lane = out.op(Op::ExtractLane, [lanes, position]);
+            out.op(op, [product, lane])
+        })
     }
 }

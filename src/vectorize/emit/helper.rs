@@ -10,7 +10,6 @@ use crate::ir::{Node, Op, VectorType, View};
 use crate::target::Machine;
 use crate::vectorize::graph::Expr;
 use crate::vectorize::plan::Plan;
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F16, F128, I8, I64, I128};
 use cranelift_codegen::ir::{
     AbiParam, Block, ExtFuncData, ExternalName, Function, Inst, InstBuilder, MemFlagsData, Opcode,
@@ -54,7 +53,6 @@ pub(crate) fn prefers_stock(func: &Function) -> bool {
 /// Writes the call to helper number `index`, and gives that helper.
 pub(super) fn outline(
     caller: &mut Writer,
-    source: &Function,
     plan: &Plan,
     machine: &Machine,
     exits: Exits,
@@ -62,19 +60,11 @@ pub(super) fn outline(
 ) -> Function {
     let types_of = |block: Block| caller.func.dfg.block_param_types(block).collect::<Vec<_>>();
     let (resumed, left) = (types_of(exits.resume), exits.leave.map(types_of));
-    let (mut helper, inputs) = build(caller, source, plan, machine, &resumed, left.as_deref());
+    let (mut helper, inputs) = build(caller, plan, machine, &resumed, left.as_deref());
     helper.name = UserFuncName::User(helper_name(index));
 
     // A short loop is not worth the call.
-    if plan.least_count > 1 && plan.legal.premises.is_empty() {
-        let least = plan.least_count.into();
-        let is_long =
-            caller.graph.compare(IntCC::UnsignedGreaterThanOrEqual, plan.legal.count, least);
-        let (is_long, initial) =
-            (caller.invariant(is_long), caller.func.dfg.block_params(caller.block).to_vec());
-        caller.proceed_if(is_long, (exits.resume, &initial));
-        caller.setup = caller.block;
-    }
+    let bypass = caller.admit(plan, exits);
 
     let bytes = resumed.len().max(left.as_ref().map_or(0, Vec::len)) as u32 * SLOT_BYTES;
     let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes, SLOT_BYTES.ilog2() as u8);
@@ -103,6 +93,7 @@ pub(super) fn outline(
         caller.switch_to(resumes);
     }
     go_on(caller, exits.resume, &resumed);
+    caller.close(bypass, exits.resume);
     helper
 }
 
@@ -113,13 +104,12 @@ fn offsets() -> impl Iterator<Item = i32> {
 /// The helper, and the inputs that it takes after the buffer's address.
 fn build(
     caller: &mut Writer,
-    source: &Function,
     plan: &Plan,
     machine: &Machine,
     resumed: &[Type],
     left: Option<&[Type]>,
 ) -> (Function, Vec<Expr>) {
-    let mut helper = Function::new();
+    let (source, mut helper) = (caller.source, Function::new());
     helper.signature = Signature {
         params: vec![AbiParam::new(I64)],
         returns: vec![AbiParam::new(I8)],
@@ -132,14 +122,14 @@ fn build(
 
     let inputs = Inputs::Parameters(Vec::new());
     let mut out = Writer::new(&mut helper, caller.graph, source, inputs, entry, caller.width);
-    let [resume, leave] =
-        [Some(resumed), left].map(|types| Some(out.new_block(types?.iter().copied())));
-    let exits = Exits { resume: resume.expect("it has types"), leave };
+    let resume = out.new_block(resumed.iter().copied());
+    let leave = left.map(|types| out.new_block(types.iter().copied()));
+    let exits = Exits { resume, next: resume, leave };
     let mut emitter = Emitter::new(out, plan, machine);
     emitter.run(exits);
 
     let mut out = emitter.out;
-    for (has_left, block) in (0..).zip([resume, leave].into_iter().flatten()) {
+    for (has_left, block) in (0..).zip([resume].into_iter().chain(leave)) {
         for (value, offset) in out.switch_to(block).into_iter().zip(offsets()) {
             out.cursor().ins().store(MemFlagsData::trusted(), value, buffer, offset);
         }

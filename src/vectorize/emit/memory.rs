@@ -3,12 +3,13 @@
 use super::Emitter;
 use super::vector::Vector;
 use super::writer::Writer;
-use crate::ir::{Access, Addresses, Node, Op, Passthru, Scale, Signedness, Values};
-use crate::vectorize::graph::{Expr, Kind};
-use crate::vectorize::legality::{Direction, Index, Pattern, Transfer};
+use crate::ir::{Access, Addresses, Node, Op, Passthru, Scale, Signedness, Values, VectorType};
+use crate::vectorize::graph::{BOOL, Expr, Kind};
+use crate::vectorize::legality::{Direction, Index, Keep, Pattern, Transfer};
 use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 type Fields = SmallVec<[Value; 4]>;
 
@@ -32,12 +33,34 @@ impl Emitter<'_> {
         };
         let loaded = match transfer.pattern {
             Pattern::Uniform { address } => self.uniform(transfer, address, operands),
+            Pattern::Records { start, descending }
+                if vector.overlaps && self.out.graph.is_true(transfer.when) =>
+            {
+                let whole = |stored| Operands { stored, mask: None, ..operands };
+                let old = self.records(vector, transfer, start, descending, whole(Fields::new()));
+                let mask = self.or_all_lanes(operands.mask);
+                let blend = |(&new, &old)| self.out.op(Op::MaskSelect, [mask, new, old]);
+                let stored = operands.stored.iter().zip(&old).map(blend).collect();
+                match transfer.direction {
+                    Direction::Load => old,
+                    Direction::Store => {
+                        self.records(vector, transfer, start, descending, whole(stored))
+                    }
+                }
+            }
             Pattern::Records { start, descending } => {
                 self.records(vector, transfer, start, descending, operands)
             }
             Pattern::Strided { start, stride } => {
                 let addresses = self.strided(vector, start, stride, transfer.ty.bytes().into());
                 self.scattered(transfer, addresses, operands)
+            }
+            Pattern::Bits { base, first } => {
+                self.out.locate(transfer.inst);
+                smallvec![self.bits(vector, transfer.flags, base, first)]
+            }
+            Pattern::Appended { start, keep } => {
+                self.append(vector, transfer, start, keep, operands)
             }
             Pattern::Indexed(Index { base, index, sign, scale }) => {
                 let is_pointers = self.out.graph.as_const(base) == Some(0)
@@ -165,6 +188,39 @@ impl Emitter<'_> {
             loaded.iter_mut().for_each(|value| *value = self.out.op(Op::Reverse, [*value]));
         }
         loaded
+    }
+
+    /// Packs the lanes that are kept, and stores just those at the cursor.
+    fn append(
+        &mut self,
+        vector: &mut Vector,
+        transfer: &Transfer,
+        start: Expr,
+        keep: Keep,
+        operands: Operands,
+    ) -> Fields {
+        let kept = self.mask(vector, keep.when);
+        let mut kept = self.or_all_lanes(kept);
+        if !self.out.graph.implies(transfer.when, keep.when) {
+            // A lane that is stored and not kept is overwritten by the next, unless it is the last.
+            let stored = self.or_all_lanes(operands.mask);
+            let lane = self.vector_type(BOOL).container().lane_type();
+            let [zero, one] = [0, 1].map(|value| self.out.graph.int(lane, value));
+            let (numbers, zero) = (self.ramp(zero, one), self.out.invariant(zero));
+            let last = self.out.op(Op::ExtractLastActive, [numbers, stored, zero]);
+            let last = self.splat(last);
+            let is_last = self.out.icmp(IntCC::Equal, numbers, last);
+            let is_last = self.out.op(Op::Band, [is_last, stored]);
+            kept = self.out.op(Op::Bor, [kept, is_last]);
+        }
+        let value = self.out.op(Op::Compress, [operands.stored[0], kept]);
+        let (a, b) = (self.out.int(I64, 0), self.out.op(Op::MaskCount, [kept]));
+        let mask = self.out.typed(self.vector_type(BOOL), Node::Binary { op: Op::LaneMask, a, b });
+        let offset =
+            self.out.times(vector.state[self.slot_of(keep.cursor)], transfer.ty.bytes().into());
+        let start = self.out.invariant(start);
+        let address = self.out.op(Op::Iadd, [start, offset]);
+        self.access(transfer, Node::MaskedStore { access: operands.access, value, address, mask })
     }
 
     /// Lanes at fixed distances from a scalar address.

@@ -4,6 +4,9 @@
 //! vector loop declines or hands back. Where nothing can get there any more, it is unreachable.
 
 mod accumulate;
+mod bitmap;
+mod calls;
+mod entry;
 mod helper;
 mod memory;
 mod stages;
@@ -12,6 +15,7 @@ mod writer;
 
 pub(super) use helper::prefers_stock;
 
+use super::Vectorization;
 use super::graph::{Expr, Graph};
 use super::legality::Ending;
 use super::loops::{Loop, Loops};
@@ -24,6 +28,18 @@ use writer::{Inputs, Writer, arguments};
 /// A loop that is to be vectorized.
 pub(super) struct Taken<'a> {
     pub inner: &'a Loop,
+    /// They are tried in order.
+    pub versions: Vec<Version>,
+}
+
+impl Taken<'_> {
+    pub fn summary(&self, outlined: bool) -> Vectorization {
+        self.versions[0].plan.summary(self.versions.len(), outlined)
+    }
+}
+
+/// The vector loop for one outcome of the invariant branches.
+pub(super) struct Version {
     pub graph: Graph,
     pub plan: Plan,
     /// Invariants that the function has computed before the loop.
@@ -35,6 +51,8 @@ pub(super) struct Taken<'a> {
 struct Exits {
     /// It takes the parameters of the scalar loop's header.
     resume: Block,
+    /// It takes the same, and tries the loop's next version.
+    next: Block,
     /// It takes the loop's outputs, if the plan leaves the loop itself.
     leave: Option<Block>,
 }
@@ -73,46 +91,52 @@ pub(super) fn emit(
     let entries: Vec<_> = taken.iter().map(|taken| add_entry(&mut func, taken.inner)).collect();
     let mut renamed = FxHashMap::default();
     let mut helpers = Vec::new();
-    for (Taken { inner, mut graph, plan, available }, entry) in taken.into_iter().zip(entries) {
-        let leave = match plan.legal.ending {
-            Ending::Leave { branch, .. } => Some(add_exit(&mut func, loops, inner, branch)),
+    for (Taken { inner, versions }, mut entry) in taken.into_iter().zip(entries) {
+        let branch = versions.iter().find_map(|version| match version.plan.legal.ending {
+            Ending::Leave { branch, .. } => Some(branch),
             Ending::Resume => None,
-        };
+        });
+        let leave = branch.map(|branch| add_exit(&mut func, loops, inner, branch));
         if let Some(leave) = leave {
             let merged = func.dfg.block_params(leave).iter().map(|&merged| (merged, inner));
             renamed.extend(inner.outputs.iter().copied().zip(merged));
         }
 
-        let exits = Exits { resume: inner.header, leave };
-        let width = (plan.body.lanes, machine.vscale());
-        let mut out =
-            Writer::new(&mut func, &mut graph, loops.func, Inputs::Local(entry), entry, width);
-        out.invariants.extend(available);
-        out.locate(loops.func.layout.first_inst(inner.header));
-        if outlined {
-            helpers.push(helper::outline(
-                &mut out,
-                loops.func,
-                &plan,
-                machine,
-                exits,
-                helpers.len(),
-            ));
-        } else {
-            Emitter::new(out, &plan, machine).run(exits);
+        let mut versions = versions.into_iter().peekable();
+        while let Some(Version { mut graph, plan, available }) = versions.next() {
+            let next =
+                versions.peek().map_or(inner.header, |_| block_before(&mut func, inner.header));
+            let leave = leave.filter(|_| matches!(plan.legal.ending, Ending::Leave { .. }));
+            let exits = Exits { resume: inner.header, next, leave };
+            let (inputs, width) = (Inputs::Local(entry), (plan.body.lanes, machine.vscale()));
+            let mut out = Writer::new(&mut func, &mut graph, loops.func, inputs, entry, width);
+            out.invariants.extend(available);
+            out.locate(loops.func.layout.first_inst(inner.header));
+            if outlined {
+                helpers.push(helper::outline(&mut out, &plan, machine, exits, helpers.len()));
+            } else {
+                Emitter::new(out, &plan, machine).run(exits);
+            }
+            entry = next;
         }
     }
     rename_outputs(&mut func, loops, &renamed);
     (func, helpers)
 }
 
+/// A new, empty block in front of `header`, with the same parameters.
+fn block_before(func: &mut Function, header: Block) -> Block {
+    let block = func.dfg.make_block();
+    func.layout.insert_block(block, header);
+    for ty in func.dfg.block_param_types(header).collect::<Vec<_>>() {
+        func.dfg.append_block_param(block, ty);
+    }
+    block
+}
+
 /// Sends the branches that enter a loop to a new, empty block.
 fn add_entry(func: &mut Function, inner: &Loop) -> Block {
-    let entry = func.dfg.make_block();
-    func.layout.insert_block(entry, inner.header);
-    for ty in func.dfg.block_param_types(inner.header).collect::<Vec<_>>() {
-        func.dfg.append_block_param(entry, ty);
-    }
+    let entry = block_before(func, inner.header);
     for &branch in &inner.entries {
         func.rewrite_branch_destination(branch, inner.header, entry);
     }

@@ -7,17 +7,16 @@
 //! ```
 
 use super::vector::Vector;
-use super::writer::Edge;
+use super::writer::{Edge, Writer};
 use super::{Emitter, Exits};
 use crate::ir::{Access, Node, Op};
 use crate::vectorize::Tail;
-use crate::vectorize::graph::{BOOL, Expr, Kind};
-use crate::vectorize::legality::{Ending, Output, Step, Test};
+use crate::vectorize::graph::{BOOL, Expr};
+use crate::vectorize::legality::{Ending, Output, Paged, Pattern, Step, Test};
 use crate::vectorize::plan::{Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, Value};
-use rustc_hash::FxHashMap;
 
 /// How far the vector loops have come.
 struct Progress {
@@ -40,7 +39,11 @@ impl Progress {
 impl Emitter<'_> {
     pub(super) fn run(&mut self, exits: Exits) {
         let plan = self.plan;
-        self.checks(exits);
+        let mut bypass = self.out.admit(plan, exits);
+        plan.legal.checks.iter().for_each(|&check| self.out.check(check, &mut bypass));
+        for &load in &plan.legal.hoisted {
+            self.out.invariant(load);
+        }
         let start = self.out.new_block([]);
         self.out.switch_to(start);
 
@@ -51,62 +54,91 @@ impl Emitter<'_> {
         let mut progress = Progress { index: self.out.int(I64, 0), state: self.initial_state() };
         let may_hand_back = plan.body.hand_backs().next().is_some();
         self.hand_back = may_hand_back.then(|| self.out.block_like(&progress.to_values()));
-        for (position, &stage) in plan.stages.iter().enumerate() {
-            progress = match stage {
-                Stage::Unmasked(vectors) => self.unmasked_loop(progress, limit, vectors),
-                Stage::Folded => self.folded_loop(progress, limit, position == 0),
-            };
-        }
-        if !plan.legal.totals_are_seen {
-            self.store_totals(&progress.state);
-        }
+        progress = match plan.legal.paged.is_empty() {
+            true => self.stages(progress, limit),
+            false => self.page_by_page(progress, limit),
+        };
+        let finished = self.out.invariant(done);
+        self.store_totals(false, finished, &progress.state);
         self.finish(done, &progress.state, exits);
 
         if let Some(block) = self.hand_back {
             let Progress { index, state } = Progress::from_values(self.out.switch_to(block));
             self.out.func.layout.set_cold(block);
-            let shift = self.out.int(I64, plan.legal.copies.ilog2().into());
-            let done = self.out.op(Op::Ushr, [index, shift]);
+            let done = self.iterations(index);
+            self.store_totals(false, done, &state);
             self.resume(done, &state, exits.resume);
         }
+        self.out.close(bypass, exits.resume);
         self.out.ahead(|out| out.jump((start, &[])));
     }
 
-    /// Sends the whole loop to the scalar code unless it is long enough and every check passes.
-    fn checks(&mut self, exits: Exits) {
-        let (plan, legal) = (self.plan, &self.plan.legal);
-        let params = &legal.carried[..self.out.func.dfg.num_block_params(exits.resume)];
-        let initial: Vec<_> =
-            params.iter().map(|carried| self.out.invariant(carried.initial)).collect();
-        let scalar = (exits.resume, &initial[..]);
-
-        legal.premises.iter().for_each(|&premise| self.require(premise, scalar));
-        let least = plan.least_count.into();
-        let is_long = self.out.graph.compare(IntCC::UnsignedGreaterThanOrEqual, legal.count, least);
-        match (&legal.ending, exits.leave) {
-            _ if least == 1 && legal.is_entered => {}
-            (Ending::Leave { test: Test::Top, outputs, .. }, Some(leave)) if least == 1 => {
-                let output = |output: &Output| match *output {
-                    Output::Invariant(expr) => self.out.invariant(expr),
-                    Output::Final(position) => initial[position],
-                };
-                let outputs: Vec<_> = outputs.iter().map(output).collect();
-                self.require(is_long, (leave, &outputs));
+    /// How many iterations of the loop as written this many lanes make.
+    fn iterations(&mut self, lanes: Value) -> Value {
+        match self.plan.legal.copies {
+            1 => lanes,
+            copies if copies.is_power_of_two() => {
+                self.out.with_const(Op::Ushr, lanes, copies.ilog2().into())
             }
-            _ => self.require(is_long, scalar),
-        }
-        legal.checks.iter().for_each(|&check| self.require(check, scalar));
-        for &load in &legal.hoisted {
-            self.out.invariant(load);
+            copies => self.out.with_const(Op::Udiv, lanes, copies.into()),
         }
     }
 
-    fn require(&mut self, condition: Expr, otherwise: Edge) {
-        if !self.out.graph.is_true(condition) {
-            let holds = self.out.invariant(condition);
-            self.out.proceed_if(holds, otherwise);
-            self.out.setup = self.out.block;
+    /// Runs the vector loops up to `limit`, which lies ahead.
+    fn stages(&mut self, mut progress: Progress, limit: Value) -> Progress {
+        for (position, &stage) in self.plan.stages.iter().enumerate() {
+            progress = match stage {
+                Stage::Unmasked(vectors) => self.unmasked_loop(progress, limit, vectors),
+                Stage::Folded => self.folded_loop(progress, limit, position == 0),
+                Stage::Overlapped => self.overlapped_vector(progress, limit),
+            };
         }
+        progress
+    }
+
+    /// Runs the vector loops again and again, each time until some load would enter a new page.
+    fn page_by_page(&mut self, from: Progress, limit: Value) -> Progress {
+        let header = self.out.block_like(&from.to_values());
+        self.out.jump((header, &from.to_values()));
+        let from = Progress::from_values(self.out.switch_to(header));
+        let mut end = limit;
+        for &paged in &self.plan.legal.paged {
+            let lanes = self.lanes_in_page(paged, from.index);
+            let boundary = self.out.op(Op::Iadd, [from.index, lanes]);
+            end = self.out.op(Op::Umin, [end, boundary]);
+        }
+        let next = self.stages(from, end);
+        let has_more = self.out.icmp(IntCC::UnsignedLessThan, end, limit);
+        self.repeat_if(has_more, (header, &next.to_values()));
+        next
+    }
+
+    /// How many lanes from `index` on touch no page that the first of them does not.
+    fn lanes_in_page(&mut self, (pattern, size): Paged, index: Value) -> Value {
+        /// No target has smaller pages.
+        const PAGE: i64 = 4096;
+        // A bitmap is measured in bits.
+        let graph = &mut *self.out.graph;
+        let (start, stride, page) = match pattern {
+            Pattern::Strided { start, stride } => (start, stride, PAGE),
+            Pattern::Bits { base, first } => {
+                let base = graph.with_const(Op::Imul, base, 8);
+                (graph.add(base, first), graph.int(I64, 1), 8 * PAGE)
+            }
+            _ => unreachable!("only regular loads are kept within pages"),
+        };
+        let operands = [self.out.invariant(start), self.travel(index, stride)];
+        let out = &mut self.out;
+        let address = out.op(Op::Iadd, operands);
+        let mut room = out.with_const(Op::Band, address, page - 1);
+        let stride = out.graph.as_const(stride).expect("its stride is known");
+        if stride > 0 {
+            let last = out.int(I64, page - size);
+            room = out.op(Op::Isub, [last, room]);
+            room = out.with_const(Op::Smax, room, 0);
+        }
+        let further = out.with_const(Op::Udiv, room, stride.wrapping_abs());
+        out.with_const(Op::Iadd, further, 1)
     }
 
     /// Runs one vector, and gives the accumulators after it.
@@ -129,8 +161,12 @@ impl Emitter<'_> {
         }
         let state: Vec<_> =
             (0..vector.state.len()).map(|slot| self.update(&mut vector, slot)).collect();
-        if plan.legal.totals_are_seen {
-            self.store_totals(&state);
+        if plan.legal.totals.iter().any(|total| total.is_eager) {
+            let lanes = self.out.lanes();
+            let lanes = vector.mask.map_or(lanes, |mask| self.out.op(Op::MaskCount, [mask]));
+            let lanes = self.out.op(Op::Iadd, [vector.index, lanes]);
+            let (done, settled) = (self.iterations(lanes), self.settle(state.clone(), vector.mask));
+            self.store_totals(true, done, &settled);
         }
         state
     }
@@ -170,9 +206,7 @@ impl Emitter<'_> {
             };
             swap(&mut state);
             let before = state[..accumulators.len()].to_vec();
-            let values = FxHashMap::default();
-            let updated =
-                self.vector(Vector { index, position, mask: None, state: before, values });
+            let updated = self.vector(Vector { position, ..Vector::new(index, before) });
             state[..accumulators.len()].copy_from_slice(&updated);
             swap(&mut state);
         }
@@ -203,8 +237,7 @@ impl Emitter<'_> {
         let lanes_from = |emitter: &mut Self, index| {
             emitter.out.typed(mask_type, Node::Binary { op: Op::LaneMask, a: index, b: limit })
         };
-        let step = self.out.lanes_times(1);
-        let step = self.out.invariant(step);
+        let step = self.out.lanes();
         let after = self.out.block_like(&from.state);
         if !is_first {
             let has_more = self.out.icmp(IntCC::UnsignedLessThan, from.index, limit);
@@ -218,37 +251,67 @@ impl Emitter<'_> {
         let mut params = self.out.switch_to(header);
         let mask = params.pop();
         let Progress { index, state } = Progress::from_values(params);
-        let state =
-            self.vector(Vector { index, position: 0, mask, state, values: FxHashMap::default() });
-        let mut next = Progress { index: self.out.op(Op::Iadd, [index, step]), state };
+        let state = self.vector(Vector { mask, ..Vector::new(index, state) });
+        let next = Progress { index: self.out.op(Op::Iadd, [index, step]), state };
         let next_mask = lanes_from(self, next.index);
         let has_more = self.out.op(Op::MaskAny, [next_mask]);
         self.repeat_if(has_more, (header, &[next.to_values(), vec![next_mask]].concat()));
 
-        // A recurrence is read from its last lane, which may lie past the end of the loop.
-        for (accumulator, state) in self.plan.body.accumulators.iter().zip(&mut next.state) {
+        let state = self.settle(next.state, mask);
+        self.out.jump((after, &state));
+        Progress { index: limit, state: self.out.switch_to(after) }
+    }
+
+    /// Runs the lanes up to `limit`, which are fewer than a vector and follow at least one.
+    fn overlapped_vector(&mut self, from: Progress, limit: Value) -> Progress {
+        let after = self.out.block_like(&from.state);
+        let has_more = self.out.icmp(IntCC::UnsignedLessThan, from.index, limit);
+        self.out.proceed_if(has_more, (after, &from.state));
+        let lanes = self.out.lanes();
+        let index = self.out.op(Op::Isub, [limit, lanes]);
+        let done = Node::Binary { op: Op::LaneMask, a: index, b: from.index };
+        let done = self.out.typed(self.vector_type(BOOL), done);
+        let mask = Some(self.out.op(Op::Bnot, [done]));
+        let state = self.vector(Vector { mask, overlaps: true, ..Vector::new(index, from.state) });
+        self.out.jump((after, &state));
+        Progress { index: limit, state: self.out.switch_to(after) }
+    }
+
+    /// A recurrence is read from its last lane, so under a mask its last active one moves there.
+    fn settle(&mut self, mut state: Vec<Value>, mask: Option<Value>) -> Vec<Value> {
+        for (accumulator, state) in self.plan.body.accumulators.iter().zip(&mut state) {
             if let (Update::Recurrence(_), Some(mask)) = (&accumulator.update, mask) {
                 let unused = self.out.typed(accumulator.ty, Node::Const { bits: 0 });
                 let last = self.out.op(Op::ExtractLastActive, [*state, mask, unused]);
                 *state = self.splat(last);
             }
         }
-        self.out.jump((after, &next.state));
-        Progress { index: limit, state: self.out.switch_to(after) }
+        state
     }
 
-    fn store_totals(&mut self, state: &[Value]) {
-        for total in &self.plan.legal.totals {
-            let (ty, Kind::Carried(position)) =
-                (self.out.graph.ty(total.value), self.out.graph.kind(total.value))
-            else {
-                unreachable!("a total is a carried value");
-            };
-            let (value, address) =
-                (self.result(position, state), self.out.invariant(total.address));
+    /// Writes the carried values that belong in memory: the eager ones, or else the others.
+    fn store_totals(&mut self, are_eager: bool, done: Value, state: &[Value]) {
+        for total in self.plan.legal.totals.iter().filter(|total| total.is_eager == are_eager) {
+            let value = self.final_value(total.carried, done, state);
+            let out = &mut self.out;
+            let (ty, address) = (out.ty(value), out.invariant(total.address));
             let access = Access::from(total.flags).of_vector(ty);
-            self.out.locate(Some(total.inst));
-            self.out.inst(ty, Node::Store { access, value, address, offset: 0 });
+            out.locate(Some(total.inst));
+            let store = |out: &mut Writer| {
+                out.inst(ty, Node::Store { access, value, address, offset: 0 });
+                Vec::new()
+            };
+            if !total.is_optional {
+                store(out);
+                continue;
+            }
+            let old = out.typed(ty, Node::Load { access, address, offset: 0 });
+            let [old, new] = [old, value].map(|a| match ty.is_float() {
+                true => out.typed(ty.as_int(), Node::Unary { op: Op::Bitcast, a }),
+                false => a,
+            });
+            let has_changed = out.icmp(IntCC::NotEqual, old, new);
+            out.only_if(has_changed, &[], store);
         }
     }
 
@@ -260,7 +323,7 @@ impl Emitter<'_> {
         else {
             return self.resume(done, state, exits.resume);
         };
-        let rest = (self.plan.tail() == Tail::Scalar).then(|| self.out.new_block([]));
+        let rest = (self.plan.tail == Tail::Scalar).then(|| self.out.new_block([]));
         match rest {
             Some(_) if *test == Test::Top => return self.resume(done, state, exits.resume),
             Some(rest) => {
@@ -272,7 +335,7 @@ impl Emitter<'_> {
         }
         let output = |output: &Output| match *output {
             Output::Invariant(expr) => self.out.invariant(expr),
-            Output::Final(position) => self.result(position, state),
+            Output::Final(position) => self.final_value(position, done, state),
         };
         let outputs: Vec<_> = outputs.iter().map(output).collect();
         self.out.jump((leave, &outputs));

@@ -18,11 +18,27 @@ pub(super) struct Vector {
     pub index: Value,
     /// Its position among those.
     pub position: u32,
-    /// The lanes before the end of the loop, if the tail is folded. The first is always on.
+    /// The lanes of a tail that are still to be run. There is at least one.
     pub mask: Option<Value>,
+    /// Whether the other lanes have been run already, so that their memory exists.
+    pub overlaps: bool,
     /// Each accumulator as the vector before left it.
     pub state: Vec<Value>,
     pub values: FxHashMap<Expr, Value>,
+}
+
+impl Vector {
+    /// A whole vector that is not interleaved.
+    pub fn new(index: Value, state: Vec<Value>) -> Self {
+        Self {
+            index,
+            position: 0,
+            mask: None,
+            overlaps: false,
+            state,
+            values: FxHashMap::default(),
+        }
+    }
 }
 
 impl Emitter<'_> {
@@ -175,6 +191,10 @@ impl Emitter<'_> {
                     .map(|operand| self.value(vector, operand))
                     .collect();
                 let kind = match kind {
+                    Kind::Call(callee, _) => {
+                        self.out.locate(info.origin);
+                        return self.call(callee, info.ty, &operands);
+                    }
                     Kind::Ternary(Op::Select, c, a, b) => Kind::Ternary(Op::MaskSelect, c, a, b),
                     other => other,
                 };

@@ -25,7 +25,7 @@ pub(super) struct Writer<'a> {
     pub func: &'a mut Function,
     pub graph: &'a mut Graph,
     /// The function that the graph's instructions are in.
-    source: &'a Function,
+    pub source: &'a Function,
     pub inputs: Inputs,
     /// The block that instructions are appended to.
     pub block: Block,
@@ -95,6 +95,38 @@ impl<'a> Writer<'a> {
 
     pub fn op<const N: usize>(&mut self, op: Op, operands: [Value; N]) -> Value {
         self.node(Node::plain(op, &operands).expect("an operation has at most three operands"))
+    }
+
+    /// `op` on a scalar and a constant.
+    pub fn with_const(&mut self, op: Op, a: Value, constant: i64) -> Value {
+        let constant = self.int(self.ty(a), constant);
+        self.op(op, [a, constant])
+    }
+
+    /// Threads `value` through a loop that runs `body` for each multiple of `step` from `first`
+    /// that is below `end`.
+    pub fn fold_range(
+        &mut self,
+        (first, end, step): (i64, Value, i64),
+        value: Value,
+        body: impl FnOnce(&mut Self, Value, Value) -> Value,
+    ) -> Value {
+        let first = self.int(I64, first);
+        let (header, done) = (self.block_like(&[first, value]), self.block_like(&[value]));
+        self.jump((header, &[first, value]));
+        let params = self.switch_to(header);
+        let has_more = self.icmp(IntCC::UnsignedLessThan, params[0], end);
+        self.proceed_if(has_more, (done, &params[1..]));
+        let value = body(self, params[0], params[1]);
+        let next = self.with_const(Op::Iadd, params[0], step);
+        self.jump((header, &[next, value]));
+        self.switch_to(done)[0]
+    }
+
+    /// The number of lanes in a vector.
+    pub fn lanes(&mut self) -> Value {
+        let lanes = self.lanes_times(1);
+        self.invariant(lanes)
     }
 
     pub fn icmp(&mut self, cc: IntCC, a: Value, b: Value) -> Value {
@@ -209,6 +241,7 @@ impl<'a> Writer<'a> {
         let node = match (info.kind, &operands[..]) {
             (Kind::Const(bits), _) => Node::Const { bits },
             (Kind::Input(input), _) => return self.input(expr, input),
+            (Kind::Call(callee, _), arguments) => return self.call(callee, arguments),
             (Kind::Hoisted { flags, .. }, &[address]) => {
                 Node::Load { access: Access::from(flags).of_vector(ty), address, offset: 0 }
             }
@@ -262,6 +295,7 @@ impl<'a> Writer<'a> {
             (&mut Inputs::Local(entry), Input::Initial(position)) => {
                 self.func.dfg.block_params(entry)[position]
             }
+            (_, Input::Slot { slot, .. }) => self.cursor().ins().stack_addr(ty, slot, 0),
             (_, Input::Nullary(data)) => {
                 let mut cursor = self.cursor();
                 let (inst, dfg) = cursor.ins().build(data, ty);

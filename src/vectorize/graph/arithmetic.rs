@@ -255,6 +255,24 @@ pub(crate) fn extremum(sign: Signedness, is_min: bool) -> Op {
     }
 }
 
+/// The operation that combines the lanes of a vector as `op` combines two values.
+pub(crate) fn reduction_of(op: Op) -> Option<Op> {
+    Some(match op {
+        Op::Iadd => Op::ReduceAdd,
+        Op::Band => Op::ReduceAnd,
+        Op::Bor => Op::ReduceOr,
+        Op::Bxor => Op::ReduceXor,
+        Op::Smin => Op::ReduceSmin,
+        Op::Smax => Op::ReduceSmax,
+        Op::Umin => Op::ReduceUmin,
+        Op::Umax => Op::ReduceUmax,
+        Op::Fadd => Op::ReduceFadd,
+        Op::Fmin => Op::ReduceFmin,
+        Op::Fmax => Op::ReduceFmax,
+        _ => return None,
+    })
+}
+
 /// Folds the operations that sums and bounds do not.
 fn evaluate(op: Op, ty: Type, a: i64, b: i64) -> Option<i64> {
     let unsigned = |value: i64| value as u64 & low_bits(ty.bits());

@@ -246,6 +246,14 @@ impl Graph {
             Kind::Unary(Op::Bnot, inner) => return self.select(inner, b, a),
             _ => {}
         }
+        if let Some((inner, other, _)) = self.as_select(b)
+            && self.are_opposite(condition, inner)
+        {
+            return self.select(condition, a, other);
+        }
+        if let Some((inner, _, other)) = self.as_select(b).filter(|found| found.0 == condition) {
+            return self.select(inner, a, other);
+        }
         if ty == BOOL {
             let otherwise = self.not(condition);
             let taken = if self.is_true(b) { a } else { self.and(condition, a) };

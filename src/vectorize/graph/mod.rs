@@ -9,15 +9,16 @@ mod logic;
 mod range;
 mod sum;
 
-pub(super) use arithmetic::{as_extremum, extremum};
+pub(super) use arithmetic::{as_extremum, extremum, reduction_of};
 pub(super) use logic::Order;
 pub(super) use range::Interval;
 
 use crate::ir::{Op, sign_extend};
+use crate::vectorize::PureFunction;
 use core::ops::Index;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{Inst, InstructionData, MemFlagsData, Type, Value};
+use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, MemFlagsData, StackSlot, Type, Value};
 use range::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -57,6 +58,8 @@ pub(super) enum Kind {
         address: Expr,
         flags: MemFlagsData,
     },
+    /// A call to the pure function in this position of [`Graph::callees`].
+    Call(usize, [Option<Expr>; 3]),
     /// The reduction `op` of `value` over the lanes of one vector where `when` holds.
     Across {
         op: Op,
@@ -73,11 +76,17 @@ pub(super) enum Input {
     Outer(Value),
     /// What the header's parameter in this position starts as.
     Initial(usize),
-    /// The result of an instruction without operands, such as `stack_addr`.
+    /// The address of a stack slot, which is private if only loads and stores ever use it.
+    Slot {
+        slot: StackSlot,
+        is_private: bool,
+    },
+    /// The result of an instruction without operands, such as `symbol_value`.
     Nullary(InstructionData),
 }
 
-/// A load, which has the type of its element in memory.
+/// A load, which has the type of its element in memory. One of type [`BOOL`] reads a bitmap: its
+/// address is `base + (bit >> 3)`, with an affine `bit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Load {
     pub address: Expr,
@@ -102,6 +111,7 @@ impl Kind {
                 Self::Load(Load { address: f(load.address), when: f(load.when), ..load })
             }
             Self::Hoisted { address, flags } => Self::Hoisted { address: f(address), flags },
+            Self::Call(callee, arguments) => Self::Call(callee, arguments.map(|a| a.map(&mut f))),
             Self::Across { op, value, when } => Self::Across { op, value: f(value), when: f(when) },
             Self::LaneBefore(value) => Self::LaneBefore(f(value)),
         }
@@ -164,7 +174,7 @@ pub(super) struct Info {
     pub depth: u32,
     /// Whether it may be wrong until the run-time checks have passed, so that no load through it
     /// may be hoisted among them.
-    provisional: bool,
+    pub provisional: bool,
     range: Range,
     /// The instruction that it came from.
     pub origin: Option<Inst>,
@@ -182,6 +192,8 @@ pub(super) struct Graph {
     interned: FxHashMap<(Type, Kind), Expr>,
     /// The instruction that new expressions come from.
     pub origin: Option<Inst>,
+    /// The pure functions that the loop calls.
+    pub callees: Vec<(FuncRef, PureFunction)>,
 }
 
 impl Index<Expr> for Graph {
@@ -280,6 +292,15 @@ impl Graph {
             Info { kind: Kind::Const(bits), ty, .. } if is_int(ty) => {
                 Some(sign_extend(bits, ty.bits()))
             }
+            _ => None,
+        }
+    }
+
+    /// The stack slot that `address` is a fixed place in, and whether that is private.
+    pub fn as_slot(&self, address: Expr) -> Option<(StackSlot, bool)> {
+        let base = self.constant_operand(Op::Iadd, address).map_or(address, |(base, _)| base);
+        match self.kind(base) {
+            Kind::Input(Input::Slot { slot, is_private }) => Some((slot, is_private)),
             _ => None,
         }
     }

@@ -1,8 +1,10 @@
 //! How each load and store moves through memory, and the vector operations that make them.
 
-use super::body::Body;
+use super::Result;
+use super::body::{Body, Keep, Role, Total};
 use crate::ir::{Op, Scale, Signedness, Values};
-use crate::vectorize::graph::{Expr, Graph, Kind, Load};
+use crate::vectorize::Reason;
+use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, Load};
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
 use smallvec::{SmallVec, smallvec};
@@ -47,6 +49,16 @@ pub(crate) enum Pattern {
         stride: Expr,
     },
     Indexed(Index),
+    /// The lanes that are kept, one after another from where the cursor is. It starts at `start`.
+    Appended {
+        start: Expr,
+        keep: Keep,
+    },
+    /// In consecutive bits of the array at `base`, from the one numbered `first`.
+    Bits {
+        base: Expr,
+        first: Expr,
+    },
 }
 
 /// The addresses `base + index`, as a gather takes them.
@@ -89,12 +101,12 @@ impl Access {
     }
 
     pub fn size(&self) -> i64 {
-        self.ty.bytes().into()
+        if self.ty == BOOL { 1 } else { self.ty.bytes().into() }
     }
 }
 
 /// The accesses of a body, in the order of the scalar iteration.
-pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Vec<Access> {
+pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
     let always = graph.bool(true);
     let hoisted = body.loads.iter().copied().filter(|&load| !graph.varies(load));
     let mut loads = body.live(graph);
@@ -102,51 +114,73 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Vec<Access> {
     loads.sort_unstable();
     loads.dedup();
 
-    let mut found = Vec::new();
-    let mut add = |graph: &mut Graph, direction, value, load: Load, inst, is_apart| {
+    let access = |graph: &mut Graph, direction, value, load: Load, inst, is_apart| {
         let Load { address, when, flags, epoch } = load;
         let ty = graph.ty(value);
         graph.origin = inst;
         let pattern = pattern(graph, address, ty);
-        found.push(Access {
-            direction,
-            value,
-            ty,
-            address,
-            pattern,
-            when,
-            flags,
-            epoch,
-            inst,
-            is_apart,
-        });
+        Access { direction, value, ty, address, pattern, when, flags, epoch, inst, is_apart }
     };
+    let before_loop = |address, flags| Load { address, when: always, flags, epoch: 0 };
+    let mut found = Vec::new();
     for value in loads {
         let load = match graph.kind(value) {
             Kind::Load(load) => load,
-            Kind::Hoisted { address, flags } => Load { address, when: always, flags, epoch: 0 },
+            Kind::Hoisted { address, flags } => before_loop(address, flags),
             _ => continue,
         };
-        add(graph, Direction::Load, value, load, graph[value].origin, !graph.varies(value));
+        found.push(access(
+            graph,
+            Direction::Load,
+            value,
+            load,
+            graph[value].origin,
+            !graph.varies(value),
+        ));
     }
-    for (stores, is_apart) in [(&body.stores, false), (&body.totals, true)] {
-        for store in stores {
-            add(
-                graph,
-                Direction::Store,
-                store.value,
-                store.footprint(),
-                Some(store.inst),
-                is_apart,
-            );
+    for &Total { address, flags, inst, carried, .. } in &body.totals {
+        let value = body.carried[carried].initial;
+        found.push(access(
+            graph,
+            Direction::Store,
+            value,
+            before_loop(address, flags),
+            Some(inst),
+            true,
+        ));
+    }
+    for store in &body.stores {
+        let mut access = access(
+            graph,
+            Direction::Store,
+            store.value,
+            store.footprint(),
+            Some(store.inst),
+            false,
+        );
+        if let Some(keep) = store.keep {
+            access.pattern = match (access.pattern, &body.carried[keep.cursor].role) {
+                (Pattern::Strided { start, stride }, Role::Reduction(_, steps))
+                    if steps.len() == 1 && graph.as_const(stride) == Some(access.size()) =>
+                {
+                    Pattern::Appended { start, keep }
+                }
+                _ => return Err(Reason::PartialResult.at(store.inst)),
+            };
         }
+        found.push(access);
     }
     found.sort_by_key(Access::order);
-    found
+    Ok(found)
 }
 
 fn pattern(graph: &mut Graph, address: Expr, ty: Type) -> Pattern {
     match graph.kind(address) {
+        _ if ty == BOOL => {
+            let (base, byte) = split_base(graph, address);
+            let counter = graph.as_binary(Op::Ushr, byte).and_then(|(bit, _)| graph.as_affine(bit));
+            Pattern::Bits { base, first: counter.expect("a bitmap is read at a counter").0 }
+        }
         Kind::Affine { start, step } => Pattern::Strided { start, stride: step },
         _ if graph.varies(address) => Pattern::Indexed(index(graph, address, ty.bytes().into())),
         _ => Pattern::Uniform { address },
@@ -169,7 +203,7 @@ fn index(graph: &mut Graph, address: Expr, size: i64) -> Index {
 }
 
 /// Splits a varying `i64` into an invariant and the rest.
-fn split_base(graph: &mut Graph, mut rest: Expr) -> (Expr, Expr) {
+pub(super) fn split_base(graph: &mut Graph, mut rest: Expr) -> (Expr, Expr) {
     let (mut base, mut factor) = (graph.int(I64, 0), 1i64);
     loop {
         match (graph.as_binary(Op::Iadd, rest), graph.split_factor(rest)) {

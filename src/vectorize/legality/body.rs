@@ -9,16 +9,18 @@ pub(crate) struct Body {
     /// Every load, in order. A load is made even if nothing uses it, unless it cannot trap.
     pub loads: Vec<Expr>,
     pub stores: Vec<Store>,
-    /// Stores of a reduction's running value to one address. Each value is a [`Kind::Carried`].
-    pub totals: Vec<Store>,
+    pub totals: Vec<Total>,
     /// How many stores the source has, which epochs count.
     pub epochs: i32,
+    /// Whether it is one copy of an unrolled body, which `side_exits` do not describe.
+    pub is_rerolled: bool,
     /// Conditions under which the scalar loop must run the iteration, because it would trap or
     /// leave.
     pub hazards: Vec<Expr>,
-    /// The first exit that could not be counted, and is among the hazards.
-    pub side_exit: Option<Inst>,
-    /// One for each parameter of the header, then some that only give results.
+    /// The exits that could not be counted, which are among the hazards too.
+    pub side_exits: Vec<Exit>,
+    /// One for each parameter of the header, then for each variable in memory, then some that
+    /// only give results.
     pub carried: Vec<Carried>,
     /// The ways out of the loop, until they have been counted.
     pub exits: Vec<Exit>,
@@ -36,6 +38,30 @@ pub(crate) struct Store {
     /// How many stores come before it in the iteration.
     pub epoch: i32,
     pub inst: Inst,
+    /// If it appends to an array, `address` is what it would be were every element kept.
+    pub keep: Option<Keep>,
+}
+
+/// How a store moves on, as in `out[count] = x; count += keep`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Keep {
+    /// The carried value that counts the elements.
+    pub cursor: usize,
+    pub when: Expr,
+}
+
+/// A place in memory that the scalar loop keeps a carried value in.
+#[derive(Clone, Copy)]
+pub(crate) struct Total {
+    pub address: Expr,
+    pub flags: MemFlagsData,
+    pub inst: Inst,
+    /// The position of the carried value.
+    pub carried: usize,
+    /// Whether the scalar loop may not have stored there, so that only a change may be written.
+    pub is_optional: bool,
+    /// Whether it must be written after each vector, because it can be seen before the loop ends.
+    pub is_eager: bool,
 }
 
 /// A branch out of the loop, or a conditional trap.
@@ -46,7 +72,7 @@ pub(crate) struct Exit {
     pub inst: Inst,
     /// How many of [`Body::loads`] come before it.
     pub loads_before: usize,
-    /// How many loads, stores and hazards come before it.
+    /// How many varying loads, stores and hazards come before it.
     pub effects_before: usize,
 }
 
@@ -78,6 +104,8 @@ pub(crate) enum Combine {
     Unordered(Op),
     /// By float additions, which keep their order.
     OrderedSum,
+    /// By adding it, where it is a constant and stores append at the running value.
+    Cursor,
     /// By becoming it.
     Replace,
     /// By becoming it, where every term has one invariant value, so that order does not matter.
@@ -116,11 +144,22 @@ impl Store {
     }
 
     pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
-        Self { address: f(self.address), value: f(self.value), when: f(self.when), ..self }
+        let keep = self.keep.map(|keep| Keep { when: f(keep.when), ..keep });
+        Self { address: f(self.address), value: f(self.value), when: f(self.when), keep, ..self }
     }
 }
 
 impl Term {
+    /// Moves a choice between a value and zero into the condition of a sum's term.
+    pub fn without_zero(self, graph: &mut Graph) -> Self {
+        let (condition, value) = match graph.as_select(self.value) {
+            Some((condition, a, b)) if graph.as_const(b) == Some(0) => (condition, a),
+            Some((condition, a, b)) if graph.as_const(a) == Some(0) => (graph.not(condition), b),
+            _ => return self,
+        };
+        Self { when: graph.and(self.when, condition), value }
+    }
+
     pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
         Self { when: f(self.when), value: f(self.value) }
     }
@@ -164,18 +203,24 @@ impl Body {
     ) {
         let mut rewriter = Rewriter::new(rule);
         let mut apply = |expr| rewriter.apply(graph, expr);
-        let stays = self.exits.iter_mut().map(|exit| &mut exit.stay);
+        let stays = self.exits.iter_mut().chain(&mut self.side_exits).map(|exit| &mut exit.stay);
         for expr in
             self.loads.iter_mut().chain(&mut self.hazards).chain(&mut self.outputs).chain(stays)
         {
             *expr = apply(*expr);
         }
-        for store in self.stores.iter_mut().chain(&mut self.totals) {
+        for store in &mut self.stores {
             *store = store.map(&mut apply);
         }
         for carried in &mut self.carried {
             carried.role.map(&mut apply);
         }
+    }
+
+    /// Whether a load comes before every side exit.
+    pub fn is_early(&self, load: Expr) -> bool {
+        let early = self.side_exits.first().map_or(self.loads.len(), |exit| exit.loads_before);
+        self.loads[..early].contains(&load)
     }
 
     /// The next iteration's value of each carried value whose role is not yet known.
@@ -194,7 +239,7 @@ impl Body {
             _ => true,
         };
         let stores = self.stores.iter().flat_map(|store| [store.address, store.value, store.when]);
-        let totals = self.totals.iter().map(|store| store.address);
+        let totals = self.totals.iter().map(|total| total.address);
         let loads = self.loads.iter().filter(is_needed);
         loads.chain(&self.hazards).copied().chain(stores).chain(totals).collect()
     }

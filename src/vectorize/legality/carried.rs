@@ -1,7 +1,8 @@
 //! Finds the role of each value that one iteration hands to the next.
 
 use super::Result;
-use super::body::{Body, Combine, Contest, Role, Term};
+use super::append::as_steps;
+use super::body::{Body, Combine, Contest, Role, Store, Term, Total};
 use crate::ir::Op;
 use crate::vectorize::graph::{CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int};
 use crate::vectorize::{Reason, VectorizeOptions};
@@ -66,7 +67,16 @@ pub(super) fn classify(
         if !feeds_itself(graph, &nexts, position) {
             body.carried[position].role = Role::Recurrence(next);
         } else if let Some(role) = reduction(graph, position, next, options)? {
-            body.carried[position].role = role;
+            let is_cursor =
+                body.stores.iter().any(|s| s.keep.is_some_and(|k| k.cursor == position));
+            body.carried[position].role = match role {
+                Role::Reduction(_, terms) if is_cursor => {
+                    let steps = as_steps(graph, &terms)
+                        .ok_or(Reason::PartialResult.at(graph[next].origin))?;
+                    Role::Reduction(Combine::Cursor, steps)
+                }
+                role => role,
+            };
         }
     }
     for (position, next) in unknown() {
@@ -200,7 +210,7 @@ fn is_exact_when_truncated(graph: &Graph, op: Op, operands: [Expr; 2], bits: u32
 }
 
 /// Splits the next value of a carried value into terms that do not depend on it.
-struct Splitter<'a> {
+pub(super) struct Splitter<'a> {
     graph: &'a mut Graph,
     position: usize,
     /// What takes in a term. Without an operation, a term replaces the value.
@@ -209,7 +219,7 @@ struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    fn new(graph: &'a mut Graph, position: usize, op: Option<Op>) -> Self {
+    pub fn new(graph: &'a mut Graph, position: usize, op: Option<Op>) -> Self {
         Self { graph, position, op, done: FxHashMap::default() }
     }
 
@@ -217,7 +227,7 @@ impl<'a> Splitter<'a> {
         self.graph[expr].carried.contains(self.position)
     }
 
-    fn terms(&mut self, expr: Expr) -> Option<Vec<Term>> {
+    pub fn terms(&mut self, expr: Expr) -> Option<Vec<Term>> {
         if let Some(done) = self.done.get(&expr) {
             return Some(done.clone());
         }
@@ -358,19 +368,20 @@ fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
 
 /// Sets aside the stores that keep a reduction's value in memory. Of those to one address only
 /// the last counts, because nothing else in the loop will be allowed to access it.
-fn find_totals(graph: &mut Graph, body: &mut Body, nexts: &[Option<Expr>]) {
+fn find_totals(graph: &Graph, body: &mut Body, nexts: &[Option<Expr>]) {
     for (position, carried) in body.carried.iter().enumerate() {
         let (Role::Reduction(..), Some(next)) = (&carried.role, nexts[position]) else { continue };
         let ty = graph.ty(next);
-        let Some(mut total) = body.stores.iter().rfind(|store| store.value == next).copied() else {
+        let Some(total) = body.stores.iter().rfind(|store| store.value == next).copied() else {
             continue;
         };
         let mut rivals = body.stores.iter().filter(|store| store.address == total.address);
         let is_last = rivals.all(|other| other.epoch <= total.epoch && graph.ty(other.value) == ty);
         if is_last && !graph.varies(total.address) && graph.is_true(total.when) {
             body.stores.retain(|store| store.address != total.address);
-            total.value = graph.make(ty, Kind::Carried(position));
-            body.totals.push(total);
+            let Store { address, flags, inst, .. } = total;
+            let (carried, is_optional, is_eager) = (position, false, false);
+            body.totals.push(Total { address, flags, inst, carried, is_optional, is_eager });
         }
     }
 }

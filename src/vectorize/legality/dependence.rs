@@ -6,7 +6,7 @@
 //! flags, by a known distance, by a check before the loop, or by a check on each vector.
 
 use super::access::{Access, Direction, Index, Pattern};
-use super::tidy::are_independent;
+use super::tidy::{accumulates, are_independent};
 use super::{Assumptions, Result};
 use crate::ir::{Op, Scale, Signedness};
 use crate::vectorize::Reason;
@@ -91,7 +91,7 @@ pub(super) fn check(graph: &mut Graph, accesses: &[Access], count: Expr) -> Resu
     for (position, y) in accesses.iter().enumerate() {
         for (x, &array) in accesses[..position].iter().zip(&arrays) {
             let has_store = x.direction == Direction::Store || y.direction == Direction::Store;
-            if has_store && !are_independent(x.flags, y.flags) {
+            if has_store && !are_independent(x.flags, y.flags) && !are_apart(checker.graph, x, y) {
                 checker.graph.origin = y.inst;
                 checker.pair(x, y, [array, arrays[position]])?;
             }
@@ -99,6 +99,17 @@ pub(super) fn check(graph: &mut Graph, accesses: &[Access], count: Expr) -> Resu
     }
     checker.require_distances();
     Ok(checker.found)
+}
+
+/// Whether two accesses are a variable's own load and store, or cannot be to one stack slot.
+fn are_apart(graph: &Graph, x: &Access, y: &Access) -> bool {
+    let is_variable =
+        (x.is_apart && y.is_apart && x.value == y.value) || accumulates(graph, x.value, y.value);
+    (is_variable && x.address == y.address && x.direction != y.direction)
+        || match (graph.as_slot(x.address), graph.as_slot(y.address)) {
+            (Some((a, _)), Some((b, _))) => a != b,
+            (a, b) => a.or(b).is_some_and(|(_, is_private)| is_private),
+        }
 }
 
 impl Checker<'_> {
@@ -125,7 +136,12 @@ impl Checker<'_> {
         };
         if let (Pattern::Strided { stride, .. }, Some(distance)) = (x.pattern, distance)
             && !self.graph.varies(distance)
+            && (matches!(y.pattern, Pattern::Strided { .. })
+                || (x.direction == Direction::Load && x.ty == y.ty && x.order() < y.order()))
         {
+            if let Pattern::Appended { .. } = y.pattern {
+                return self.trails(x, distance).ok_or_else(refusal);
+            }
             match (self.graph.as_const(stride), self.graph.as_const(distance)) {
                 (Some(stride @ -0xffff_ffff..=0xffff_ffff), _) => {
                     return self.in_step(x, y, stride, distance, swapped).ok_or_else(refusal);
@@ -196,6 +212,16 @@ impl Checker<'_> {
         Some(())
     }
 
+    /// A store that appends `distance` bytes above where an earlier load starts. It never gets
+    /// ahead of the load, so it may start at or below it, as in a filter in place.
+    fn trails(&mut self, load: &Access, distance: Expr) -> Option<()> {
+        let length = self.extent(load, None)?.length;
+        let [distance, length] = [distance, length].map(|e| self.graph.with_const(Op::Isub, e, 1));
+        let is_safe = self.graph.icmp(IntCC::UnsignedGreaterThanOrEqual, distance, length);
+        self.found.assumed.require(self.graph, is_safe);
+        Some(())
+    }
+
     fn require_distances(&mut self) {
         let graph = &mut *self.graph;
         for &Cluster { base, pace, span, .. } in &self.distances.0 {
@@ -238,6 +264,12 @@ impl Checker<'_> {
                 start: graph.with_const(Op::Iadd, base, (low as i64).wrapping_mul(unit)),
                 length: graph.int(I64, (high - low) as i64 * unit + access.size()),
             });
+        }
+        if let Pattern::Bits { base, first } = access.pattern {
+            let end = graph.add(first, self.count);
+            let end = graph.with_const(Op::Iadd, end, 7);
+            let [first, end] = [first, end].map(|bit| graph.with_const(Op::Ushr, bit, 3));
+            return Some(Extent { start: graph.add(base, first), length: graph.sub(end, first) });
         }
         let (start, stride) = graph.as_affine(access.address)?;
         let (start, width) = match array.map(|position| &self.arrays.0[position]) {

@@ -3,23 +3,29 @@
 //! Nothing here depends on the target or on the number of lanes.
 
 mod access;
+mod append;
+mod bitmap;
 mod body;
 mod carried;
 mod dependence;
 mod lift;
 mod reroll;
 mod schedule;
+mod speculation;
 mod tidy;
 mod total;
 mod trip;
+mod variables;
 mod widen;
 
 pub(super) use access::{Direction, Index, Pattern, Transfer};
-pub(super) use body::{Carried, Combine, Contest, Role, Store, Term};
+pub(super) use body::{Carried, Combine, Contest, Keep, Role, Term, Total};
+pub(super) use lift::{Arms, Decision};
 pub(super) use schedule::Step;
+pub(super) use speculation::Paged;
 pub(super) use trip::{Ending, Output, Test};
 
-use super::graph::{Expr, Graph};
+use super::graph::{Expr, Graph, Kind};
 use super::loops::{Loop, Loops};
 use super::{Reason, Refusal, VectorizeOptions};
 use crate::ir::Op;
@@ -28,8 +34,17 @@ use body::Body;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Endianness, Inst, Value};
+use lift::Lifted;
 
 type Result<T> = core::result::Result<T, Refusal>;
+
+/// The loop to analyze.
+pub(super) struct Request<'a> {
+    pub loops: &'a Loops<'a>,
+    pub inner: &'a Loop,
+    pub endianness: Endianness,
+    pub options: &'a VectorizeOptions,
+}
 
 /// A loop whose iterations are counted and whose carried values are understood.
 pub(super) struct Counted {
@@ -40,6 +55,7 @@ pub(super) struct Counted {
     premises: Assumptions,
     assumed: Assumptions,
     facts: Vec<Expr>,
+    decisions: Vec<Decision>,
     /// Invariants that the function has computed before the loop.
     pub available: Vec<(Expr, Value)>,
 }
@@ -50,6 +66,8 @@ pub(super) struct Legal {
     pub count: Expr,
     /// How many lanes one of those iterations takes, which is 1 unless the body was rerolled.
     pub copies: u32,
+    /// What makes this the version of the loop to run.
+    pub decisions: Vec<Decision>,
     /// Conditions that must hold for `count` to be right.
     pub premises: Vec<Expr>,
     /// Whether `count` is known not to be zero.
@@ -60,10 +78,8 @@ pub(super) struct Legal {
     pub hoisted: Vec<Expr>,
     pub steps: Vec<Step>,
     pub carried: Vec<Carried>,
-    /// Stores of a reduction's value.
-    pub totals: Vec<Store>,
-    /// Whether a fault or a hand-back may show those stores before the loop ends.
-    pub totals_are_seen: bool,
+    pub totals: Vec<Total>,
+    pub paged: Vec<Paged>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
     pub ending: Ending,
@@ -109,20 +125,19 @@ impl Assumptions {
 }
 
 impl Counted {
-    pub fn analyze(
-        graph: &mut Graph,
-        loops: &Loops,
-        inner: &Loop,
-        endianness: Endianness,
-        options: &VectorizeOptions,
-    ) -> Result<Self> {
-        let lift::Lifted { mut body, facts, available } =
-            lift::lift(graph, loops, inner, endianness)?;
+    pub fn analyze(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<Self> {
+        let Request { loops, endianness, options, .. } = *request;
+        let Lifted { mut body, facts, available, decisions, effects } =
+            lift_fully(graph, request, arms)?;
         carried::find_inductions(graph, &mut body);
         let is_branch = |inst| loops.func.dfg.insts[inst].opcode().is_branch();
-        let shape = trip::Shape::of(graph, &body, is_branch);
+        let shape = trip::Shape::of(&body, effects, is_branch);
+        append::find_cursors(graph, &mut body);
         tidy::share_and_split(graph, &mut body);
-        let widened = widen::widen(graph, &mut body);
+        let mut widened = widen::widen(graph, &mut body);
+        if endianness == Endianness::Little {
+            bitmap::find_bit_tests(graph, &mut body, &mut widened);
+        }
 
         let mut premises = Assumptions::default();
         let back_edges = trip::back_edges(graph, &mut body, &mut premises)?;
@@ -134,7 +149,7 @@ impl Counted {
 
         let mut assumed = Assumptions::default();
         widened.require(graph, count, &mut assumed);
-        Ok(Self { body, count, ending, premises, assumed, facts, available })
+        Ok(Self { body, count, ending, premises, assumed, facts, decisions, available })
     }
 
     /// The loop with its body rolled back into one copy, if it was unrolled.
@@ -154,10 +169,8 @@ impl Counted {
         copies: u32,
         options: &VectorizeOptions,
     ) -> Result<Legal> {
-        tidy::forward_stores(graph, &mut body);
-        tidy::merge_stores(graph, &mut body);
-        tidy::unmask_loads(graph, &mut body);
-        let accesses = access::accesses(graph, &body);
+        tidy::combine_accesses(graph, &mut body);
+        let accesses = access::accesses(graph, &body)?;
         if options.strict_faults {
             check_faults(&body, &accesses)?;
         }
@@ -187,6 +200,16 @@ impl Counted {
             let at_least_one = graph.with_const(Op::Umax, count, 1);
             (count, ending) = (graph.with_const(Op::Isub, at_least_one, 1), Ending::Resume);
         }
+        let may_fault = accesses.iter().any(|access| !access.flags.notrap());
+        let may_hand_back = steps.iter().any(|step| matches!(step, Step::HandBack(_)));
+        for total in &mut body.totals {
+            // Only a variable can be written back before its first iteration.
+            let initial = graph.kind(body.carried[total.carried].initial);
+            let is_variable =
+                matches!(initial, Kind::Hoisted { address, .. } if address == total.address);
+            let is_private = graph.as_slot(total.address).is_some_and(|(_, is_private)| is_private);
+            total.is_eager = (may_fault && !is_private) || (may_hand_back && !is_variable);
+        }
         let is_entered = graph.is_non_zero(count);
         let is_hoisted = |access: &&Access| access.is_apart && access.direction == Direction::Load;
         Ok(Legal {
@@ -196,8 +219,8 @@ impl Counted {
             is_entered: graph.is_true(is_entered) || self.facts.contains(&is_entered),
             checks,
             hoisted: accesses.iter().filter(is_hoisted).map(|access| access.value).collect(),
-            totals_are_seen: accesses.iter().any(|access| !access.flags.notrap())
-                || steps.iter().any(|step| matches!(step, Step::HandBack(_))),
+            decisions: self.decisions.clone(),
+            paged: schedule.paged,
             steps,
             carried: body.carried,
             totals: body.totals,
@@ -205,6 +228,23 @@ impl Counted {
             ending,
         })
     }
+}
+
+/// Lifts a loop until its variables in memory are all found, then decides its invariant branches.
+fn lift_fully(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<Lifted> {
+    const MOST_ROUNDS: usize = 3;
+    let mut variables = Vec::new();
+    let mut lifted = lift::lift(graph, request, &variables, arms);
+    for _ in 0..MOST_ROUNDS {
+        if !lifted.as_ref().is_ok_and(|lifted| variables::find(graph, &lifted.body, &mut variables))
+        {
+            break;
+        }
+        arms.has_choice = false;
+        lifted = lift::lift(graph, request, &variables, arms);
+    }
+    arms.is_deciding = arms.has_choice;
+    if arms.is_deciding { lift::lift(graph, request, &variables, arms) } else { lifted }
 }
 
 /// Refuses a loop in which a fault could leave other memory, or give another trap code, than in

@@ -159,7 +159,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
             covered.push(load);
         }
     }
-    body.epochs = epochs;
+    (body.epochs, body.is_rerolled) = (epochs, true);
     covered.sort_unstable();
     covered.dedup();
     (covered == loads).then_some(body)

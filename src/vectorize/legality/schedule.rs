@@ -1,17 +1,17 @@
 //! Puts the vector loop's loads, checks and stores in an order that is safe.
 //!
 //! The scalar loop's order is tried first, since it lets the most through. A vector that may be
-//! handed back must have stored nothing by then, and a recurrence needs the loads of the whole
-//! iteration, so those loops make all their loads first.
+//! handed back must have stored nothing by then, and a recurrence or a store that appends may
+//! need loads that come after it, so those loops make all their loads first.
 
 use super::access::{self, Access, Direction, Transfer};
-use super::body::{Body, Role, is_speculable};
+use super::body::{Body, Role};
 use super::dependence::{self, Safeguards};
+use super::speculation::{self, Paged, handed_on};
 use super::{Assumptions, Result};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{Expr, Graph, Kind};
+use crate::vectorize::graph::{Expr, Graph};
 use cranelift_codegen::ir::Inst;
-use rustc_hash::FxHashMap;
 
 /// Something that the vector loop does for its effect. Values are computed when a step needs them.
 #[derive(Clone)]
@@ -24,6 +24,7 @@ pub(crate) enum Step {
 pub(super) struct Schedule {
     pub steps: Vec<Step>,
     pub assumed: Assumptions,
+    pub paged: Vec<Paged>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
 }
@@ -45,6 +46,7 @@ pub(super) fn schedule(
         |position: usize| matches!(body.carried[position].role, Role::Recurrence(_));
     let uses_recurrence = |&root: &Expr| graph[root].carried.iter().any(is_recurrence);
     let needs_loads_first = body.hazards.iter().any(|&hazard| graph.varies(hazard))
+        || body.stores.iter().any(|store| store.keep.is_some_and(|keep| keep.when != store.when))
         || body.effects(graph).iter().any(uses_recurrence);
 
     let mut refusal = None;
@@ -72,7 +74,8 @@ fn attempt(
     order: Order,
     may_group: bool,
 ) -> Result<Option<Schedule>> {
-    let mut levels = Levels { body, known: FxHashMap::default() };
+    let (mut levels, paged) = speculation::restrain(graph, body, accesses)?;
+    let may_group = may_group && paged.is_none();
     let mut transfers = access::transfers(graph, accesses, may_group);
     if order == Order::LoadsFirst {
         transfers.sort_by_cached_key(|(transfer, _)| levels.of_transfer(graph, transfer));
@@ -95,16 +98,6 @@ fn attempt(
             if levels.of(graph, load.value) <= level && depends_on(graph, body, inputs, stale) {
                 return Err(Reason::StaleAddress.at(load.inst));
             }
-        }
-    }
-
-    if let Some(exit) = body.side_exit {
-        let last = body.hazards.iter().map(|&hazard| levels.of(graph, hazard)).max();
-        let mut loads = ordered.iter().filter(|access| access.direction == Direction::Load);
-        if loads
-            .any(|load| Some(levels.of(graph, load.value)) <= last && !is_speculable(load.flags))
-        {
-            return Err(Reason::SideExit.at(exit));
         }
     }
 
@@ -135,44 +128,7 @@ fn attempt(
     }
     steps.extend(guards.map(|(_, when)| Step::HandBack(when)));
     let most_lanes = most_lanes.map(|(lanes, access)| (lanes, access.inst));
-    Ok(Some(Schedule { steps, assumed, most_lanes }))
-}
-
-/// The length of the longest chain of loads that leads to each expression.
-struct Levels<'a> {
-    body: &'a Body,
-    known: FxHashMap<Expr, u32>,
-}
-
-impl Levels<'_> {
-    fn of(&mut self, graph: &Graph, expr: Expr) -> u32 {
-        if !graph.varies(expr) {
-            return 0;
-        }
-        if let Some(&level) = self.known.get(&expr) {
-            return level;
-        }
-        let kind = graph.kind(expr);
-        let inputs = kind.operands().into_iter().chain(handed_on(self.body, kind));
-        let level = inputs.map(|input| self.of(graph, input)).max().unwrap_or(0)
-            + u32::from(matches!(kind, Kind::Load(_)));
-        self.known.insert(expr, level);
-        level
-    }
-
-    /// Stores come after everything.
-    fn of_transfer(&mut self, graph: &Graph, transfer: &Transfer) -> u32 {
-        match (transfer.direction, transfer.fields.iter().flatten().next()) {
-            (Direction::Load, Some(&load)) => self.of(graph, load),
-            _ => u32::MAX,
-        }
-    }
-}
-
-/// What a recurrence takes its lanes from.
-fn handed_on(body: &Body, kind: Kind) -> Option<Expr> {
-    let Kind::Carried(position) = kind else { return None };
-    body.carried[position].role.handed_on()
+    Ok(Some(Schedule { steps, assumed, paged: paged.unwrap_or_default(), most_lanes }))
 }
 
 fn depends_on(graph: &Graph, body: &Body, roots: [Expr; 3], input: Expr) -> bool {

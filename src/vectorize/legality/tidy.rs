@@ -2,7 +2,9 @@
 
 use super::body::{Body, Store};
 use crate::ir::Op;
-use crate::vectorize::graph::{CarriedSet, Expr, Graph, Info, Kind, Load, Rewriter, Variance};
+use crate::vectorize::graph::{
+    CarriedSet, Expr, Graph, Info, Kind, Load, Rewriter, Variance, is_int, reduction_of,
+};
 use cranelift_codegen::ir::{MemFlagsData, Type};
 use smallvec::{SmallVec, smallvec};
 
@@ -103,8 +105,18 @@ fn find_fork(graph: &Graph, address: Expr) -> Option<(Expr, (Expr, Expr, Expr))>
     parts.filter(|&part| graph.varies(part)).find_map(|part| Some((part, graph.as_select(part)?)))
 }
 
+/// Simplifies the accesses to one place. Where a store appends, the addresses are not the real ones.
+pub(super) fn combine_accesses(graph: &mut Graph, body: &mut Body) {
+    if body.stores.iter().all(|store| store.keep.is_none()) {
+        forward_stores(graph, body);
+        merge_stores(graph, body);
+        unmask_loads(graph, body);
+        accumulate_in_place(graph, body);
+    }
+}
+
 /// Gives a load the value that the same iteration has stored there.
-pub(super) fn forward_stores(graph: &mut Graph, body: &mut Body) {
+fn forward_stores(graph: &mut Graph, body: &mut Body) {
     if loads_of(graph, body).iter().all(|(_, load)| load.epoch == 0) {
         return;
     }
@@ -139,7 +151,7 @@ pub(super) fn forward_stores(graph: &mut Graph, body: &mut Body) {
 }
 
 /// Merges each store into a later one to the same place, as those in the arms of a branch.
-pub(super) fn merge_stores(graph: &mut Graph, body: &mut Body) {
+fn merge_stores(graph: &mut Graph, body: &mut Body) {
     if body.stores.len() < 2 {
         return;
     }
@@ -173,7 +185,7 @@ pub(super) fn merge_stores(graph: &mut Graph, body: &mut Body) {
 }
 
 /// Drops the condition of a load from a place that every iteration accesses anyway.
-pub(super) fn unmask_loads(graph: &mut Graph, body: &mut Body) {
+fn unmask_loads(graph: &mut Graph, body: &mut Body) {
     let (mut certain, conditional): (Vec<_>, Vec<_>) =
         loads_of(graph, body).into_iter().partition(|(_, load)| graph.is_true(load.when));
     if conditional.is_empty() {
@@ -190,4 +202,35 @@ pub(super) fn unmask_loads(graph: &mut Graph, body: &mut Body) {
         })?;
         is_regular.then(|| graph.make(ty, Kind::Load(Load { when: other.when, ..load })))
     });
+}
+
+/// Makes `if c { *sum += x }` add a whole vector's terms at once. Such a sum cannot move to a
+/// register, because it may not exist unless some iteration asks for it.
+fn accumulate_in_place(graph: &mut Graph, body: &mut Body) {
+    for position in 0..body.stores.len() {
+        let Store { address, value, when, .. } = body.stores[position];
+        let Kind::Binary(op, a, b) = graph.kind(value) else { continue };
+        let is_old = |expr| matches!(graph.kind(expr), Kind::Load(l) if (l.address, l.when) == (address, when));
+        let (old, term) = if is_old(a) { (a, b) } else { (b, a) };
+        let ty = graph.ty(value);
+        let Some(reduce) =
+            reduction_of(op).filter(|_| is_old(old) && is_int(ty) && !graph.varies(address))
+        else {
+            continue;
+        };
+        let mut others = body.clone();
+        others.stores[position].value = term;
+        others.loads.retain(|&load| load != old);
+        if !others.live(graph).contains(&old) {
+            let terms = graph.make(ty, Kind::Across { op: reduce, value: term, when });
+            body.stores[position].value = graph.binary(op, old, terms);
+        }
+    }
+}
+
+/// Whether `stored` is what [`accumulate_in_place`] makes of the load `old`.
+pub(super) fn accumulates(graph: &Graph, old: Expr, stored: Expr) -> bool {
+    let operands = graph.kind(stored).operands();
+    operands.contains(&old)
+        && operands.iter().any(|&e| matches!(graph.kind(e), Kind::Across { .. }))
 }

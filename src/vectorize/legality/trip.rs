@@ -1,6 +1,6 @@
 //! Counts a loop's iterations, and decides what follows the vector loop.
 
-use super::body::{Body, Carried, Role, is_speculable};
+use super::body::{Body, Carried, Exit, Role, is_speculable};
 use super::carried::partial_results;
 use super::{Assumptions, Result};
 use crate::ir::{Op, Signedness};
@@ -59,10 +59,13 @@ pub(super) fn back_edges(
                 least = Some(least.map_or(count, |other| graph.binary(Op::Umin, other, count)));
             } else {
                 body.hazards.push(graph.not(stay));
-                body.side_exit.get_or_insert(exit.inst);
+                body.side_exits.push(Exit { stay, ..*exit });
             }
         }
     }
+    // A search goes on for long enough, and no counter of 32 bits has to wrap for that.
+    const SEARCH_LIMIT: i64 = 1 << 30;
+    let least = least.or((!body.side_exits.is_empty()).then(|| graph.int(I64, SEARCH_LIMIT)));
     least.ok_or(Reason::Uncountable.at(body.exits.first().map(|exit| exit.inst)))
 }
 
@@ -158,15 +161,12 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub fn of(graph: &Graph, body: &Body, is_branch: impl Fn(Inst) -> bool) -> Self {
+    /// `effects` is what an exit after everything else would have before it.
+    pub fn of(body: &Body, effects: usize, is_branch: impl Fn(Inst) -> bool) -> Self {
         let only = body.exits.first().filter(|exit| body.exits.len() == 1 && is_branch(exit.inst));
-        let branch = only.map(|exit| {
-            let is_hoisted = |&load: &Expr| !graph.varies(load);
-            let is_top = exit.effects_before == exit.loads_before
-                && body.loads[..exit.loads_before].iter().all(is_hoisted);
-            let effects = body.loads.len() + body.stores.len() + body.hazards.len();
-            (exit.inst, is_top, exit.effects_before == effects)
-        });
+        let is_last =
+            |exit: &Exit| (exit.effects_before, exit.loads_before) == (effects, body.loads.len());
+        let branch = only.map(|exit| (exit.inst, exit.effects_before == 0, is_last(exit)));
         Self { branch, exact: at_exit(body) }
     }
 }
@@ -184,7 +184,7 @@ pub(super) fn ending(
     nexts: &[Option<Expr>],
     back_edges: Expr,
 ) -> (Expr, Ending) {
-    let Some((branch, is_top, is_bottom)) = shape.branch.filter(|_| body.side_exit.is_none())
+    let Some((branch, is_top, is_bottom)) = shape.branch.filter(|_| body.side_exits.is_empty())
     else {
         return (back_edges, Ending::Resume);
     };

@@ -69,7 +69,8 @@ fn is_linear(info: &Info) -> bool {
 }
 
 impl Widened {
-    fn extend(&mut self, graph: &mut Graph, narrow: Expr, sign: Signedness) -> Option<Expr> {
+    /// An affine value as an `i64`, assuming that it does not wrap.
+    pub fn extend(&mut self, graph: &mut Graph, narrow: Expr, sign: Signedness) -> Option<Expr> {
         let Kind::Affine { start, step } = graph.kind(narrow) else { return None };
         let ty = graph.ty(narrow);
         let step = graph.resize(I64, Signedness::Signed, step);
@@ -100,7 +101,8 @@ impl Widened {
     pub fn require(&self, graph: &mut Graph, count: Expr, assumed: &mut Assumptions) {
         let last = graph.with_const(Op::Isub, count, 1);
         for &Family { key: (_, step, sign), ty, anchor, spread, .. } in &self.0 {
-            let all = Interval::of_width(ty.bits(), sign);
+            // A quarter of the range of an `i64` leaves room to see it overflow.
+            let all = Interval::of_width(ty.bits().min(62), sign);
             let travel = graph.mul(step, last);
             let (back, forth) = assumed.split_travel(graph, step, travel);
             let [lowest, highest] = [back, forth].map(|travel| graph.add(anchor, travel));

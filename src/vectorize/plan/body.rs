@@ -6,7 +6,7 @@ use crate::ir::Op;
 use crate::ir::types::GRANULE_BITS;
 use crate::vectorize::graph::{Expr, Graph};
 use crate::vectorize::legality::{
-    Combine, Contest, Direction, Index, Legal, Pattern, Role, Step, Term, Transfer,
+    Combine, Contest, Direction, Index, Keep, Legal, Pattern, Role, Step, Term, Transfer,
 };
 use cranelift_codegen::ir::Type;
 
@@ -34,6 +34,8 @@ pub(crate) enum Update {
     Dot(Dot),
     /// The scalar, which the terms are added to lane by lane.
     OrderedSum(Vec<Term>),
+    /// How many lanes the term's condition has held in, as an `i64`. Its value is a constant.
+    Count(Term),
     /// A mask of the lanes where the term's condition has held. Its value is invariant.
     AnyMatch(Term),
     /// The scalar, which becomes the last lane where the term's condition holds.
@@ -58,7 +60,7 @@ impl Update {
         match *self {
             Self::Lanewise(_, ref terms) | Self::OrderedSum(ref terms) => terms.clone(),
             Self::Dot(Dot { when, product, .. }) => vec![Term { when, value: product.a }],
-            Self::AnyMatch(term) | Self::LastMatch(term) => vec![term],
+            Self::Count(term) | Self::AnyMatch(term) | Self::LastMatch(term) => vec![term],
             Self::Best(contest, value) => vec![Term { when: contest.wins, value }],
             Self::Recurrence(_) => Vec::new(),
         }
@@ -73,8 +75,11 @@ impl Update {
 impl Transfer {
     /// The values that it needs in each lane.
     pub fn roots(&self) -> impl Iterator<Item = Expr> {
-        let index =
-            if let Pattern::Indexed(index) = self.pattern { Some(index.index) } else { None };
+        let index = match self.pattern {
+            Pattern::Indexed(index) => Some(index.index),
+            Pattern::Appended { keep, .. } => Some(keep.when),
+            _ => None,
+        };
         let stored = self.fields.iter().flatten().filter(|_| self.direction == Direction::Store);
         stored.copied().chain([self.when]).chain(index)
     }
@@ -89,8 +94,11 @@ impl VectorBody {
             match step {
                 Step::HandBack(when) => *when = narrower.whole(*when),
                 Step::Transfer(transfer) => {
-                    if let Pattern::Indexed(Index { index, .. }) = &mut transfer.pattern {
-                        *index = narrower.whole(*index);
+                    if let Pattern::Indexed(Index { index: value, .. })
+                    | Pattern::Appended { keep: Keep { when: value, .. }, .. } =
+                        &mut transfer.pattern
+                    {
+                        *value = narrower.whole(*value);
                     }
                     for value in transfer.fields.iter_mut().flatten().chain([&mut transfer.when]) {
                         *value = narrower.whole(*value);
@@ -162,10 +170,10 @@ fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
     let mut rest = Vec::new();
     for &term in terms {
         let is_sum = combine == Combine::Unordered(Op::Iadd);
-        let term = if is_sum { without_zero(narrower.graph, term) } else { term };
+        let term = if is_sum { term.without_zero(narrower.graph) } else { term };
         match is_sum.then(|| narrower.product(term.value)).flatten() {
             Some(product) => {
-                let ways = (narrower.graph.ty(term.value).bits() / narrower.container).min(4);
+                let ways = narrower.graph.ty(term.value).bits() / narrower.container;
                 updates.push(Update::Dot(Dot { when: narrower.whole(term.when), product, ways }));
             }
             None => rest.push(term.map(|expr| narrower.whole(expr))),
@@ -175,6 +183,7 @@ fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
     updates.extend(match combine {
         _ if rest.is_empty() => None,
         Combine::Unordered(op) => Some(Update::Lanewise(op, rest)),
+        Combine::Cursor => Some(Update::Count(rest[0])),
         Combine::OrderedSum => Some(Update::OrderedSum(rest)),
         Combine::Replace | Combine::Mark => {
             let last = rest.into_iter().reduce(|early, late| Term {
@@ -185,14 +194,4 @@ fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
         }
     });
     updates
-}
-
-/// Moves a choice between a value and zero into the condition of a sum's term.
-fn without_zero(graph: &mut Graph, term: Term) -> Term {
-    let (condition, value) = match graph.as_select(term.value) {
-        Some((condition, a, b)) if graph.as_const(b) == Some(0) => (condition, a),
-        Some((condition, a, b)) if graph.as_const(a) == Some(0) => (graph.not(condition), b),
-        _ => return term,
-    };
-    Term { when: graph.and(term.when, condition), value }
 }

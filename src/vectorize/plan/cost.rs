@@ -14,6 +14,8 @@ use cranelift_codegen::ir::Type;
 pub(super) const LOOP: u32 = 2;
 /// A branch on data, with its share of mispredictions.
 const BRANCH: u32 = 2;
+/// A call to a pure function, which is taken to be a short one.
+const CALL: u32 = 24;
 const DIVISION: u32 = 12;
 const DIVISION_BY_CONSTANT: u32 = 4;
 /// Gathering the lanes of one register into a scalar.
@@ -26,6 +28,7 @@ pub(super) fn scalar(graph: &Graph, body: &VectorBody, machine: &Machine) -> u32
     let operation = |expr: Expr| match graph.kind(expr) {
         Kind::Load(_) | Kind::Carried(_) => 0,
         Kind::Unary(Op::Ireduce, _) => 0,
+        Kind::Call(..) => CALL,
         Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => 0,
         Kind::Binary(Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _, by) => {
             if graph.as_const(by).is_some() { DIVISION_BY_CONSTANT } else { DIVISION }
@@ -36,8 +39,15 @@ pub(super) fn scalar(graph: &Graph, body: &VectorBody, machine: &Machine) -> u32
         _ => 1,
     };
     let branch = |when| if graph.is_true(when) { 0 } else { BRANCH };
+    let extra = |transfer: &Transfer| match transfer.pattern {
+        Pattern::Bits { .. } => 4,
+        // A filter's branch is hard to predict.
+        Pattern::Appended { .. } => BRANCH,
+        _ => 0,
+    };
     let transfers = || body.transfers();
-    let accesses = transfers().map(|t| t.fields.iter().flatten().count() as u32 + branch(t.when));
+    let accesses =
+        transfers().map(|t| t.fields.iter().flatten().count() as u32 + branch(t.when) + extra(t));
     let updates =
         body.accumulators.iter().flat_map(|a| a.update.terms()).map(|t| 1 + branch(t.when));
     let roots = transfers().flat_map(Transfer::roots).chain(body.update_roots());
@@ -129,6 +139,10 @@ impl Model<'_> {
             Kind::Load(_) => 0,
             Kind::Affine { .. } => 2 + registers,
             Kind::Carried(_) | Kind::LaneBefore(_) => 2 * registers,
+            Kind::Call(callee, _) => match &graph.callees[callee].1.variant {
+                Some(variant) if variant.lanes == self.body.lanes => CALL * registers,
+                _ => self.lane_by_lane(CALL + 2 * LOOP),
+            },
             Kind::Across { .. } => REDUCTION + registers,
             Kind::Icmp(_, a, _) | Kind::Fcmp(_, a, _) => 2 * self.registers(graph.ty(a)) - 1,
             Kind::Ternary(Op::Select, ..) => 3 * registers - 2,
@@ -213,6 +227,12 @@ impl Model<'_> {
                     self.contiguous(direction, ty, is_masked) + shuffles + u32::from(descending);
                 count * registers * each * if is_unpacked && count > 1 { 2 } else { 1 }
             }
+            Pattern::Bits { .. } => 10 + self.lanes() / 4,
+            Pattern::Appended { .. } => {
+                let compress =
+                    if ty.bits() >= 32 { 6 * registers * registers } else { 2 * self.lanes() };
+                4 + compress + registers * self.contiguous(direction, ty, true)
+            }
             Pattern::Strided { .. } | Pattern::Indexed(_) => {
                 let is_native = self.machine.backend == Backend::Avx2 && ty.bits() >= 32;
                 match direction {
@@ -248,28 +268,29 @@ impl Model<'_> {
                 let select = if self.is_sve() { 2 * registers - 2 } else { 3 * registers - 2 };
                 self.arithmetic(op, ty, None) + if is_masked(when) { select } else { 0 }
             }
-            Update::Dot(dot) => self.dot(&dot, ty) + u32::from(is_masked(when)),
+            Update::Dot(dot) => self.dot(&dot) + u32::from(is_masked(when)),
             Update::OrderedSum(_) => self.lanes() * if self.is_sve() { 1 } else { 2 },
             Update::LastMatch(_) if self.is_sve() => 2 * registers,
             Update::LastMatch(_) => 2 * BRANCH + registers,
-            Update::AnyMatch(_) => 1,
+            Update::AnyMatch(_) | Update::Count(_) => 1,
             Update::Best(..) => BRANCH,
             Update::Recurrence(_) => 0,
         };
         update.terms().iter().map(|found| term(found.when)).sum()
     }
 
-    fn dot(&self, dot: &Dot, sum: Type) -> u32 {
+    fn dot(&self, dot: &Dot) -> u32 {
         let bits = self.graph.ty(dot.product.a).bits();
         let is_signed = dot.product.sign == Signedness::Signed;
         let is_plain_sum = self.graph.as_const(dot.product.b) == Some(1);
-        let multiply = match (dot.ways, bits) {
+        let multiply = match (dot.ways.min(4), bits) {
             (4, _) if self.is_sve() => 1,
             (2, 16) if is_signed && !self.is_sve() => 2,
+            (2, 32) if !is_signed => 5,
             _ if is_plain_sum => 5,
             (4, 16) => 20,
             _ => 8,
         };
-        multiply + if dot.ways * bits < sum.bits() { 4 } else { 0 }
+        multiply + if dot.ways > 4 { 3 } else { 0 }
     }
 }

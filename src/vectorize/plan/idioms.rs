@@ -164,7 +164,7 @@ impl Narrower<'_> {
     /// A term of a sum as a product of narrower values, one of which may be 1.
     pub(super) fn product(&mut self, term: Expr) -> Option<Product> {
         let (ty, bits) = (self.graph.ty(term), self.container);
-        if bits > 16 || bits >= ty.bits() || self.least(term) > bits {
+        if bits >= ty.bits() || self.least(term) > bits {
             return None;
         }
         let (extension, inner) =

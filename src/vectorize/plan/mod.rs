@@ -23,6 +23,7 @@ pub(super) struct Plan {
     pub body: VectorBody,
     /// The vector loops, which run one after another.
     pub stages: Vec<Stage>,
+    pub tail: Tail,
     /// The fewest iterations, of the loop as written, for which they are entered.
     pub least_count: u32,
     /// They run a multiple of this power of two of those iterations.
@@ -35,6 +36,8 @@ pub(super) enum Stage {
     Unmasked(u32),
     /// A loop over all that is left, under a lane mask.
     Folded,
+    /// One vector that ends with the loop. Its whole accesses may go over the lanes before it.
+    Overlapped,
 }
 
 impl Plan {
@@ -56,23 +59,28 @@ impl Plan {
         let model = Model { graph, machine, body: &body };
         let (unmasked, folded) = (model.vector(Masking::Unmasked), model.vector(Masking::Folded));
         let is_sve = machine.backend == Backend::Sve;
-        // A tail is half a vector long on average.
-        let folds =
-            options.fold_tail || is_sve || folded + cost::LOOP <= scalar * model.lanes() / 2;
-        let interleave = interleave(&model, &legal, unmasked);
-        let stages = match (folds, interleave) {
-            _ if options.fold_tail || (is_sve && interleave == 1) => vec![Stage::Folded],
-            (true, _) if interleave == 1 || folded <= 2 * unmasked => {
-                vec![Stage::Unmasked(interleave), Stage::Folded]
-            }
-            (true, _) => vec![Stage::Unmasked(interleave), Stage::Unmasked(1), Stage::Folded],
-            (false, 1) => vec![Stage::Unmasked(1)],
-            (false, _) => vec![Stage::Unmasked(interleave), Stage::Unmasked(1)],
+        let (tail, tail_cost) = match options.fold_tail || is_sve || !legal.paged.is_empty() {
+            true => (Tail::Folded, folded),
+            false => cheapest_tail(&model, &legal, scalar, (unmasked, folded)),
         };
-        let granule =
-            if folds { 1 } else { (model.lanes() >> legal.copies.trailing_zeros()).max(1) };
+        let interleave = interleave(&model, &legal, unmasked);
+        let mut stages = Vec::new();
+        if !options.fold_tail && (!is_sve || interleave > 1) {
+            stages.push(Stage::Unmasked(interleave));
+            if interleave > 1 && (tail != Tail::Folded || folded > 2 * unmasked) {
+                stages.push(Stage::Unmasked(1));
+            }
+        }
+        let (last, granule, mut least_count) = match tail {
+            Tail::Folded => (Some(Stage::Folded), 1, 1),
+            Tail::Overlapped => (Some(Stage::Overlapped), 1, model.lanes().div_ceil(legal.copies)),
+            Tail::Scalar => {
+                let granule = (model.lanes() >> legal.copies.trailing_zeros()).max(1);
+                (None, granule, granule)
+            }
+        };
+        stages.extend(last);
 
-        let mut least_count = granule;
         if !options.force {
             let vector = if options.fold_tail { folded } else { unmasked };
             let vector = vector * interleave + cost::LOOP;
@@ -80,33 +88,32 @@ impl Plan {
             if vector * 10 > scalars * 9 {
                 return Err(Reason::Unprofitable.into());
             }
-            let entry = entry_cost(&legal, &body) + if folds { folded } else { 0 };
-            let saving = if folds { scalar } else { scalar - vector * scalar / scalars };
-            let break_even = entry.div_ceil(saving * legal.copies);
+            let (entry, saving) = match tail {
+                Tail::Folded => (tail_cost, scalar),
+                _ => (0, scalar - vector * scalar / scalars),
+            };
+            let break_even = (entry + entry_cost(&legal, &body)).div_ceil(saving * legal.copies);
             let most = graph.bounds(legal.count, Signedness::Unsigned).high;
             let fills_a_vector = most * i128::from(legal.copies) >= model.lanes().into();
-            if most < break_even.max(granule).into() || !fills_a_vector {
+            if most < break_even.max(least_count).into() || !fills_a_vector {
                 return Err(Reason::FewIterations.into());
             }
             if !is_sve && !options.fold_tail {
-                least_count = break_even.max(granule);
+                least_count = least_count.max(break_even);
             }
         }
-        Ok(Self { legal, body, stages, least_count, granule })
+        Ok(Self { legal, body, stages, tail, least_count, granule })
     }
 
-    pub fn tail(&self) -> Tail {
-        if self.stages.contains(&Stage::Folded) { Tail::Folded } else { Tail::Scalar }
-    }
-
-    pub fn summary(&self, outlined: bool) -> Vectorization {
+    pub fn summary(&self, versions: usize, outlined: bool) -> Vectorization {
         Vectorization {
             lanes: self.body.lanes,
             interleave: if let Stage::Unmasked(vectors) = self.stages[0] { vectors } else { 0 },
-            tail: self.tail(),
+            tail: self.tail,
             rerolled: self.legal.copies,
             entry_checks: self.legal.premises.len() + self.legal.checks.len(),
             vector_checks: self.body.hand_backs().count(),
+            versions,
             outlined,
         }
     }
@@ -125,7 +132,9 @@ fn best_body(
     let stored = written.transfers().map(|transfer| transfer.ty);
     let carried = written.accumulators.iter().map(|accumulator| accumulator.ty);
     let types = values.chain(stored).chain(carried).filter(|&ty| ty != BOOL);
-    let filling: Vec<_> = types.map(|ty| GRANULE_BITS / ty.bits()).collect();
+    let variants =
+        graph.callees.iter().filter_map(|(_, callee)| Some(callee.variant.as_ref()?.lanes));
+    let filling: Vec<_> = types.map(|ty| GRANULE_BITS / ty.bits()).chain(variants).collect();
     let (Some(&fewest), Some(&most)) = (filling.iter().min(), filling.iter().max()) else {
         return Err(Reason::NoWork.into());
     };
@@ -158,6 +167,25 @@ fn best_body(
     Ok(candidates.swap_remove(0))
 }
 
+/// The cheapest way to run the iterations that fill no vector, which are half of one on average.
+fn cheapest_tail(
+    model: &Model,
+    legal: &Legal,
+    scalar: u32,
+    (unmasked, folded): (u32, u32),
+) -> (Tail, u32) {
+    /// Its loads wait for the stores that they overlap.
+    const STALL: u32 = 12;
+    let body = model.body;
+    let needs_first_lanes = body.hand_backs().next().is_some()
+        || legal.totals.iter().any(|total| total.is_eager)
+        || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Bits { .. }))
+        || body.accumulators.iter().any(|found| matches!(found.update, Update::Recurrence(_)));
+    let overlapped = (!needs_first_lanes).then_some((Tail::Overlapped, unmasked * 3 / 2 + STALL));
+    let others = [(Tail::Folded, folded + cost::LOOP)].into_iter().chain(overlapped);
+    others.fold((Tail::Scalar, scalar * model.lanes() / 2), |a, b| if b.1 <= a.1 { b } else { a })
+}
+
 /// How many vectors the main loop takes at a time: enough to hide its own instructions and the
 /// latency of its accumulators, while those stay in registers.
 fn interleave(model: &Model, legal: &Legal, cost: u32) -> u32 {
@@ -171,7 +199,7 @@ fn interleave(model: &Model, legal: &Legal, cost: u32) -> u32 {
     if body.hand_backs().next().is_some()
         || body.accumulators.iter().any(is_serial)
         || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Uniform { .. }))
-        || (legal.totals_are_seen && !legal.totals.is_empty())
+        || legal.totals.iter().any(|total| total.is_eager)
     {
         return 1;
     }

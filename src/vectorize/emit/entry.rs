@@ -1,0 +1,78 @@
+//! The tests that decide whether a vector loop runs.
+
+use super::Exits;
+use super::writer::{Edge, Writer};
+use crate::vectorize::graph::Expr;
+use crate::vectorize::legality::{Ending, Output, Test};
+use crate::vectorize::plan::Plan;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, Value};
+
+/// The way past a vector loop that has done nothing. Every failed check shares it.
+pub(super) struct Bypass {
+    block: Block,
+    /// The header's parameters before the first iteration.
+    initial: Vec<Value>,
+    is_used: bool,
+}
+
+impl Writer<'_> {
+    /// Goes on if this is the version of the loop to run, and the loop is long enough.
+    pub(super) fn admit(&mut self, plan: &Plan, exits: Exits) -> Bypass {
+        let legal = &plan.legal;
+        let params = &legal.carried[..self.func.dfg.num_block_params(exits.resume)];
+        let initial = params.iter().map(|carried| self.invariant(carried.initial)).collect();
+        let mut bypass = Bypass { block: self.new_block([]), initial, is_used: false };
+        let decide = |out: &mut Self, is_early: bool, bypass: &Bypass| {
+            for decision in legal.decisions.iter().filter(|decision| decision.is_early == is_early)
+            {
+                out.require(decision.holds, (exits.next, &bypass.initial));
+            }
+        };
+
+        decide(self, true, &bypass);
+        legal.premises.iter().for_each(|&premise| self.check(premise, &mut bypass));
+        let least = plan.least_count.into();
+        let is_long = self.graph.compare(IntCC::UnsignedGreaterThanOrEqual, legal.count, least);
+        match (&legal.ending, exits.leave) {
+            _ if least == 1 && legal.is_entered => {}
+            (Ending::Leave { test: Test::Top, outputs, .. }, Some(leave)) if least == 1 => {
+                let output = |output: &Output| match *output {
+                    Output::Invariant(expr) => self.invariant(expr),
+                    Output::Final(position) => self.invariant(legal.carried[position].initial),
+                };
+                let outputs: Vec<_> = outputs.iter().map(output).collect();
+                self.require(is_long, (leave, &outputs));
+            }
+            _ => {
+                // Short loops are common, so this way out is not a cold one.
+                self.require(is_long, (exits.resume, &bypass.initial));
+            }
+        }
+        decide(self, false, &bypass);
+        bypass
+    }
+
+    /// Goes on if `condition` holds, and otherwise leaves the whole loop to the scalar code.
+    pub(super) fn check(&mut self, condition: Expr, bypass: &mut Bypass) {
+        bypass.is_used |= !self.graph.is_true(condition);
+        self.require(condition, (bypass.block, &[]));
+    }
+
+    fn require(&mut self, condition: Expr, otherwise: Edge) {
+        if !self.graph.is_true(condition) {
+            let holds = self.invariant(condition);
+            self.proceed_if(holds, otherwise);
+            self.setup = self.block;
+        }
+    }
+
+    /// Writes the bypass, out of line, once the current block is finished.
+    pub(super) fn close(&mut self, bypass: Bypass, header: Block) {
+        if bypass.is_used {
+            self.switch_to(bypass.block);
+            self.func.layout.set_cold(bypass.block);
+            self.jump((header, &bypass.initial));
+        }
+    }
+}

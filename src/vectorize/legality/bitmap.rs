@@ -1,0 +1,98 @@
+//! Finds tests of bit `i` of a packed array, which become loads of a mask.
+//!
+//! The array may have words of any size: on a little-endian machine their bits lie alike.
+
+use super::access::split_base;
+use super::body::Body;
+use super::widen::Widened;
+use crate::ir::{Op, Signedness};
+use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, Load};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I8;
+
+pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body, widened: &mut Widened) {
+    let is_irregular =
+        |&load: &Expr| matches!(graph.kind(load), Kind::Load(l) if !graph.is_affine(l.address));
+    if !body.loads.iter().any(is_irregular) {
+        return;
+    }
+    let mut replaced = Vec::new();
+    body.rewrite(graph, |graph, expr, kind| {
+        let (word, shifted) = match kind {
+            // (word >> amount) & 1
+            Kind::Binary(Op::Band, shifted, one) if graph.as_const(one) == Some(1) => {
+                let shifted = without_resizing(graph, shifted);
+                let Kind::Binary(Op::Ushr | Op::Sshr, word, _) = graph.kind(shifted) else {
+                    return None;
+                };
+                (word, shifted)
+            }
+            // word & (1 << amount) != 0
+            Kind::Icmp(IntCC::Equal | IntCC::NotEqual, both, zero)
+                if graph.as_const(zero) == Some(0) =>
+            {
+                let (a, b) = graph.as_binary(Op::Band, both)?;
+                let is_one_bit = |x| {
+                    graph
+                        .as_binary(Op::Ishl, x)
+                        .is_some_and(|(one, _)| graph.as_const(one) == Some(1))
+                };
+                let orders =
+                    [(a, b), (b, a)].map(|(word, bit)| (word, without_resizing(graph, bit)));
+                orders.into_iter().find(|&(_, bit)| is_one_bit(bit))?
+            }
+            _ => return None,
+        };
+        let word = graph.as_extension(word).map_or(word, |(_, word)| word);
+        let bit = as_bit(graph, word, shifted, widened)?;
+        replaced.push((word, bit));
+        Some(match kind {
+            Kind::Icmp(IntCC::Equal, ..) => graph.not(bit),
+            Kind::Icmp(..) => bit,
+            _ => graph.flag(graph.ty(expr), bit),
+        })
+    });
+    for load in &mut body.loads {
+        *load = replaced.iter().find(|(word, _)| word == load).map_or(*load, |&(_, bit)| bit);
+    }
+}
+
+/// Looks through conversions, all of which keep the low byte.
+fn without_resizing(graph: &Graph, mut expr: Expr) -> Expr {
+    while let Kind::Unary(Op::Uextend | Op::Sextend | Op::Ireduce, inner) = graph.kind(expr) {
+        expr = inner;
+    }
+    expr
+}
+
+/// The bit of `word` that `shift` picks, if both follow one counter.
+fn as_bit(graph: &mut Graph, word: Expr, shift: Expr, widened: &mut Widened) -> Option<Expr> {
+    let (Kind::Load(load), Kind::Binary(_, _, amount)) = (graph.kind(word), graph.kind(shift))
+    else {
+        return None;
+    };
+    let (bits, shift_bits) = (graph.ty(word).bits(), graph.ty(shift).bits());
+    let amount = without_resizing(graph, amount);
+    let position = match graph.constant_operand(Op::Band, amount) {
+        Some((position, mask)) if mask == i64::from(bits - 1) && shift_bits >= bits => position,
+        _ => Some(amount).filter(|_| shift_bits == bits)?,
+    };
+
+    graph.varies(load.address).then_some(())?;
+    let (base, offset) = split_base(graph, load.address);
+    let (index, size) = graph.split_factor(offset);
+    let index =
+        if let Kind::Unary(Op::Uextend, narrow) = graph.kind(index) { narrow } else { index };
+    let (counter, amount) = graph.constant_operand(Op::Ushr, index)?;
+    let Kind::Affine { step, .. } = graph.kind(counter) else { return None };
+    let [a, b] = [position, counter].map(|expr| graph.unary(Op::Ireduce, I8, expr));
+    let is_bit = a == b
+        && graph.as_const(step) == Some(1)
+        && (amount, size) == (bits.ilog2().into(), (bits / 8).into())
+        && graph.is_true(load.when);
+
+    let counter = is_bit.then(|| widened.extend(graph, counter, Signedness::Unsigned))??;
+    let byte = graph.with_const(Op::Ushr, counter, 3);
+    let address = graph.add(byte, base);
+    Some(graph.make(BOOL, Kind::Load(Load { address, ..load })))
+}

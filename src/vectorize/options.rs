@@ -1,0 +1,67 @@
+//! What the user tells the vectorizer.
+
+use cranelift_codegen::ir::{ExternalName, FuncRef, Function, UserFuncName};
+
+/// How loops are vectorized.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct VectorizeOptions {
+    /// Vectorize every loop where that is legal, whatever it costs.
+    pub force: bool,
+    /// Emit a single loop under a lane mask, with no unmasked main loop.
+    pub fold_tail: bool,
+    /// Let float sums be added in another order.
+    pub reassociate: bool,
+    /// Leave memory at a fault exactly as the scalar loop would.
+    pub strict_faults: bool,
+    /// The functions that a loop may call and still be vectorized.
+    pub pure_functions: Vec<PureFunction>,
+}
+
+/// A promise that a function's one result depends only on its arguments, of which there are at
+/// most three, and that it may be called with any arguments, any number of times.
+#[derive(Clone, Debug)]
+pub struct PureFunction {
+    name: UserFuncName,
+    pub(super) variant: Option<Variant>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Variant {
+    pub name: UserFuncName,
+    pub lanes: u32,
+}
+
+impl PureFunction {
+    /// Declares the function that calls refer to by this name. In a module, the name of the
+    /// function `id` is `UserFuncName::user(0, id.as_u32())`.
+    ///
+    /// Without a variant, a vector loop calls it lane by lane.
+    pub fn new(name: UserFuncName) -> Self {
+        Self { name, variant: None }
+    }
+
+    /// Names a function that does the same to each lane of vectors with `lanes * vscale` lanes.
+    /// It has the same calling convention. Only 2, 4, 8 or 16 lanes are ever used.
+    pub fn with_variant(self, name: UserFuncName, lanes: u32) -> Self {
+        Self { variant: Some(Variant { name, lanes }), ..self }
+    }
+
+    pub(super) fn name(&self) -> &UserFuncName {
+        &self.name
+    }
+}
+
+impl VectorizeOptions {
+    /// The declaration of what `func` calls as `callee`.
+    pub(super) fn pure_function(&self, func: &Function, callee: FuncRef) -> Option<&PureFunction> {
+        let name = match &func.dfg.ext_funcs[callee].name {
+            ExternalName::User(name) => {
+                UserFuncName::User(func.params.user_named_funcs()[*name].clone())
+            }
+            ExternalName::TestCase(name) => UserFuncName::Testcase(name.clone()),
+            _ => return None,
+        };
+        self.pure_functions.iter().find(|declared| declared.name == name)
+    }
+}
