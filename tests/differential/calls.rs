@@ -1,7 +1,7 @@
 //! The `; run:` lines of a program.
 
 use crate::types::{Lane, Ty};
-use crate::values::{Random, Range, draw, literal};
+use crate::values::{Random, Range, draw, literal, ones};
 use crate::writer::list;
 
 /// How many lanes of a scalable argument are written out. They repeat, out of step with any
@@ -20,7 +20,7 @@ pub enum Argument {
 
 impl Argument {
     pub fn number(lane: Lane, bits: u64) -> Self {
-        Self::Literal(literal(lane, bits))
+        Self::Literal(literal(lane, bits & ones(lane.bits())))
     }
 
     pub fn any(random: &mut Random, ty: Ty) -> Self {

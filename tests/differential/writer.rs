@@ -213,7 +213,12 @@ pub trait Generator: Sized {
 
     /// Like `one_in`, for a complication that the shrinker may take away.
     fn sometimes(&mut self, count: usize) -> bool {
-        self.apart(|this| this.one_in(count) && this.part(|_| ()).is_some())
+        self.maybe(count, |_| ()).is_some()
+    }
+
+    /// What `write` gives, sometimes.
+    fn maybe<T>(&mut self, count: usize, write: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.apart(|this| this.one_in(count).then(|| this.part(write)).flatten())
     }
 
     // Values.

@@ -1,15 +1,15 @@
-//! The arrays of a loop, its accesses to them, and where they lie in each call.
+//! The arrays of a loop, and its accesses to them.
 
 use super::counter::wrap;
-use super::{CALLS, Hazard, Loops};
-use crate::calls::{Argument, Buffer};
+use super::{CALLS, Hazard, Known, Loops};
+use crate::calls::Argument;
 use crate::scalars::{Expressions, load_opcode, store_opcode};
 use crate::types::{I64, INTS, Lane, Ty};
-use crate::writer::{ADDRESS, Generator, Value, emit, put};
+use crate::writer::{ADDRESS, Generator, Value, Writer, emit, put};
 use std::ops::Range;
 
 /// A call whose accesses span more, as when a wide index wraps, is dropped.
-const MOST_BYTES: i64 = 40_000;
+pub const MOST_BYTES: i64 = 40_000;
 
 /// How an access finds its element.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,18 +37,24 @@ enum Scaling {
 pub struct Array {
     pub base: Value,
     /// The position of its parameter.
-    param: usize,
-    element: Lane,
+    pub param: usize,
+    /// The array whose base and bytes it shares, which is mostly itself.
+    pub owner: usize,
+    pub element: Lane,
     walk: Walk,
     stride: i64,
+    /// A parameter that multiplies the stride.
+    factor: Option<Known>,
+    /// A parameter that is added to the index.
+    origin: Option<Known>,
     /// Whether accesses reach into other iterations' elements.
     has_neighbours: bool,
     pub is_written: bool,
     flags: String,
     /// For each call, the bytes from the base that may be touched.
-    extents: Vec<Option<Range<i64>>>,
+    pub extents: Vec<Option<Range<i64>>>,
     /// For each call, the first of those to be touched.
-    starts: Vec<Option<i64>>,
+    pub starts: Vec<Option<i64>>,
 }
 
 impl Array {
@@ -56,8 +62,13 @@ impl Array {
         self.walk == Walk::Bumped
     }
 
-    pub fn stride_bytes(&self) -> i64 {
-        self.stride * self.element.bytes()
+    /// `pointer` after so many copies of the body.
+    pub fn bump(&self, writer: &mut Writer, pointer: Value, copies: i64) -> Value {
+        let mut bytes = writer.constant(ADDRESS, copies * self.stride * self.element.bytes());
+        if let Some(factor) = self.factor {
+            bytes = writer.binary("imul", factor.value, bytes);
+        }
+        writer.binary("iadd", pointer, bytes)
     }
 
     /// How far an outer loop moves the base.
@@ -65,7 +76,7 @@ impl Array {
         (self.param as i64 % 3) * 5 * self.element.bytes()
     }
 
-    fn has_region(&self) -> bool {
+    pub fn has_region(&self) -> bool {
         self.flags.contains("region") || self.flags.contains("readonly")
     }
 }
@@ -87,7 +98,7 @@ impl Loops {
             // Only an address that changes keeps such a load from moving out of the loop.
             let array = &mut self.arrays[number];
             let moves = matches!(array.walk, Walk::Bumped | Walk::Counted { .. });
-            if is_trusted && can_move && moves && !is_written {
+            if is_trusted && can_move && moves && !is_written && array.owner == number {
                 array.flags += " can_move";
             }
         }
@@ -96,22 +107,37 @@ impl Loops {
     fn add_array(&mut self, is_written: bool, flags: String) {
         let scaling = self.pick(&[Scaling::None, Scaling::None, Scaling::Elements, Scaling::Bytes]);
         let counted = Walk::Counted { is_signed: self.one_in(2), scaling };
-        let rare =
-            self.pick(&[Walk::Indexed, Walk::Indexed, Walk::Uniform, Walk::Uniform, Walk::Ring]);
-        let common = if self.one_in(3) { Walk::Bumped } else { counted };
+        let rare = [Walk::Indexed, Walk::Indexed, Walk::Uniform, Walk::Uniform, Walk::Ring];
+        let (rare, common) =
+            (self.pick(&rare), if self.one_in(3) { Walk::Bumped } else { counted });
+        let walk = if self.sometimes(5) { rare } else { common };
         let stride = self.pick(&[-1, -1, 2, 2, 3, 3, 4, 4, 5, -2, -3]);
         let other = self.scalar_type().lane;
+
+        let is_view = self.sometimes(5) && self.arrays.first().is_some_and(|a| a.is_written);
+        let (owner, param, base, flags) = match self.arrays.first().filter(|_| is_view) {
+            Some(first) => (0, first.param, first.base, first.flags.clone()),
+            None => {
+                let param = self.writer.body.params.len();
+                let base = self.param(ADDRESS, vec![Argument::number(I64, 0); CALLS]);
+                (self.arrays.len(), param, base, flags)
+            }
+        };
+        let ty = if walk == Walk::Bumped { ADDRESS } else { self.counter.ty };
         let array = Array {
-            param: self.writer.body.params.len(),
-            base: self.param(ADDRESS, vec![Argument::number(I64, 0); CALLS]),
             element: if self.sometimes(3) { other } else { self.usual },
-            walk: if self.sometimes(5) { rare } else { common },
             stride: if self.sometimes(3) { stride } else { 1 },
-            has_neighbours: self.sometimes(4),
-            is_written,
-            flags,
+            factor: self.maybe(8, |this| this.known(ty, &[1, 1, 1, 2, 3, 0, -1, 7])),
+            origin: self.maybe(5, |this| this.known(ty, &[0, 1, 2, 5, 16, 100, -1, -9])),
+            has_neighbours: self.sometimes(4) || is_view,
             extents: vec![None; CALLS],
             starts: vec![None; CALLS],
+            base,
+            owner,
+            param,
+            walk,
+            is_written,
+            flags,
         };
         self.arrays.push(array);
     }
@@ -130,13 +156,14 @@ impl Loops {
         field + if self.arrays[array].has_neighbours { distance } else { 0 }
     }
 
-    /// Notes that an access is at `bytes(round, counter)` from the base, or up to `spread` more.
-    fn touch(&mut self, array: usize, spread: i64, bytes: impl Fn(i64, i64) -> i64) {
-        let array = &mut self.arrays[array];
-        let size = spread + array.element.bytes() + (self.rows - 1) * array.row_bytes();
+    /// Notes that an access is at `bytes(call, round, counter)` from the base, or `spread` more.
+    fn touch(&mut self, array: usize, spread: i64, bytes: impl Fn(usize, i64, i64) -> i64) {
+        let Array { owner, element, .. } = self.arrays[array];
+        let array = &mut self.arrays[owner];
+        let size = spread + element.bytes() + (self.rows - 1) * array.row_bytes();
         for (call, values) in self.counter.values.iter().enumerate() {
             for (round, &counter) in (0..).zip(values).take(self.reach[call]) {
-                let start = bytes(round, counter);
+                let start = bytes(call, round, counter);
                 let first = *array.starts[call].get_or_insert(start);
                 let distance = start.wrapping_sub(first).clamp(-MOST_BYTES, MOST_BYTES);
                 let extent = array.extents[call].get_or_insert(0..0);
@@ -167,18 +194,25 @@ impl Loops {
 
     /// The flags and the address of an access to `field`.
     fn address(&mut self, array: usize, field: i64) -> String {
-        let Array { base, element, walk, stride, .. } = self.arrays[array];
+        let Array { base, element, walk, stride, factor, origin, .. } = self.arrays[array];
+        let times = |call: usize| factor.map_or(1, |factor| factor.numbers[call]);
         let (size, bits) = (element.bytes(), self.counter.ty.bits());
         let mut offset = field * size;
         let distance = match walk {
             Walk::Bumped => {
-                self.touch(array, 0, |round, _| round * stride * size + offset);
+                self.touch(array, 0, |call, round, _| round * times(call) * stride * size + offset);
                 let position = self.arrays[..array].iter().filter(|a| a.is_bumped()).count();
-                let (pointer, flags) = (self.state().pointers[position], &self.arrays[array].flags);
-                return format!("{flags} {pointer}{:+}", offset + self.copy * stride * size);
+                let mut pointer = self.state().pointers[position];
+                match factor {
+                    Some(_) => {
+                        pointer = self.arrays[array].bump(&mut self.writer, pointer, self.copy)
+                    }
+                    None => offset += self.copy * stride * size,
+                }
+                return format!("{} {pointer}{offset:+}", self.arrays[array].flags);
             }
             Walk::Uniform => {
-                self.touch(array, 0, |_, _| offset);
+                self.touch(array, 0, |_, _, _| offset);
                 return format!("{} {base}{offset:+}", self.arrays[array].flags);
             }
             Walk::Counted { is_signed, scaling } => {
@@ -188,21 +222,30 @@ impl Loops {
                     Scaling::Bytes => stride * size,
                 };
                 let outer = stride * size / inner;
+                let unit = if scaling == Scaling::Bytes { size } else { 1 };
                 // The field may be part of the narrow index, too.
                 let is_inside = offset % outer == 0 && self.one_in(2);
                 let added = if is_inside { std::mem::take(&mut offset) / outer } else { 0 };
-                self.touch(array, 0, |_, counter| {
-                    let index = counter.wrapping_mul(inner).wrapping_add(added);
+                self.touch(array, 0, |call, _, counter| {
+                    let added = added + origin.map_or(0, |origin| origin.numbers[call] * unit);
+                    let index = counter.wrapping_mul(inner * times(call)).wrapping_add(added);
                     wrap(index, bits, is_signed).wrapping_mul(outer).wrapping_add(offset)
                 });
                 let counter = self.current_counter();
-                let index = self.scale(counter, inner);
+                let mut index = self.scale(counter, inner);
+                if let Some(factor) = factor {
+                    index = self.binary("imul", index, factor.value);
+                }
+                if let Some(origin) = origin {
+                    let origin = self.scale(origin.value, unit);
+                    index = self.binary("iadd", origin, index);
+                }
                 let index = self.plus(index, added);
                 let index = self.resize(index, I64, is_signed);
                 self.scale(index, outer)
             }
             Walk::Ring => {
-                self.touch(array, 0, |_, counter| (counter & 31) * size + offset);
+                self.touch(array, 0, |_, _, counter| (counter & 31) * size + offset);
                 let counter = self.current_counter();
                 let index = self.with_constant("band", counter, 31);
                 let index = self.resize(index, I64, false);
@@ -211,7 +254,7 @@ impl Loops {
             Walk::Indexed => {
                 let (most, is_negative) = (self.pick(&[3, 15, 127]), self.one_in(4));
                 let least = if is_negative { !most } else { 0 };
-                self.touch(array, most * size, |_, _| least * size + offset);
+                self.touch(array, most * size, |_, _, _| least * size + offset);
                 let ty = self.pick(&INTS).scalar();
                 let value = self.value(ty, 0);
                 let (opcode, bits) = if is_negative { ("bor", least) } else { ("band", most) };
@@ -245,55 +288,5 @@ impl Loops {
             "{}{flags} {value}, {address}",
             store_opcode(value.ty, self.arrays[array].element)
         );
-    }
-
-    /// Makes the buffers of each call, once all accesses are known.
-    pub(super) fn lay_out_arrays(&mut self) {
-        for call in 0..CALLS {
-            let overlaps = self.one_in(if call < 2 { 4 } else { 2 });
-            // The bytes of each buffer, counted from the first access of its first array.
-            let mut buffers: Vec<(Lane, Range<i64>)> = Vec::new();
-            let mut shared = None;
-            let mut places = Vec::new();
-            for index in 0..self.arrays.len() {
-                let elements = self.pick(&[0, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 64]);
-                let (sign, skew) = (self.pick(&[1, -1]), i64::from(self.one_in(10)));
-                let joins = overlaps && !self.one_in(4) && !self.arrays[index].has_region();
-                let Array { element, ref extents, .. } = self.arrays[index];
-                let extent = extents[call].clone().unwrap_or(0..0);
-                self.writer.calls.0[call].is_dropped |= extent.end - extent.start >= MOST_BYTES;
-
-                let (buffer, distance) = match shared.filter(|_| joins) {
-                    Some(buffer) => (buffer, sign * (elements * element.bytes() + skew)),
-                    None => {
-                        buffers.push((element, extent.clone()));
-                        (buffers.len() - 1, 0)
-                    }
-                };
-                shared = shared.or(joins.then_some(buffer));
-                let (lane, all) = &mut buffers[buffer];
-                *all = all.start.min(extent.start + distance)..all.end.max(extent.end + distance);
-                // Bytes are compared exactly, whatever they were stored as.
-                *lane = if *lane == element { element } else { Lane::Int(8) };
-                places.push((buffer, distance));
-            }
-
-            // QEMU 7.2 aborts on a contiguous load with a record that is only partly mapped.
-            let array = self.below(self.arrays.len());
-            let is_plain = self.fields(array) == 1 && shared != Some(places[array].0);
-            if self.hazard == Hazard::Fault && call % 2 == 0 && is_plain {
-                let (lane, all) = &mut buffers[places[array].0];
-                all.end = all.start.max(all.end - lane.bytes() * self.pick(&[1, 2, 5, 19]));
-            }
-            let call_of = &mut self.writer.calls.0[call];
-            for (array, (buffer, distance)) in self.arrays.iter().zip(places) {
-                let start = array.starts[call].unwrap_or(0);
-                let offset = (distance - buffers[buffer].1.end).wrapping_sub(start);
-                call_of.arguments[array.param] = Argument::Pointer { buffer, offset };
-            }
-            let sized =
-                |(element, all): (_, Range<i64>)| Buffer { element, size: all.end - all.start };
-            call_of.buffers = buffers.into_iter().map(sized).collect();
-        }
     }
 }

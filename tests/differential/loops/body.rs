@@ -1,7 +1,7 @@
 //! The statements and expressions inside a loop.
 
 use super::variables::Kind;
-use super::{Hazard, Loops};
+use super::{Hazard, Known, Loops};
 use crate::cases::{Case, Operand};
 use crate::opcode_info::Effect;
 use crate::opcodes::Op;
@@ -95,10 +95,11 @@ impl Loops {
 
     fn branch(&mut self, task: Task, nesting: u32) {
         let mut reach = self.reach.clone();
-        let condition = match self.guard.clone().filter(|_| !self.one_in(4)) {
+        let condition = match self.guard.filter(|_| !self.one_in(4)) {
             // The arrays behind this guard end with the last iteration that passes it.
-            Some((bound, bounds)) => {
-                reach = reach.iter().zip(bounds).map(|(&old, new)| old.min(new)).collect();
+            Some(Known { value: bound, numbers }) => {
+                reach =
+                    reach.iter().zip(numbers).map(|(&old, new)| old.min(new as usize)).collect();
                 let round = self.state().round;
                 emit!(self, BOOL, "icmp ult {}, {bound}", self.plus(round, self.copy))
             }

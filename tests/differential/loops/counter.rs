@@ -151,8 +151,8 @@ impl Counter {
             if !writer.one_in(5) && values.iter().all(|&value| value == values[0]) {
                 return writer.constant(self.ty, values[0]);
             }
-            let bits = |&value: &i64| value as u64 & ones(self.ty.bits());
-            let arguments = values.iter().map(|value| Argument::number(self.ty.lane, bits(value)));
+            let arguments =
+                values.iter().map(|&value| Argument::number(self.ty.lane, value as u64));
             writer.param(self.ty, arguments.collect())
         });
         (first, limit)

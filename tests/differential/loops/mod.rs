@@ -6,10 +6,11 @@
 mod arrays;
 mod body;
 mod counter;
+mod layout;
 mod variables;
 
 use crate::calls::Argument;
-use crate::types::{I64, INTS, Lane};
+use crate::types::{INTS, Lane, Ty};
 use crate::writer::{ADDRESS, BOOL, Block, Generator, Program, Recipe, Value, Writer};
 use crate::writer::{emit, put, types_of};
 use arrays::Array;
@@ -32,6 +33,13 @@ enum Hazard {
     None,
     Arithmetic,
     Fault,
+}
+
+/// A parameter, and its value in each call.
+#[derive(Clone, Copy)]
+struct Known {
+    value: Value,
+    numbers: [i64; CALLS],
 }
 
 /// Values that change from one iteration to the next.
@@ -77,8 +85,8 @@ struct Loops {
     copy: i64,
     /// For each call, how many iterations can reach the code being written.
     reach: Vec<usize>,
-    /// A parameter with a bound on the iterations that pass a guard, and that bound in each call.
-    guard: Option<(Value, Vec<usize>)>,
+    /// How many iterations pass a guard.
+    guard: Option<Known>,
     side_exit: Option<Block>,
     state: Option<State>,
 }
@@ -127,7 +135,7 @@ impl Loops {
     }
 
     fn nest(&mut self) -> Vec<Value> {
-        self.guard = self.apart(|this| this.sometimes(5).then(|| this.choose_guard()));
+        self.guard = self.maybe(5, |this| this.known(ADDRESS, &[0, 0, 1, 3, 7, 18, 1000]));
         self.apart(Self::choose_arrays);
         let variables = self.apart(Self::choose_variables);
         let pointers: Vec<_> = self.arrays.iter().map(|array| array.base).collect();
@@ -153,10 +161,10 @@ impl Loops {
         results
     }
 
-    fn choose_guard(&mut self) -> (Value, Vec<usize>) {
-        let bounds = [(); CALLS].map(|()| self.pick(&[0, 0, 1, 3, 7, 18, 1000]));
-        let arguments = bounds.map(|bound| Argument::number(I64, bound as u64));
-        (self.param(ADDRESS, arguments.into()), bounds.into())
+    fn known(&mut self, ty: Ty, choices: &[i64]) -> Known {
+        let numbers = self.apart(|this| [(); CALLS].map(|()| this.pick(choices)));
+        let arguments = numbers.map(|number| Argument::number(ty.lane, number as u64));
+        Known { value: self.param(ty, arguments.into()), numbers }
     }
 
     /// Writes the loop. Gives the variables afterwards, and then other values to check.
@@ -233,7 +241,7 @@ impl Loops {
         state.round = self.with_constant("iadd", state.round, copies);
         let bumped = self.arrays.iter().filter(|array| array.is_bumped());
         for (pointer, array) in state.pointers.iter_mut().zip(bumped) {
-            *pointer = self.writer.with_constant("iadd", *pointer, copies * array.stride_bytes());
+            *pointer = array.bump(&mut self.writer, *pointer, copies);
         }
         state
     }
