@@ -5,7 +5,7 @@
 //! with loads and stores. The name holds the opcode and immediates in hexadecimal:
 //!
 //! ```text
-//! %__scalable_02_masked_load_0000000000028000
+//! %__scalable_02_masked_load_200fd0
 //! ```
 //!
 //! It holds no entity numbers, which the inliner would change.
@@ -23,8 +23,6 @@ use smallvec::SmallVec;
 
 const PREFIX: &[u8] = b"__scalable_";
 
-type Name = SmallVec<[u8; 64]>;
-
 /// Whether `callee` stands for one of our operations.
 pub(crate) fn is_carrier(callee: &ExtFuncData) -> bool {
     suffix(callee).is_some()
@@ -39,14 +37,13 @@ fn suffix(callee: &ExtFuncData) -> Option<&[u8]> {
 
 /// The call that carries `def`.
 pub(super) fn encode(dfg: &mut DataFlowGraph, op: Op, def: Def) -> InstructionData {
-    let mut name = Name::from_slice(PREFIX);
-    push_hex(&mut name, op as u128, 2);
-    name.push(b'_');
-    name.extend_from_slice(op.info().name.as_bytes());
+    let mut name = Name(SmallVec::from_slice(PREFIX));
+    name.put(2, op as u64);
+    name.0.push(b'_');
+    name.0.extend_from_slice(op.info().name.as_bytes());
     if op.info().format == Format::Special {
-        let immediates = pack_immediates(dfg, &def.node);
-        name.push(b'_');
-        push_hex(&mut name, immediates.bits, immediates.len.div_ceil(4));
+        name.0.push(b'_');
+        pack_immediates(dfg, &def.node, &mut name);
     }
 
     let operands = def.node.operands();
@@ -54,7 +51,7 @@ pub(super) fn encode(dfg: &mut DataFlowGraph, op: Op, def: Def) -> InstructionDa
     let returns = &[def.ty; Values::CAPACITY + 1][..def.result_count().min(Values::CAPACITY + 1)];
     InstructionData::Call {
         opcode: Opcode::Call,
-        func_ref: intern(dfg, &name, &params, returns),
+        func_ref: intern(dfg, &name.0, &params, returns),
         args: ValueList::from_slice(&operands, &mut dfg.value_lists),
     }
 }
@@ -91,63 +88,73 @@ fn intern(dfg: &mut DataFlowGraph, name: &[u8], params: &[Type], returns: &[Type
 }
 
 /// The operation that a call to `callee` carries, if it is a well-formed one.
-pub(super) fn decode(dfg: &DataFlowGraph, inst: Inst, callee: FuncRef) -> Option<Def> {
-    let name = suffix(dfg.ext_funcs.get(callee)?)?;
-    let op = *Op::ALL.get(parse_hex(name.get(..2)?)? as usize)?;
-    let operands: SmallVec<[_; 6]> =
-        dfg.inst_args(inst).iter().map(|&v| dfg.resolve_aliases(v)).collect();
+pub(super) fn decode(
+    dfg: &DataFlowGraph,
+    inst: Inst,
+    callee: FuncRef,
+    args: &[Value],
+) -> Option<Def> {
+    let mut digits = Digits(suffix(dfg.ext_funcs.get(callee)?)?);
+    let op = *Op::ALL.get(digits.take(2)? as usize)?;
+    let info = op.info();
     let results = dfg.inst_results(inst);
+    let typed = results.first().or(args.first());
+    let ty = typed.map_or(types::INVALID, |&value| dfg.value_type(value));
+    let resolve = |value| dfg.resolve_aliases(value);
 
-    let node = if op.info().format == Format::Special {
-        let bits = parse_hex(name.get(op.info().name.len() + 4..)?)?;
-        unpack(dfg, op, Bits { bits, len: 0 }, &operands, results.len())?
-    } else if operands.len() == op.info().operands.len() {
-        Node::plain(op, &operands)?
+    if info.format == Format::Special {
+        let immediates = Digits(digits.0.get(info.name.len() + 2..)?);
+        let node = unpack(dfg, op, immediates, args, results.len())?;
+        let def = Def::new(ty, node.map_operands(resolve));
+        (def.result_count() == results.len()).then_some(def)
+    } else if args.len() == info.operands.len() && results.len() == 1 {
+        Some(Def::new(ty, Node::plain_with(op, args, resolve)?))
     } else {
-        return None;
-    };
-    let typed = results.first().or(operands.first());
-    let def = Def::new(typed.map_or(types::INVALID, |&v| dfg.value_type(v)), node);
-    (def.result_count() == results.len()).then_some(def)
+        None
+    }
 }
 
-fn push_hex(name: &mut Name, value: u128, digits: u32) {
-    let digit = |i| b"0123456789abcdef"[(value >> (4 * i)) as usize & 15];
-    name.extend((0..digits).rev().map(digit));
-}
+/// A name that is being written.
+struct Name(SmallVec<[u8; 64]>);
 
-fn parse_hex(digits: &[u8]) -> Option<u128> {
-    digits
-        .iter()
-        .try_fold(0, |value, &digit| Some(value << 4 | u128::from(char::from(digit).to_digit(16)?)))
-}
-
-/// A queue of bit fields.
-#[derive(Default)]
-struct Bits {
-    bits: u128,
-    len: u32,
-}
-
-impl Bits {
-    fn put(&mut self, width: u32, value: impl Into<u128>) {
-        self.bits |= value.into() << self.len;
-        self.len += width;
+impl Name {
+    /// Appends a field of `count` digits.
+    fn put(&mut self, count: u32, value: u64) {
+        for position in (0..count).rev() {
+            self.0.push(b"0123456789abcdef"[(value >> (4 * position)) as usize & 15]);
+        }
     }
 
-    fn take(&mut self, width: u32) -> u64 {
-        let value = self.bits & ((1 << width) - 1);
-        self.bits >>= width;
-        value as u64
+    /// Appends the last field, which needs no leading zeros.
+    fn put_last(&mut self, value: u64) {
+        self.put((u64::BITS - value.leading_zeros()).div_ceil(4), value);
     }
 
     /// Puts the position of `value` among at most 15 choices. Any other value is never decoded.
     fn put_choice<T: PartialEq>(&mut self, choices: &[T], value: T) {
-        self.put(4, choices.iter().position(|c| *c == value).unwrap_or(15) as u8);
+        self.put(1, choices.iter().position(|c| *c == value).unwrap_or(15) as u64);
+    }
+}
+
+/// The part of a name that has yet to be read.
+struct Digits<'a>(&'a [u8]);
+
+impl Digits<'_> {
+    fn take(&mut self, count: usize) -> Option<u64> {
+        let field = self.0.split_off(..count)?;
+        field.iter().try_fold(0, |value, &digit| match digit {
+            b'0'..=b'9' => Some(value << 4 | u64::from(digit - b'0')),
+            b'a'..=b'f' => Some(value << 4 | u64::from(digit - b'a' + 10)),
+            _ => None,
+        })
+    }
+
+    fn take_last(&mut self) -> Option<u64> {
+        self.take(self.0.len())
     }
 
     fn take_choice<T: Copy>(&mut self, choices: &[T]) -> Option<T> {
-        choices.get(self.take(4) as usize).copied()
+        choices.get(self.take(1)? as usize).copied()
     }
 }
 
@@ -162,17 +169,18 @@ const INDEXING: [Option<(Signedness, Scale)>; 5] = [
     Some((Signedness::Unsigned, Scale::Elements)),
 ];
 
-fn pack_immediates(dfg: &DataFlowGraph, node: &Node) -> Bits {
-    let mut out = Bits::default();
+fn pack_immediates(dfg: &DataFlowGraph, node: &Node, out: &mut Name) {
     if let Some(access) = node.access() {
-        pack_access(dfg, access, &mut out);
+        pack_access(dfg, access, out);
     }
     match *node {
-        Node::MaskConst { bits } => out.put(64, bits),
+        Node::MaskConst { bits } => out.put_last(bits),
         Node::IntCompare { cc, .. } => out.put_choice(IntCC::all(), cc),
         Node::FloatCompare { cc, .. } => out.put_choice(FloatCC::all(), cc),
-        Node::Splice { offset, .. } => out.put(64, offset as u64),
-        Node::Load { offset, .. } | Node::Store { offset, .. } => out.put(32, offset as u32),
+        Node::Splice { offset, .. } => out.put_last(offset as u64),
+        Node::Load { offset, .. } | Node::Store { offset, .. } => {
+            out.put_last((offset as u32).into());
+        }
         Node::Gather { addresses, .. } | Node::Scatter { addresses, .. } => {
             let indexing = match addresses {
                 Addresses::Vector { .. } => None,
@@ -182,53 +190,58 @@ fn pack_immediates(dfg: &DataFlowGraph, node: &Node) -> Bits {
         }
         _ => {}
     }
-    out
 }
 
-fn pack_access(dfg: &DataFlowGraph, access: Access, out: &mut Bits) {
+fn pack_access(dfg: &DataFlowGraph, access: Access, out: &mut Name) {
     let flags = access.flags;
     out.put_choice(&LANE_TYPES, access.memory);
     out.put_choice(&EXTENSIONS, access.extension);
     out.put_choice(&ENDIANNESS, flags.explicit_endianness());
-    out.put(8, flags.trap_code().map_or(0, |code| code.as_raw().get()));
-    out.put(1, flags.aligned());
-    out.put(1, flags.readonly());
-    out.put(1, flags.can_move());
-    out.put(1, flags.alias_region().is_some());
-    if let Some(region) = flags.alias_region() {
+    out.put(2, flags.trap_code().map_or(0, |code| code.as_raw().get().into()));
+    let region = flags.alias_region();
+    let switches = [flags.aligned(), flags.readonly(), flags.can_move(), region.is_some()];
+    out.put(1, switches.into_iter().rfold(0, |bits, is_on| bits << 1 | u64::from(is_on)));
+    match region {
+        Some(region) if dfg.alias_regions.is_valid(region) => {
+            out.put(8, dfg.alias_regions[region].user_id.into());
+        }
         // A region of another function has no id here, and then fails to decode.
-        let known = dfg.alias_regions.is_valid(region);
-        out.put(1, known);
-        out.put(32, if known { dfg.alias_regions[region].user_id } else { 0 });
+        Some(_) => out.0.push(b'_'),
+        None => {}
     }
 }
 
-fn unpack_access(dfg: &DataFlowGraph, bits: &mut Bits) -> Option<Access> {
-    let memory = bits.take_choice(&LANE_TYPES).unwrap_or(types::INVALID);
-    let extension = bits.take_choice(&EXTENSIONS)?;
+fn unpack_access(dfg: &DataFlowGraph, digits: &mut Digits) -> Option<Access> {
+    let memory = digits.take_choice(&LANE_TYPES).unwrap_or(types::INVALID);
+    let extension = digits.take_choice(&EXTENSIONS)?;
     let mut flags = MemFlagsData::new();
-    if let Some(endianness) = bits.take_choice(&ENDIANNESS)? {
+    if let Some(endianness) = digits.take_choice(&ENDIANNESS)? {
         flags.set_endianness(endianness);
     }
-    flags = flags.with_trap_code(NonZeroU8::new(bits.take(8) as u8).map(TrapCode::from_raw));
-    for set in [MemFlagsData::set_aligned, MemFlagsData::set_readonly, MemFlagsData::set_can_move] {
-        if bits.take(1) == 1 {
-            set(&mut flags);
-        }
+    flags = flags.with_trap_code(NonZeroU8::new(digits.take(2)? as u8).map(TrapCode::from_raw));
+    let switches = digits.take(1)?;
+    let [aligned, readonly, can_move, has_region] = [1, 2, 4, 8].map(|bit| switches & bit != 0);
+    if aligned {
+        flags.set_aligned();
     }
-    if bits.take(1) == 1 {
-        let user_id = (bits.take(1) == 1).then(|| bits.take(32) as u32)?;
-        flags.set_alias_region(Some(dfg.alias_regions.get(user_id)?));
+    if readonly {
+        flags.set_readonly();
+    }
+    if can_move {
+        flags.set_can_move();
+    }
+    if has_region {
+        flags.set_alias_region(Some(dfg.alias_regions.get(digits.take(8)? as u32)?));
     }
     Some(Access::new(flags, memory, extension))
 }
 
 /// Takes the addresses of a gather or scatter off the front of `operands`.
 fn unpack_addresses<'a>(
-    bits: &mut Bits,
+    digits: &mut Digits,
     operands: &'a [Value],
 ) -> Option<(Addresses, &'a [Value])> {
-    match (bits.take_choice(&INDEXING)?, operands) {
+    match (digits.take_choice(&INDEXING)?, operands) {
         (None, &[pointers, ref rest @ ..]) => Some((Addresses::Vector { pointers }, rest)),
         (Some((sign, scale)), &[base, index, ref rest @ ..]) => {
             Some((Addresses::Indexed { base, index, sign, scale }, rest))
@@ -241,16 +254,16 @@ fn unpack_addresses<'a>(
 fn unpack(
     dfg: &DataFlowGraph,
     op: Op,
-    mut bits: Bits,
+    mut digits: Digits,
     operands: &[Value],
     results: usize,
 ) -> Option<Node> {
     match (op, operands) {
-        (Op::MaskConst, []) => Some(Node::MaskConst { bits: bits.take(64) }),
-        (Op::MaskIcmp, &[a, b]) => Some(Node::IntCompare { cc: bits.take_choice(IntCC::all())?, a, b }),
-        (Op::MaskFcmp, &[a, b]) => Some(Node::FloatCompare { cc: bits.take_choice(FloatCC::all())?, a, b }),
-        (Op::Splice, &[a, b]) => Some(Node::Splice { a, b, offset: bits.take(64) as i64 }),
-        _ => unpack_memory(op, unpack_access(dfg, &mut bits)?, bits, operands, results),
+        (Op::MaskConst, []) => Some(Node::MaskConst { bits: digits.take_last()? }),
+        (Op::MaskIcmp, &[a, b]) => Some(Node::IntCompare { cc: digits.take_choice(IntCC::all())?, a, b }),
+        (Op::MaskFcmp, &[a, b]) => Some(Node::FloatCompare { cc: digits.take_choice(FloatCC::all())?, a, b }),
+        (Op::Splice, &[a, b]) => Some(Node::Splice { a, b, offset: digits.take_last()? as i64 }),
+        _ => unpack_memory(op, unpack_access(dfg, &mut digits)?, digits, operands, results),
     }
 }
 
@@ -258,14 +271,14 @@ fn unpack(
 fn unpack_memory(
     op: Op,
     access: Access,
-    mut bits: Bits,
+    mut digits: Digits,
     operands: &[Value],
     results: usize,
 ) -> Option<Node> {
     Some(match (op, operands) {
-        (Op::Load, &[address]) => Node::Load { access, address, offset: bits.take(32) as i32 },
+        (Op::Load, &[address]) => Node::Load { access, address, offset: digits.take_last()? as i32 },
         (Op::Store, &[value, address]) => {
-            Node::Store { access, value, address, offset: bits.take(32) as i32 }
+            Node::Store { access, value, address, offset: digits.take_last()? as i32 }
         }
         (Op::MaskedLoad, &[address, mask, ref passthru @ ..]) if passthru.len() <= 1 => {
             Node::MaskedLoad { access, address, mask, passthru: passthru.first().copied().into() }
@@ -273,13 +286,13 @@ fn unpack_memory(
         (Op::MaskedStore, &[value, address, mask]) => {
             Node::MaskedStore { access, value, address, mask }
         }
-        (Op::MaskedGather, _) => match unpack_addresses(&mut bits, operands)? {
+        (Op::MaskedGather, _) => match unpack_addresses(&mut digits, operands)? {
             (addresses, &[mask, ref passthru @ ..]) if passthru.len() <= 1 => {
                 Node::Gather { access, addresses, mask, passthru: passthru.first().copied().into() }
             }
             _ => return None,
         },
-        (Op::MaskedScatter, &[value, ref rest @ ..]) => match unpack_addresses(&mut bits, rest)? {
+        (Op::MaskedScatter, &[value, ref rest @ ..]) => match unpack_addresses(&mut digits, rest)? {
             (addresses, &[mask]) => Node::Scatter { access, value, addresses, mask },
             _ => return None,
         },

@@ -8,7 +8,7 @@ use core::ops::Deref;
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{DataFlowGraph, Inst, Opcode, Type, Value, types};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// An operation and its type. Pure operations with equal `Def`s give equal values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,11 +54,20 @@ pub(crate) type Operands = SmallVec<[Value; 6]>;
 impl Node {
     /// The node of an operation whose format is `Lanewise` or `Plain`.
     pub fn plain(op: Op, operands: &[Value]) -> Option<Node> {
+        Self::plain_with(op, operands, |value| value)
+    }
+
+    /// Like [`Self::plain`], with each operand replaced.
+    pub(super) fn plain_with(
+        op: Op,
+        operands: &[Value],
+        replace: impl Fn(Value) -> Value,
+    ) -> Option<Node> {
         Some(match *operands {
             [] => Node::Nullary { op },
-            [a] => Node::Unary { op, a },
-            [a, b] => Node::Binary { op, a, b },
-            [a, b, c] => Node::Ternary { op, a, b, c },
+            [a] => Node::Unary { op, a: replace(a) },
+            [a, b] => Node::Binary { op, a: replace(a), b: replace(b) },
+            [a, b, c] => Node::Ternary { op, a: replace(a), b: replace(b), c: replace(c) },
             _ => return None,
         })
     }
@@ -130,42 +139,42 @@ impl Node {
 
     /// The node with each operand replaced, in the order of the opcode table.
     pub fn map_operands(mut self, mut replace: impl FnMut(Value) -> Value) -> Node {
-        for operand in self.operands_mut() {
-            *operand = replace(*operand);
-        }
+        self.visit_operands(|operand| *operand = replace(*operand));
         self
     }
 
     #[rustfmt::skip]
-    fn operands_mut(&mut self) -> OperandsMut<'_> {
+    fn visit_operands(&mut self, visit: impl FnMut(&mut Value)) {
         match self {
-            Node::Nullary { .. } | Node::Const { .. } | Node::MaskConst { .. } => smallvec![],
-            Node::Other { .. } => smallvec![],
-            Node::Unary { a, .. } => smallvec![a],
-            Node::Binary { a, b, .. } | Node::Splice { a, b, .. } => smallvec![a, b],
-            Node::IntCompare { a, b, .. } | Node::FloatCompare { a, b, .. } => smallvec![a, b],
-            Node::Ternary { a, b, c, .. } => smallvec![a, b, c],
-            Node::Load { address, .. } => smallvec![address],
-            Node::Store { value, address, .. } => smallvec![value, address],
-            Node::MaskedStore { value, address, mask, .. } => smallvec![value, address, mask],
-            Node::LoadGroup { address, mask, .. } => smallvec![address, mask],
+            Node::Nullary { .. } | Node::Const { .. } | Node::MaskConst { .. } => {}
+            Node::Other { .. } => {}
+            Node::Unary { a, .. } => each([a], visit),
+            Node::Binary { a, b, .. } | Node::Splice { a, b, .. } => each([a, b], visit),
+            Node::IntCompare { a, b, .. } | Node::FloatCompare { a, b, .. } => each([a, b], visit),
+            Node::Ternary { a, b, c, .. } => each([a, b, c], visit),
+            Node::Load { address, .. } => each([address], visit),
+            Node::Store { value, address, .. } => each([value, address], visit),
+            Node::MaskedStore { value, address, mask, .. } => each([value, address, mask], visit),
+            Node::LoadGroup { address, mask, .. } => each([address, mask], visit),
             Node::MaskedLoad { address, mask, passthru, .. } => {
-                [address, mask].into_iter().chain(passthru_mut(passthru)).collect()
+                each([address, mask].into_iter().chain(passthru_mut(passthru)), visit);
             }
             Node::Gather { addresses, mask, passthru, .. } => {
-                addresses_mut(addresses).chain([mask]).chain(passthru_mut(passthru)).collect()
+                each(addresses_mut(addresses).chain([mask]).chain(passthru_mut(passthru)), visit);
             }
             Node::Scatter { value, addresses, mask, .. } => {
-                [value].into_iter().chain(addresses_mut(addresses)).chain([mask]).collect()
+                each([value].into_iter().chain(addresses_mut(addresses)).chain([mask]), visit);
             }
             Node::StoreGroup { values, address, mask, .. } => {
-                values.items[..usize::from(values.len)].iter_mut().chain([address, mask]).collect()
+                each(values.items[..usize::from(values.len)].iter_mut().chain([address, mask]), visit);
             }
         }
     }
 }
 
-type OperandsMut<'a> = SmallVec<[&'a mut Value; 6]>;
+fn each<'a>(operands: impl IntoIterator<Item = &'a mut Value>, visit: impl FnMut(&mut Value)) {
+    operands.into_iter().for_each(visit);
+}
 
 fn passthru_mut(passthru: &mut Passthru) -> Option<&mut Value> {
     match passthru {

@@ -2,7 +2,7 @@
 
 use super::{Def, Node, Op, carrier, scalar};
 use cranelift_codegen::ir::{
-    DataFlowGraph, Inst, InstBuilderBase, InstructionData, Type, Value, ValueDef, types,
+    DataFlowGraph, Inst, InstBuilderBase, InstructionData, Opcode, Type, Value, ValueDef, types,
 };
 
 /// The typed view of a function's instructions. Operands come with aliases resolved.
@@ -43,8 +43,8 @@ impl View for DataFlowGraph {
 
     fn vector_def(&self, inst: Inst) -> Option<Def> {
         match self.insts[inst] {
-            InstructionData::Call { opcode, func_ref, .. } if !opcode.is_terminator() => {
-                carrier::decode(self, inst, func_ref)
+            InstructionData::Call { opcode: Opcode::Call, func_ref, args } => {
+                carrier::decode(self, inst, func_ref, args.as_slice(&self.value_lists))
             }
             _ => None,
         }
