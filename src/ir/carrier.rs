@@ -87,6 +87,11 @@ fn intern(dfg: &mut DataFlowGraph, name: &[u8], params: &[Type], returns: &[Type
     })
 }
 
+/// The row of the operation that `callee` stands for.
+pub(super) fn op(callee: &ExtFuncData) -> Option<Op> {
+    Digits(suffix(callee)?).take_op()
+}
+
 /// The operation that a call to `callee` carries, if it is a well-formed one.
 pub(super) fn decode(
     dfg: &DataFlowGraph,
@@ -95,7 +100,7 @@ pub(super) fn decode(
     args: &[Value],
 ) -> Option<Def> {
     let mut digits = Digits(suffix(dfg.ext_funcs.get(callee)?)?);
-    let op = *Op::ALL.get(digits.take(2)? as usize)?;
+    let op = digits.take_op()?;
     let info = op.info();
     let results = dfg.inst_results(inst);
     let typed = results.first().or(args.first());
@@ -147,6 +152,10 @@ impl Digits<'_> {
             b'a'..=b'f' => Some(value << 4 | u64::from(digit - b'a' + 10)),
             _ => None,
         })
+    }
+
+    fn take_op(&mut self) -> Option<Op> {
+        Op::ALL.get(self.take(2)? as usize).copied()
     }
 
     fn take_last(&mut self) -> Option<u64> {

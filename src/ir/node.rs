@@ -191,7 +191,7 @@ fn addresses_mut(addresses: &mut Addresses) -> impl Iterator<Item = &mut Value> 
     base.into_iter().chain([vector])
 }
 
-fn stock_effect(opcode: Opcode) -> Effect {
+pub(super) fn stock_effect(opcode: Opcode) -> Effect {
     let is_barrier = opcode.is_call() || opcode.is_terminator() || opcode.other_side_effects();
     if is_barrier || opcode.can_store() {
         Effect::Stores

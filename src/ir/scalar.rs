@@ -2,7 +2,7 @@
 
 use super::{Access, Def, Extension, Node, Op, VectorType};
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
-use cranelift_codegen::ir::types::{F16, F32, F64, I8, I16, I32, INVALID};
+use cranelift_codegen::ir::types::{F16, F32, F64, I8, I16, I32, I64, INVALID};
 use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, MemFlagsData, Opcode, Type};
 
 /// The stock loads and stores whose type in memory is in their name.
@@ -27,51 +27,64 @@ pub(crate) fn sign_extend(bits: u64, width: u32) -> i64 {
     (bits << (64 - width)) as i64 >> (64 - width)
 }
 
+/// The zero-extended bits of a constant of type `ty`, if `data` is one of at most 64 bits.
+pub(super) fn constant_bits(data: &InstructionData, ty: Type) -> Option<u64> {
+    match *data {
+        InstructionData::UnaryImm { imm, .. } => Some(imm.bits() as u64 & low_bits(ty.bits())),
+        InstructionData::UnaryIeee16 { imm, .. } => Some(imm.bits().into()),
+        InstructionData::UnaryIeee32 { imm, .. } => Some(imm.bits().into()),
+        InstructionData::UnaryIeee64 { imm, .. } => Some(imm.bits()),
+        _ => None,
+    }
+}
+
 /// The node of a stock instruction whose types are all scalars of at most 64 bits.
 pub(super) fn decode(dfg: &DataFlowGraph, inst: Inst) -> Option<Def> {
-    let args = dfg.inst_args(inst);
-    let typed = dfg.inst_results(inst).first().or(args.first())?;
-    let ty = dfg.value_type(*typed);
-    let is_small = |ty: Type| ty.is_lane() && ty.bits() <= 64;
-    if !is_small(ty) || !args.iter().all(|&arg| is_small(dfg.value_type(arg))) {
-        return None;
-    }
+    let small_type = |value| {
+        let ty = dfg.value_type(value);
+        matches!(ty, I8 | I16 | I32 | I64 | F16 | F32 | F64).then_some(ty)
+    };
+    let arg = |value| small_type(value).map(|_| dfg.resolve_aliases(value));
+    let data = &dfg.insts[inst];
+    let ty = small_type(match *data {
+        InstructionData::Store { args: [value, _], .. } => value,
+        _ => *dfg.inst_results(inst).first()?,
+    })?;
 
-    let arg = |i: usize| dfg.resolve_aliases(args[i]);
-    let node = match dfg.insts[inst] {
-        InstructionData::UnaryImm { imm, .. } => {
-            Node::Const { bits: imm.bits() as u64 & low_bits(ty.bits()) }
+    let node = match *data {
+        InstructionData::IntCompare { cond, args: [a, b], .. } => {
+            Node::IntCompare { cc: cond, a: arg(a)?, b: arg(b)? }
         }
-        InstructionData::UnaryIeee16 { imm, .. } => Node::Const { bits: imm.bits().into() },
-        InstructionData::UnaryIeee32 { imm, .. } => Node::Const { bits: imm.bits().into() },
-        InstructionData::UnaryIeee64 { imm, .. } => Node::Const { bits: imm.bits() },
-        InstructionData::IntCompare { cond, .. } => {
-            Node::IntCompare { cc: cond, a: arg(0), b: arg(1) }
+        InstructionData::FloatCompare { cond, args: [a, b], .. } => {
+            Node::FloatCompare { cc: cond, a: arg(a)?, b: arg(b)? }
         }
-        InstructionData::FloatCompare { cond, .. } => {
-            Node::FloatCompare { cc: cond, a: arg(0), b: arg(1) }
+        InstructionData::Unary { opcode, arg: a }
+        | InstructionData::LoadNoOffset { opcode, arg: a, .. } => {
+            Node::Unary { op: Op::from_stock(opcode)?, a: arg(a)? }
         }
-        InstructionData::Unary { opcode, .. } | InstructionData::LoadNoOffset { opcode, .. } => {
-            Node::Unary { op: Op::from_stock(opcode)?, a: arg(0) }
+        InstructionData::Binary { opcode, args: [a, b] } => {
+            Node::Binary { op: Op::from_stock(opcode)?, a: arg(a)?, b: arg(b)? }
         }
-        InstructionData::Binary { opcode, .. } => {
-            Node::Binary { op: Op::from_stock(opcode)?, a: arg(0), b: arg(1) }
+        InstructionData::Ternary { opcode, args: [a, b, c] } => {
+            Node::Ternary { op: Op::from_stock(opcode)?, a: arg(a)?, b: arg(b)?, c: arg(c)? }
         }
-        InstructionData::Ternary { opcode, .. } => {
-            Node::Ternary { op: Op::from_stock(opcode)?, a: arg(0), b: arg(1), c: arg(2) }
-        }
-        InstructionData::Load { opcode, flags, offset, .. } => {
-            let narrow = NARROW_LOADS.into_iter().find(|row| row.0 == opcode);
-            let (_, memory, extension) = narrow.unwrap_or((opcode, ty, Extension::None));
+        InstructionData::Load { opcode, flags, arg: address, offset } => {
+            let narrow = NARROW_LOADS.iter().find(|row| row.0 == opcode);
+            let (_, memory, extension) = narrow.copied().unwrap_or((opcode, ty, Extension::None));
             let access = Access::new(dfg.mem_flags[flags], memory, extension);
-            Node::Load { access, address: arg(0), offset: offset.into() }
+            Node::Load { access, address: arg(address)?, offset: offset.into() }
         }
-        InstructionData::Store { opcode, flags, offset, .. } => {
-            let narrow = NARROW_STORES.into_iter().find(|row| row.0 == opcode);
+        InstructionData::Store { opcode, flags, args: [value, address], offset } => {
+            let narrow = NARROW_STORES.iter().find(|row| row.0 == opcode);
             let access = Access::truncate(dfg.mem_flags[flags], narrow.map_or(ty, |row| row.1));
-            Node::Store { access, value: arg(0), address: arg(1), offset: offset.into() }
+            Node::Store {
+                access,
+                value: arg(value)?,
+                address: arg(address)?,
+                offset: offset.into(),
+            }
         }
-        _ => return None,
+        _ => Node::Const { bits: constant_bits(data, ty)? },
     };
     Some(Def::new(ty, node))
 }

@@ -1,6 +1,7 @@
 //! Reading instructions as [`Def`]s, and making instructions from them.
 
-use super::{Def, Node, Op, carrier, scalar};
+use super::node::stock_effect;
+use super::{Def, Effect, Node, Op, carrier, scalar};
 use cranelift_codegen::ir::{
     DataFlowGraph, Inst, InstBuilderBase, InstructionData, Opcode, Type, Value, ValueDef, types,
 };
@@ -13,6 +14,17 @@ pub(crate) trait View {
     /// What `inst` does, if it is one of our operations.
     fn vector_def(&self, inst: Inst) -> Option<Def>;
 
+    /// [`Node::effect`] of a valid instruction, without the work of decoding it.
+    fn effect(&self, inst: Inst) -> Effect;
+
+    /// [`Node::is_removable`] of a valid instruction.
+    fn is_removable(&self, inst: Inst) -> bool {
+        match self.effect(inst) {
+            Effect::Loads => self.def(inst).node.is_removable(),
+            effect => effect == Effect::Pure,
+        }
+    }
+
     /// The instruction whose only result is `value`.
     fn sole_producer(&self, value: Value) -> Option<Inst>;
 
@@ -22,13 +34,7 @@ pub(crate) trait View {
     }
 
     /// The zero-extended bits of a scalar constant, or of each lane of a splat of one.
-    fn constant(&self, value: Value) -> Option<u64> {
-        match self.value_def_of(value)?.node {
-            Node::Const { bits } => Some(bits),
-            Node::Unary { op: Op::Splat, a } => self.constant(a),
-            _ => None,
-        }
-    }
+    fn constant(&self, value: Value) -> Option<u64>;
 }
 
 impl View for DataFlowGraph {
@@ -50,12 +56,31 @@ impl View for DataFlowGraph {
         }
     }
 
+    fn effect(&self, inst: Inst) -> Effect {
+        let data = &self.insts[inst];
+        vector_op(self, data).map_or_else(|| stock_effect(data.opcode()), |op| op.info().effect)
+    }
+
     fn sole_producer(&self, value: Value) -> Option<Inst> {
         match self.value_def(value) {
             ValueDef::Result(inst, 0) if self.inst_results(inst).len() == 1 => Some(inst),
             _ => None,
         }
     }
+
+    fn constant(&self, value: Value) -> Option<u64> {
+        let inst = self.value_def(value).inst()?;
+        let data = &self.insts[inst];
+        match vector_op(self, data) {
+            Some(Op::Splat) => self.constant(*self.inst_args(inst).first()?),
+            _ => scalar::constant_bits(data, self.value_type(value)),
+        }
+    }
+}
+
+fn vector_op(dfg: &DataFlowGraph, data: &InstructionData) -> Option<Op> {
+    let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = *data else { return None };
+    carrier::op(dfg.ext_funcs.get(func_ref)?)
 }
 
 impl Def {
