@@ -11,7 +11,7 @@ use super::vcode::{BlockData, InstData, VCode};
 use super::{Convention, Inst, Place, Reg, Regs, Symbol};
 use crate::backend::Request;
 use crate::error::{Error, Result};
-use crate::ir::{Def, Node, Op, Signedness, View};
+use crate::ir::{Def, Effect, Node, Op, Signedness, View};
 use core::fmt::Debug;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
@@ -120,8 +120,8 @@ pub(super) fn lower<S: Selector>(
         sunk: EntitySet::new(),
         aliases: vec![None; Reg::FIRST_VIRTUAL],
         pending: Vec::new(),
-        finished: Vec::new(),
-        operands: Vec::new(),
+        finished: Vec::with_capacity(func.dfg.num_insts() / 2),
+        operands: Vec::with_capacity(func.dfg.num_insts()),
     };
     lower.return_area = convention.return_area.map(|_| lower.temp(RegClass::Int));
 
@@ -191,6 +191,7 @@ impl<S: Selector> Lower<'_, S> {
     /// Makes `reg` another name for `actual`, in place of defining it.
     pub fn alias(&mut self, reg: Reg, actual: Reg) {
         debug_assert_eq!(reg.0.class(), actual.0.class());
+        debug_assert!(actual.0.vreg() >= Reg::FIRST_VIRTUAL);
         self.aliases[reg.0.vreg()] = Some(actual);
     }
 
@@ -233,8 +234,12 @@ impl<S: Selector> Lower<'_, S> {
     /// The plain load that gives `value`, if the current instruction may do it in its stead.
     pub fn sinkable_load(&self, value: Value) -> Option<Def> {
         let load = self.func.dfg.sole_producer(value)?;
+        if self.func.dfg.effect(load) != Effect::Loads {
+            return None;
+        }
         let def = self.func.dfg.def(load);
-        let commutes = |inst| uses::commutes_with_loads(self.func, inst);
+        // A load gives the same value, and traps in the same order, on either side of these.
+        let commutes = |inst| self.func.dfg.is_removable(inst);
         let sinkable = matches!(def.node, Node::Load { .. })
             && !is_big_endian(&def)
             && self.is_only_use(value)
@@ -246,7 +251,7 @@ impl<S: Selector> Lower<'_, S> {
     pub fn sink_load(&mut self, value: Value) {
         let load = self.func.dfg.value_def(value).unwrap_inst();
         self.sunk.insert(load);
-        if !self.func.dfg.def(load).node.is_removable() {
+        if !self.func.dfg.is_removable(load) {
             self.source = self.func.srcloc(load);
         }
     }
@@ -358,7 +363,6 @@ impl<S: Selector> Lower<'_, S> {
     fn instruction(&mut self) -> Result<()> {
         let dfg = &self.func.dfg;
         let results = dfg.inst_results(self.current);
-        let def = dfg.def(self.current);
         let is_wanted = results.iter().any(|&result| self.wanted[result].is_some());
         if self.sunk.contains(self.current) {
             let is_undefined = |reg: Reg| self.aliases[reg.0.vreg()].is_none();
@@ -369,11 +373,11 @@ impl<S: Selector> Lower<'_, S> {
                 false => Ok(()),
             };
         }
-        if !is_wanted && def.node.is_removable() {
+        if !is_wanted && dfg.is_removable(self.current) {
             return Ok(());
         }
 
-        let regs = match self.select(&def)? {
+        let regs = match self.select(&dfg.def(self.current))? {
             Some(regs) => regs,
             None if dfg.vector_def(self.current).is_some() => {
                 return Err(Error::internal("no rule lowers this operation"));
@@ -455,17 +459,18 @@ impl<S: Selector> Lower<'_, S> {
     }
 
     fn finish(mut self, mut blocks: Vec<BlockData>) -> (VCode<S>, Vec<Function>) {
-        let aliases = &mut self.aliases;
+        let (numbers, vregs) = renumber(&mut self.aliases);
+        let renamed = |vreg: VReg| VReg::new(numbers[vreg.vreg()] as usize, vreg.class());
         for operand in self.operands.iter_mut().filter(|op| op.as_fixed_nonallocatable().is_none())
         {
-            let vreg = resolve(aliases, operand.vreg());
+            let vreg = renamed(operand.vreg());
             *operand = Operand::new(vreg, operand.constraint(), operand.kind(), operand.pos());
         }
         let count = self.finished.len();
         for block in &mut blocks {
             block.insts = count - block.insts.end..count - block.insts.start;
-            for argument in &mut block.arguments {
-                *argument = resolve(aliases, *argument);
+            for vreg in block.params.iter_mut().chain(&mut block.arguments) {
+                *vreg = renamed(*vreg);
             }
         }
         self.finished.reverse();
@@ -473,20 +478,36 @@ impl<S: Selector> Lower<'_, S> {
             blocks,
             insts: self.finished,
             operands: self.operands,
-            vregs: self.aliases.len(),
+            vregs,
             locals: self.locals,
         };
         (vcode, self.helpers.functions)
     }
 }
 
-/// Follows aliases to the register that is defined, and shortens the path.
-fn resolve(aliases: &mut [Option<Reg>], mut vreg: VReg) -> VReg {
-    while let Some(next) = aliases[vreg.vreg()] {
-        aliases[vreg.vreg()] = aliases[next.0.vreg()].or(Some(next));
-        vreg = next.0;
+/// Numbers the virtual registers that are no aliases from zero, since the allocator takes time
+/// over each number, used or not. Gives the new number of every register, and how many there are.
+fn renumber(aliases: &mut [Option<Reg>]) -> (Vec<u32>, usize) {
+    let mut numbers = vec![0; aliases.len()];
+    let virtuals = Reg::FIRST_VIRTUAL..aliases.len();
+    let mut count = 0;
+    for index in virtuals.clone().filter(|&index| aliases[index].is_none()) {
+        numbers[index] = count;
+        count += 1;
     }
-    vreg
+    for index in virtuals {
+        numbers[index] = numbers[resolve(aliases, index)];
+    }
+    (numbers, count as usize)
+}
+
+/// Follows aliases to the register that is defined, and shortens the path.
+fn resolve(aliases: &mut [Option<Reg>], mut index: usize) -> usize {
+    while let Some(next) = aliases[index] {
+        aliases[index] = aliases[next.0.vreg()].or(Some(next));
+        index = next.0.vreg();
+    }
+    index
 }
 
 /// Both machines are little-endian, so such an access is left to stock Cranelift.

@@ -38,12 +38,11 @@ thread_local! {
     static ALLOCATOR: RefCell<Ctx> = RefCell::default();
 }
 
-/// Compiles a legalized function.
+/// Compiles a legalized function, in which no operand is an alias.
 pub(super) fn compile<E: Emitter>(func: &mut Function, request: Request) -> Result<MachineCode> {
     if func.stack_limit.is_some() {
         return Err(Error::unsupported("a function with vector code cannot have a stack limit"));
     }
-    func.dfg.resolve_all_aliases();
     let (vcode, helpers) = lower::lower::<E::Selector>(func, request)?;
 
     let helper_names: Vec<_> = (request.helpers..request.helpers + helpers.len())

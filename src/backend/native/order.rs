@@ -41,7 +41,7 @@ impl Order {
         let target = |edge: &BlockCall| edge.block(&func.dfg.value_lists);
 
         let sequence = reverse_postorder(func, &loops);
-        let mut incoming = SecondaryMap::<Block, u32>::new();
+        let mut incoming = SecondaryMap::<Block, u32>::with_capacity(func.dfg.num_blocks());
         for edge in sequence.iter().flat_map(|&block| edges(func, block)) {
             incoming[target(edge)] += 1;
         }
@@ -51,9 +51,12 @@ impl Order {
             has_moves && !is_jump(func, from)
         };
 
-        let mut order =
-            Self { origins: vec![], blocks: vec![], outside_loops: SecondaryMap::new() };
-        let mut position = SecondaryMap::<Block, usize>::new();
+        let mut order = Self {
+            origins: Vec::with_capacity(2 * sequence.len()),
+            blocks: Vec::with_capacity(2 * sequence.len()),
+            outside_loops: SecondaryMap::with_capacity(func.dfg.num_blocks()),
+        };
+        let mut position = SecondaryMap::<Block, usize>::with_capacity(func.dfg.num_blocks());
         for &block in &sequence {
             position[block] = order.origins.len();
             let is_cold = func.layout.is_cold(block) && position[block] > 0;

@@ -1,6 +1,6 @@
 //! Who uses each value, which decides what one machine instruction may cover.
 
-use crate::ir::{Effect, View};
+use crate::ir::View;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, Inst, Value};
 
@@ -20,12 +20,13 @@ pub(super) struct Uses(SecondaryMap<Value, Users>);
 
 impl Uses {
     pub fn new(func: &Function) -> Self {
-        let mut users = SecondaryMap::with_capacity(func.dfg.num_values());
+        let mut users = SecondaryMap::new();
+        users.resize(func.dfg.num_values());
         for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
-            for value in func.dfg.inst_values(inst) {
-                users[value] =
-                    if users[value] == Users::None { Users::One(inst) } else { Users::Many };
-            }
+            func.dfg.inst_values(inst).for_each(|value| {
+                let known = &mut users[value];
+                *known = if *known == Users::None { Users::One(inst) } else { Users::Many };
+            });
         }
         Self(users)
     }
@@ -67,10 +68,4 @@ pub(super) fn may_sink(
     let earlier =
         core::iter::successors(func.layout.prev_inst(to), |&at| func.layout.prev_inst(at));
     earlier.take(REACH).find(|&inst| inst == from || !may_pass(inst)) == Some(from)
-}
-
-/// Whether a load gives the same value, and traps in the same order, on either side of `inst`.
-pub(super) fn commutes_with_loads(func: &Function, inst: Inst) -> bool {
-    let node = func.dfg.def(inst).node;
-    node.effect() == Effect::Pure || node.is_removable()
 }
