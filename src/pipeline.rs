@@ -3,7 +3,7 @@
 use crate::backend::{self, MachineCode, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{self, Stage};
-use crate::passes;
+use crate::passes::{self, Flow};
 use crate::target::Backend;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
@@ -15,30 +15,39 @@ pub(crate) fn import(func: &mut Function, isa: &dyn TargetIsa) -> Result<()> {
     ir::verify(func, Stage::Source, Some(isa))
 }
 
-/// Runs the passes before legalization on an imported function.
-pub(crate) fn optimize(func: &mut Function, request: Request) -> Result<()> {
+/// Runs the passes before legalization on an imported function, and gives its control flow.
+pub(crate) fn optimize(func: &mut Function, request: Request) -> Result<Flow> {
     let Request { isa, machine, .. } = request;
     if machine.backend == Backend::Portable {
         backend::portable::pin(func);
     }
-    crate::compiler::stock::optimize(func, isa)?;
+    let (cfg, domtree) = crate::compiler::stock::optimize(func, isa)?;
+    let mut flow = Flow::with_dominators(func, cfg, domtree);
     if isa.flags().enable_nan_canonicalization() {
         passes::canonicalize_nans(func);
     }
-    passes::fold(func, machine);
+    passes::fold(func, &mut flow, machine);
     check("folding", func, Stage::Source, isa)?;
-    passes::scalarize(func, machine);
-    check("scalarization", func, Stage::Source, isa)
+    passes::scalarize(func, &mut flow, machine);
+    check("scalarization", func, Stage::Source, isa)?;
+    Ok(flow)
+}
+
+/// Cleans up an optimized function that is to be shown. One that is compiled can wait until
+/// it is legal.
+pub(crate) fn tidy(func: &mut Function, mut flow: Flow, request: Request) -> Result<()> {
+    passes::clean_up(func, &mut flow);
+    check("cleaning up", func, Stage::Source, request.isa)
 }
 
 /// Leaves an optimized function with only the types and operations that the target has.
-pub(crate) fn legalize(func: &mut Function, request: Request) -> Result<()> {
+pub(crate) fn legalize(func: &mut Function, mut flow: Flow, request: Request) -> Result<()> {
     let Request { isa, machine, .. } = request;
     if machine.backend == Backend::Avx2 {
         backend::avx2::prepare(func);
     }
-    crate::legalize::legalize(func, machine)?;
-    passes::clean_up(func);
+    crate::legalize::legalize(func, &flow.domtree, machine)?;
+    passes::clean_up(func, &mut flow);
     check("legalization", func, Stage::Legalized, isa)
 }
 

@@ -12,6 +12,7 @@ pub use output::{CompiledFunction, Record, Relocation, Symbol};
 use crate::backend::{HELPER_NAMESPACE, Request, portable, sve};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{self, Stage};
+use crate::passes::Flow;
 use crate::target::{Backend, Machine};
 use crate::vectorize::{Placement, Vectorized, survey, vectorize};
 use crate::{Options, Remark, Target, pipeline};
@@ -138,7 +139,7 @@ impl Compiler {
     ///
     /// Fails if the function is invalid.
     pub fn optimize(&self, func: &Function) -> Result<Optimized> {
-        self.inspect(func, |_| Ok(()))
+        self.inspect(func, pipeline::tidy)
     }
 
     /// Says what the vectorizer would do with each loop, in a fraction of the time to compile them.
@@ -158,7 +159,7 @@ impl Compiler {
     /// Like [`Compiler::optimize`], but legalizes too. The result has internal operations.
     #[doc(hidden)]
     pub fn legalize(&self, func: &Function) -> Result<Optimized> {
-        self.inspect(func, |func| pipeline::legalize(func, self.request(0)))
+        self.inspect(func, pipeline::legalize)
     }
 
     /// Lowers the function in `context` and hands it to `finish`, which may be called again
@@ -298,7 +299,7 @@ impl Compiler {
     ) -> Result<Lowered> {
         let request = self.request(helpers.len());
         let code = pipeline::optimize(&mut func, request)
-            .and_then(|()| pipeline::legalize(&mut func, request))
+            .and_then(|flow| pipeline::legalize(&mut func, flow, request))
             .and_then(|()| pipeline::lower(&mut func, request))
             .map_err(|error| error.in_function(&func))?;
         let Some(mut code) = code else {
@@ -334,7 +335,7 @@ impl Compiler {
     fn inspect(
         &self,
         func: &Function,
-        last: impl Fn(&mut Function) -> Result<()>,
+        last: fn(&mut Function, Flow, Request) -> Result<()>,
     ) -> Result<Optimized> {
         let source = self.import(func)?.unwrap_or_else(|| func.clone());
         let Vectorized { function, mut helpers, remarks } =
@@ -343,7 +344,7 @@ impl Compiler {
         for func in [&mut function].into_iter().chain(&mut helpers) {
             if self.import_vectorized(func)? {
                 pipeline::optimize(func, self.request(0))
-                    .and_then(|()| last(func))
+                    .and_then(|flow| last(func, flow, self.request(0)))
                     .map_err(|error| error.in_function(func))?;
             } else {
                 stock::optimize(func, self.isa())?;

@@ -4,6 +4,8 @@ use super::output::{CompiledFunction, Record, Relocation, Symbol, Unwind};
 use crate::error::{Error, Result};
 use core::mem;
 use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::isa::TargetIsa;
@@ -16,12 +18,17 @@ pub(crate) fn verify(func: &Function, isa: &dyn TargetIsa) -> Result<()> {
     verify_function(func, isa).map_err(|errors| Error::from_codegen(&errors.into(), func))
 }
 
-/// Runs Cranelift's optimizer, to which our operations are opaque calls.
-pub(crate) fn optimize(func: &mut Function, isa: &dyn TargetIsa) -> Result<()> {
+/// Runs Cranelift's optimizer, to which our operations are opaque calls. Gives the analyses
+/// that it leaves.
+pub(crate) fn optimize(
+    func: &mut Function,
+    isa: &dyn TargetIsa,
+) -> Result<(ControlFlowGraph, DominatorTree)> {
     let mut context = Context::for_function(mem::replace(func, Function::new()));
     let result = context.optimize(isa, &mut ControlPlane::default());
     *func = context.func;
-    result.map_err(|cause| Error::from_codegen(&cause, func))
+    result.map_err(|cause| Error::from_codegen(&cause, func))?;
+    Ok((context.cfg, context.domtree))
 }
 
 /// Compiles plain CLIF.

@@ -131,6 +131,9 @@ impl Legalizer<'_> {
     /// `returns` is what a `try_call` returned, if that has changed.
     fn legalize_destinations(&mut self, inst: Inst, returns: Option<&[Type]>) {
         let dfg = self.dfg();
+        if returns.is_none() && dfg.inst_values(inst).all(|value| is_legal(dfg.value_type(value))) {
+            return;
+        }
         let calls = dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
         let legal_args = |call: &BlockCall| -> Vec<BlockArg> {
             call.args(&dfg.value_lists).flat_map(|arg| self.block_args(arg, returns)).collect()

@@ -22,7 +22,6 @@ use crate::ir::{Def, Effect, Op, Packing, Values, VectorType, View};
 use crate::target::Machine;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
-use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{
     Block, DataFlowGraph, Function, Inst, InstBuilderBase, InstructionData, StackSlot, Type, Value,
 };
@@ -33,8 +32,12 @@ use widths::Widths;
 /// No chain of rules is this long unless it is a cycle.
 const MAX_DEPTH: u32 = 64;
 
-pub(crate) fn legalize(func: &mut Function, machine: &Machine) -> Result<()> {
-    let blocks = reachable_blocks(func);
+/// Legalizes `func`, all of whose blocks are reachable. No block or branch target changes.
+pub(crate) fn legalize(
+    func: &mut Function,
+    domtree: &DominatorTree,
+    machine: &Machine,
+) -> Result<()> {
     let returns = boundaries::legalize_signatures(func);
     let mut legalizer = Legalizer {
         cursor: FuncCursor::new(func),
@@ -46,24 +49,7 @@ pub(crate) fn legalize(func: &mut Function, machine: &Machine) -> Result<()> {
         depth: 0,
         failure: None,
     };
-    for block in blocks {
-        legalizer.visit_block(block)?;
-    }
-    func.dfg.resolve_all_aliases();
-    Ok(())
-}
-
-/// The blocks in reverse postorder, once those that nothing reaches are removed.
-fn reachable_blocks(func: &mut Function) -> Vec<Block> {
-    let domtree = DominatorTree::with_function(func, &ControlFlowGraph::with_function(func));
-    let dead: Vec<_> = func.layout.blocks().filter(|&block| !domtree.is_reachable(block)).collect();
-    for block in dead {
-        while let Some(inst) = func.layout.first_inst(block) {
-            func.layout.remove_inst(inst);
-        }
-        func.layout.remove_block(block);
-    }
-    domtree.cfg_rpo().copied().collect()
+    domtree.cfg_rpo().try_for_each(|&block| legalizer.visit_block(block))
 }
 
 fn is_split(ty: Type) -> bool {

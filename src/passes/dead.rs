@@ -18,7 +18,7 @@ pub(super) fn remove_dead_code(func: &mut Function, flow: &Flow) {
             }
         }
     }
-    for &block in &flow.order[1..] {
+    for block in merges(&func.dfg, flow) {
         let params = func.dfg.block_params(block).iter();
         let keep: Choices = params.map(|&param| live.params.contains(param)).collect();
         retain_params(&mut func.dfg, flow, block, &keep);
@@ -28,7 +28,7 @@ pub(super) fn remove_dead_code(func: &mut Function, flow: &Flow) {
 /// Replaces each block parameter that receives only one value, besides itself, by that value.
 pub(super) fn remove_redundant_params(func: &mut Function, flow: &Flow) {
     let dfg = &mut func.dfg;
-    for &block in &flow.order[1..] {
+    for block in merges(dfg, flow) {
         let params = SmallVec::<[Value; 8]>::from_slice(dfg.block_params(block));
         let received = Received::by(dfg, flow, block);
         let sources: SmallVec<[_; 8]> =
@@ -43,6 +43,11 @@ pub(super) fn remove_redundant_params(func: &mut Function, flow: &Flow) {
     }
 }
 
+/// The blocks that take parameters from branches.
+fn merges(dfg: &DataFlowGraph, flow: &Flow) -> SmallVec<[Block; 16]> {
+    flow.order[1..].iter().copied().filter(|&block| dfg.num_block_params(block) > 0).collect()
+}
+
 /// The arguments of all the edges to a block, which Cranelift gives only in sequence.
 #[derive(Clone)]
 struct Received {
@@ -52,8 +57,10 @@ struct Received {
 
 impl Received {
     fn by(dfg: &DataFlowGraph, flow: &Flow, block: Block) -> Self {
-        let arguments = flow.edges_to(block).iter().flat_map(|edge| edge.arguments(dfg)).collect();
-        Self { params: dfg.num_block_params(block), arguments }
+        let (params, edges) = (dfg.num_block_params(block), flow.edges_to(block));
+        let mut arguments = Vec::with_capacity(params * edges.len());
+        edges.iter().for_each(|edge| arguments.extend(edge.arguments(dfg)));
+        Self { params, arguments }
     }
 
     fn at(&self, index: usize) -> impl Iterator<Item = Option<Value>> {
@@ -96,7 +103,6 @@ fn retain_params(dfg: &mut DataFlowGraph, flow: &Flow, block: Block, keep: &[boo
 }
 
 /// What the instructions with an effect depend on.
-#[derive(Default)]
 struct Liveness {
     insts: EntitySet<Inst>,
     params: EntitySet<Value>,
@@ -107,11 +113,15 @@ struct Liveness {
 impl Liveness {
     fn of(func: &Function, flow: &Flow) -> Self {
         let dfg = &func.dfg;
-        let mut live = Self::default();
+        let mut live = Self {
+            insts: EntitySet::with_capacity(dfg.num_insts()),
+            params: EntitySet::with_capacity(dfg.num_values()),
+            pending: Vec::new(),
+            received: SecondaryMap::with_capacity(dfg.num_blocks()),
+        };
         for &block in flow.order.iter().rev() {
             for inst in func.layout.block_insts(block).rev() {
-                // Going backward, most instructions are marked before they would be decoded.
-                if !live.insts.contains(inst) && !dfg.def(inst).node.is_removable() {
+                if !live.insts.contains(inst) && !dfg.is_removable(inst) {
                     live.mark(dfg, inst);
                     live.propagate(dfg, flow);
                 }
@@ -122,10 +132,9 @@ impl Liveness {
 
     fn propagate(&mut self, dfg: &DataFlowGraph, flow: &Flow) {
         while let Some(value) = self.pending.pop() {
-            let value = dfg.resolve_aliases(value);
             match dfg.value_def(value) {
                 ValueDef::Result(inst, _) => self.mark(dfg, inst),
-                ValueDef::Param(block, index) if self.params.insert(value) => {
+                ValueDef::Param(block, index) if self.params.insert(dfg.resolve_aliases(value)) => {
                     let received = &mut self.received[block];
                     let received = received.get_or_insert_with(|| Received::by(dfg, flow, block));
                     self.pending.extend(received.at(index).flatten());

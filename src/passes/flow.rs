@@ -8,7 +8,7 @@ use cranelift_codegen::loop_analysis::LoopAnalysis;
 use smallvec::SmallVec;
 
 /// Dominators, loops and edges. It stays valid until a block or a branch target changes.
-pub(super) struct Flow {
+pub(crate) struct Flow {
     pub domtree: DominatorTree,
     pub loops: LoopAnalysis,
     /// A preorder of the dominator tree in which only the edges that close a cycle go backward.
@@ -19,7 +19,7 @@ pub(super) struct Flow {
 
 /// One target of one branch.
 #[derive(Clone, Copy)]
-pub(super) struct Edge {
+pub(crate) struct Edge {
     pub from: Block,
     pub branch: Inst,
     /// Which of the branch's targets this is.
@@ -29,8 +29,17 @@ pub(super) struct Edge {
 impl Flow {
     /// Analyses `func`, and removes the blocks that nothing reaches.
     pub fn of(func: &mut Function) -> Self {
-        let mut cfg = ControlFlowGraph::with_function(func);
+        let cfg = ControlFlowGraph::with_function(func);
         let domtree = DominatorTree::with_function(func, &cfg);
+        Self::with_dominators(func, cfg, domtree)
+    }
+
+    /// Like [`Self::of`], given the analyses that it starts with.
+    pub fn with_dominators(
+        func: &mut Function,
+        mut cfg: ControlFlowGraph,
+        domtree: DominatorTree,
+    ) -> Self {
         let unreachable: Vec<_> =
             func.layout.blocks().filter(|&block| !domtree.is_reachable(block)).collect();
         if !unreachable.is_empty() {
@@ -49,6 +58,8 @@ impl Flow {
             positions: SecondaryMap::new(),
             incoming: SecondaryMap::new(),
         };
+        flow.positions.resize(func.dfg.num_blocks());
+        flow.incoming.resize(func.dfg.num_blocks());
         for (position, &from) in flow.order.iter().enumerate() {
             flow.positions[from] = position as u32;
             let branch = terminator(func, from);
@@ -112,7 +123,7 @@ fn targets(dfg: &DataFlowGraph, branch: Inst) -> &[BlockCall] {
 
 /// Children come in reverse postorder, which puts a join after the arms that lead to it.
 fn preorder(func: &Function, domtree: &DominatorTree) -> Vec<Block> {
-    let mut order = Vec::new();
+    let mut order = Vec::with_capacity(domtree.cfg_postorder().len());
     let mut stack = Vec::from_iter(func.layout.entry_block());
     while let Some(block) = stack.pop() {
         order.push(block);

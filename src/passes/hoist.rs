@@ -81,13 +81,16 @@ impl<'a> Planner<'a> {
     /// The instructions to put before each loop, in order.
     fn plan(func: &'a Function, flow: &'a Flow) -> SecondaryMap<Loop, Vec<Inst>> {
         let memory = Memory::new(func, flow);
-        let mut planner = Self { func, flow, memory, moved_to: SecondaryMap::new() };
+        let moved_to = SecondaryMap::with_capacity(func.dfg.num_insts());
+        let mut planner = Self { func, flow, memory, moved_to };
         let mut plan = SecondaryMap::<Loop, Vec<Inst>>::new();
         for &block in &flow.order {
             planner.memory.enter(func, flow, block);
             let mut runs_first = flow.loops.is_loop_header(block).is_some()
                 && sole_entry(func, flow, block).is_some();
-            for inst in func.layout.block_insts(block) {
+            let is_in_loop = flow.loops.innermost_loop(block).is_some();
+            let matters = |&inst: &Inst| is_in_loop || func.dfg.effect(inst) == Effect::Stores;
+            for inst in func.layout.block_insts(block).filter(matters) {
                 let node = func.dfg.def(inst).node;
                 if let Some(lp) = planner.destination(block, inst, &node, runs_first) {
                     planner.moved_to[inst] = Some(planner.before(lp));

@@ -9,7 +9,7 @@ use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{AliasRegion, Block, Function, Inst, MemFlagsData};
 use cranelift_codegen::loop_analysis::Loop;
 
-/// Regions share this many slots, which bounds the work for each block. Slot 0 is for the
+/// Regions share at most this many slots, which bounds the work for each block. Slot 0 is for the
 /// loads that name no region, which every write may change.
 const SLOTS: usize = 16;
 
@@ -48,14 +48,13 @@ fn slot(region: AliasRegion) -> usize {
     1 + region.index() % (SLOTS - 1)
 }
 
-type State = [Version; SLOTS];
-
 /// The versions of memory at the point that a walk has reached.
 pub(super) struct Memory {
     entry: Block,
-    state: State,
-    block: Option<Block>,
-    at_exit: SecondaryMap<Block, Option<State>>,
+    /// The version of each slot that the function has a use for.
+    state: Vec<Version>,
+    /// The state at the end of each block so far, in order.
+    at_exit: Vec<Version>,
     written_in: SecondaryMap<Loop, Slots>,
 }
 
@@ -65,7 +64,8 @@ impl Memory {
         // Backward, a header comes after the rest of its loop.
         for &block in flow.order.iter().rev() {
             let Some(innermost) = flow.loops.innermost_loop(block) else { continue };
-            for inst in func.layout.block_insts(block) {
+            let writes = |&inst: &Inst| func.dfg.effect(inst) == Effect::Stores;
+            for inst in func.layout.block_insts(block).filter(writes) {
                 written_in[innermost].0 |= Slots::written_by(&func.dfg.def(inst).node).0;
             }
             if let Some(parent) = flow.loops.loop_parent(innermost)
@@ -75,28 +75,34 @@ impl Memory {
             }
         }
         let entry = flow.order[0];
-        let state = [Version::Start(entry); SLOTS];
-        Self { entry, state, block: None, at_exit: SecondaryMap::new(), written_in }
+        let state = vec![Version::Start(entry); SLOTS.min(1 + func.dfg.alias_regions.len())];
+        Self {
+            entry,
+            at_exit: Vec::with_capacity(flow.order.len() * state.len()),
+            state,
+            written_in,
+        }
     }
 
     /// Moves to the start of the next block in [`Flow::order`].
     pub fn enter(&mut self, func: &Function, flow: &Flow, block: Block) {
-        if let Some(previous) = self.block.replace(block) {
-            self.at_exit[previous] = Some(self.state);
+        if block != self.entry {
+            self.at_exit.extend_from_slice(&self.state);
         }
         let fresh = Version::Start(block);
-        let mut merged: Option<State> = None;
-        for edge in flow.entries(block) {
+        for (nth, edge) in flow.entries(block).enumerate() {
             // An edge from a block not yet seen closes a cycle that has no single header.
+            let mut exits = self.at_exit.chunks(self.state.len());
+            let incoming = exits.nth(flow.position(edge.from) as usize);
             let calls = func.dfg.insts[edge.branch].opcode().is_call();
-            let incoming = self.at_exit[edge.from].filter(|_| !calls).unwrap_or([fresh; SLOTS]);
-            for (version, other) in merged.get_or_insert(incoming).iter_mut().zip(incoming) {
-                if *version != other {
-                    *version = fresh;
-                }
+            let Some(incoming) = incoming.filter(|_| !calls) else {
+                self.state.fill(fresh);
+                break;
+            };
+            for (version, &other) in self.state.iter_mut().zip(incoming) {
+                *version = if nth == 0 || *version == other { other } else { fresh };
             }
         }
-        self.state = merged.unwrap_or([fresh; SLOTS]);
         if let Some(headed) = flow.loops.is_loop_header(block) {
             self.set(self.written_in[headed], fresh);
         }
@@ -117,9 +123,9 @@ impl Memory {
     }
 
     fn set(&mut self, slots: Slots, version: Version) {
-        if slots.0 != 0 {
-            for slot in (0..SLOTS).filter(|&slot| slots.contains(slot)) {
-                self.state[slot] = version;
+        for (slot, old) in self.state.iter_mut().enumerate() {
+            if slots.contains(slot) {
+                *old = version;
             }
         }
     }

@@ -11,22 +11,21 @@ mod nans;
 mod number;
 mod scalarize;
 
+pub(crate) use flow::Flow;
 pub(crate) use fold::fold;
 pub(crate) use nans::canonicalize_nans;
 pub(crate) use scalarize::scalarize;
 
 use cranelift_codegen::ir::Function;
-use flow::Flow;
 
 /// Numbers values, hoists invariants and removes dead code. It makes no new operation.
-pub(crate) fn clean_up(func: &mut Function) {
-    let mut flow = Flow::of(func);
-    dead::remove_redundant_params(func, &flow);
-    dead::remove_dead_code(func, &flow);
+pub(crate) fn clean_up(func: &mut Function, flow: &mut Flow) {
+    dead::remove_redundant_params(func, flow);
+    dead::remove_dead_code(func, flow);
     // Hoisting goes first, so that copies from the arms of a branch meet and are merged.
-    if hoist::hoist(func, &flow) == hoist::Blocks::Added {
-        flow = Flow::of(func);
+    if hoist::hoist(func, flow) == hoist::Blocks::Added {
+        *flow = Flow::of(func);
     }
-    number::number_values(func, &flow);
+    number::number_values(func, flow);
     func.dfg.resolve_all_aliases();
 }

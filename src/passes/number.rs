@@ -7,7 +7,8 @@ use super::flow::Flow;
 use super::memory::{Memory, Version};
 use crate::ir::{Def, Effect, Node, Op, View};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::collections::hash_map::Entry;
 
 /// Instructions with equal keys give equal results.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,7 +30,8 @@ pub(super) struct Numbering<'a> {
 impl<'a> Numbering<'a> {
     pub fn new(func: &Function, flow: &'a Flow) -> Self {
         let memory = Memory::new(func, flow);
-        Self { flow, memory, block: flow.order[0], table: FxHashMap::default() }
+        let table = FxHashMap::with_capacity_and_hasher(func.dfg.num_insts() / 2, FxBuildHasher);
+        Self { flow, memory, block: flow.order[0], table }
     }
 
     /// Moves to the start of the next block.
@@ -40,13 +42,13 @@ impl<'a> Numbering<'a> {
 
     /// Moves past `inst`, which does `def`, and removes it if it is redundant.
     pub fn visit(&mut self, func: &mut Function, inst: Inst, def: Def) {
-        let key = self.key(func, def);
-        match key.and_then(|key| self.find(&key)) {
-            Some(original) => {
-                func.dfg.replace_with_aliases(inst, original);
+        let Some(key) = self.key(func, def) else { return self.memory.step(inst, &def.node) };
+        match self.table.entry(key) {
+            Entry::Occupied(known) if self.flow.dominates(known.get().1, self.block) => {
+                func.dfg.replace_with_aliases(inst, known.get().0);
                 func.layout.remove_inst(inst);
             }
-            None => self.record(inst, def, key),
+            entry => drop(entry.insert_entry((inst, self.block))),
         }
     }
 

@@ -11,9 +11,9 @@ mod facts;
 mod progression;
 mod uses;
 
+use super::dead;
 use super::flow::{Flow, terminator};
 use super::number::Numbering;
-use super::{clean_up, dead};
 use crate::ir::{Def, Values, View};
 use crate::target::Machine;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -27,18 +27,17 @@ const FUEL: u32 = 96;
 /// How deeply those may nest.
 const MAX_DEPTH: u32 = 16;
 
-/// Applies the folds, then numbers values, hoists invariants and removes dead code.
-pub(crate) fn fold(func: &mut Function, machine: &Machine) {
-    let mut flow = Flow::of(func);
-    simplify(func, &flow, machine);
-    if fold_branches(func, &flow) {
-        flow = Flow::of(func);
-        simplify(func, &flow, machine);
+/// Applies the folds, and removes the code that they leave dead.
+pub(crate) fn fold(func: &mut Function, flow: &mut Flow, machine: &Machine) {
+    simplify(func, flow, machine);
+    if fold_branches(func, flow) {
+        *flow = Flow::of(func);
+        simplify(func, flow, machine);
     }
-    dead::remove_dead_code(func, &flow);
+    dead::remove_dead_code(func, flow);
     let uses = Uses::count(func);
-    Folder::new(func, &flow, machine, Sweep::Fuse(uses)).run();
-    clean_up(func);
+    Folder::new(func, flow, machine, Sweep::Fuse(uses)).run();
+    dead::remove_dead_code(func, flow);
 }
 
 fn simplify(func: &mut Function, flow: &Flow, machine: &Machine) {

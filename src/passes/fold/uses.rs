@@ -8,7 +8,8 @@ pub(super) struct Uses(SecondaryMap<Value, u32>);
 
 impl Uses {
     pub fn count(func: &Function) -> Self {
-        let mut uses = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
+        let mut uses = Self(SecondaryMap::new());
+        uses.0.resize(func.dfg.num_values());
         for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
             uses.add(&func.dfg, inst);
         }
@@ -16,15 +17,11 @@ impl Uses {
     }
 
     pub fn add(&mut self, dfg: &DataFlowGraph, inst: Inst) {
-        for value in dfg.inst_values(inst) {
-            self.0[dfg.resolve_aliases(value)] += 1;
-        }
+        dfg.inst_values(inst).for_each(|value| self.0[dfg.resolve_aliases(value)] += 1);
     }
 
     pub fn remove(&mut self, dfg: &DataFlowGraph, inst: Inst) {
-        for value in dfg.inst_values(inst) {
-            self.0[dfg.resolve_aliases(value)] -= 1;
-        }
+        dfg.inst_values(inst).for_each(|value| self.0[dfg.resolve_aliases(value)] -= 1);
     }
 
     /// Gives the users of `old` to `new`.

@@ -16,7 +16,7 @@ mod lanes;
 mod transfer;
 
 use super::flow::Flow;
-use super::{dead, fold};
+use super::{clean_up, dead, fold};
 use crate::ir::{Def, Node, VectorType, View};
 use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst};
@@ -67,21 +67,23 @@ impl Support {
 }
 
 /// Turns the fixed-width masked accesses that the target lacks into scalar ones.
-pub(crate) fn scalarize(func: &mut Function, machine: &Machine) {
+pub(crate) fn scalarize(func: &mut Function, flow: &mut Flow, machine: &Machine) {
     let support = Support::of(machine);
     if support.lacking(func).next().is_none() {
         return;
     }
+    // Once an access has become branches, it can be neither hoisted nor merged.
+    clean_up(func, flow);
     full::test_for_full_masks(func, support);
     // Splitting a block visits what follows the split, so going backward visits each part once.
     for (inst, transfer) in Vec::from_iter(support.lacking(func)).into_iter().rev() {
         lanes::expand(func, inst, &transfer);
     }
     // A tail's own copy of its mask must not be merged with an original that nothing uses.
-    let flow = Flow::of(func);
-    dead::remove_dead_code(func, &flow);
+    *flow = Flow::of(func);
+    dead::remove_dead_code(func, flow);
     // Masks that are now constant fold away, as do the lanes of many an index.
-    fold(func, machine);
+    fold(func, flow, machine);
 }
 
 /// Whether an operand or a result has a lane count that is unknown until run time.
