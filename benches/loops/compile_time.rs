@@ -133,14 +133,51 @@ fn parse(source: &str) -> Result<Function> {
     Ok(text::parse_functions(source)?.remove(0))
 }
 
-/// A function of two addresses and a length. It is `count` copies of a piece, in which `$`
-/// stands for the copy's number and `@` for the next one's.
-fn chain(count: usize, piece: &str) -> Result<Function> {
+/// `count` copies of a piece, in which `$` stands for the copy's number and `@` for the next one's.
+fn copies(count: usize, piece: &str) -> String {
     let copy = |k: usize| piece.replace('$', &k.to_string()).replace('@', &(k + 1).to_string());
-    let pieces: String = (1..=count).map(copy).collect();
-    let head = "function %f(i64, i64, i64) {\nblock0(v0: i64, v1: i64, v2: i64):\njump block10\n";
-    parse(&format!("{head}{pieces}block{}0:\nreturn\n}}", count + 1))
+    (1..=count).map(copy).collect()
 }
+
+const HEAD: &str = "function %f(i64, i64, i64) {\nblock0(v0: i64, v1: i64, v2: i64):";
+
+/// A function of two addresses and a length, whose pieces are blocks that follow one another.
+fn chain(count: usize, piece: &str) -> Result<Function> {
+    let (pieces, last) = (copies(count, piece), count + 1);
+    parse(&format!("{HEAD}\njump block10\n{pieces}block{last}0:\nreturn\n}}"))
+}
+
+/// A function of one loop, whose pieces each add to the value that it stores.
+fn long_loop(count: usize, piece: &str) -> Result<Function> {
+    let (pieces, last) = (copies(count, piece), count + 1);
+    parse(&format!(
+        "{HEAD}
+            v3 = iconst.i64 0
+            brif v2, block1(v3), block2
+        block1(v4: i64):
+            v5 = iconst.i64 4
+            v6 = imul v4, v5
+            v7 = iadd v0, v6
+            v100 = load.i32 notrap v7
+            {pieces}
+            v8 = iadd v1, v6
+            store notrap v{last}00, v8
+            v9 = iconst.i64 1
+            v10 = iadd v4, v9
+            v11 = icmp ult v10, v2
+            brif v11, block1(v10), block2
+        block2:
+            return
+        }}"
+    ))
+}
+
+const TERM: &str = "
+    v$01 = iconst.i32 $
+    v$02 = iadd v100, v$01
+    v$03 = imul v$02, v$02
+    v@00 = bxor v$00, v$03
+";
 
 const BRANCH: &str = "
     block$0:
@@ -220,12 +257,20 @@ fn peak_memory(compiler: &Compiler, func: &Function) -> Result<f64> {
 }
 
 fn scaling() -> Result<()> {
-    println!("\n### A function of 300 pieces over one of 30\n");
+    println!("\n### A function of 200 pieces over one of 20\n");
     println!("| Piece | Target | Time | Peak memory |\n|---|---|--:|--:|");
-    for (name, piece) in [("Scalar loop", LOOP), ("Vector code", VECTORS)] {
-        let (small, large) = (chain(30, piece)?, chain(300, piece)?);
+    for (name, small, large) in [
+        ("Scalar loop", chain(20, LOOP)?, chain(200, LOOP)?),
+        ("Term of one loop", long_loop(20, TERM)?, long_loop(200, TERM)?),
+        ("Vector code", chain(20, VECTORS)?, chain(200, VECTORS)?),
+    ] {
         for target in [Target::Native, Target::Sve, Target::Portable] {
             let compiler = Compiler::new(isa_for(target)?, vectorizing(target))?;
+            if let Some(refused) = compiler.survey(&large)?.iter().find(|it| it.outcome.is_err()) {
+                return Err(
+                    format!("a loop that stays scalar would compile faster: {refused}").into()
+                );
+            }
             let time = compile(&compiler, &large, 5)? / compile(&compiler, &small, 15)?;
             let memory = peak_memory(&compiler, &large)? / peak_memory(&compiler, &small)?;
             println!("| {name} | `{}` | {time:.1} | {memory:.1} |", compiler.target());
