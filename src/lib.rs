@@ -39,3 +39,7 @@ mod embedding {}
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 mod readme {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/vectorizer.md")]
+mod vectorizer {}

@@ -4,13 +4,16 @@
 
 mod division;
 mod program;
+#[path = "../common/random.rs"]
+mod random;
 
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_scalable::interpret::{Datum, Interpreter, Outcome};
 use cranelift_scalable::{Compiler, Error, Options, Target, text};
-use program::{Generator, Random, SLOT_BYTES, SLOTS};
+use program::{Generator, SLOT_BYTES, SLOTS};
+use random::Random;
 use std::ops::Range;
 
 const BUFFER_BYTES: usize = 8192;

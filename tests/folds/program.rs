@@ -3,6 +3,7 @@
 //! Each is `%f(a, b, out, small, large)`. It reads and writes around the middles of the buffers `a`
 //! and `b`, and writes the values that it wants checked to `out`.
 
+use crate::random::Random;
 use std::fmt::{self, Write};
 
 /// Each value written to `out` has this much room.
@@ -11,29 +12,7 @@ pub const SLOTS: usize = 8;
 
 const WIDTHS: [u32; 4] = [8, 16, 32, 64];
 
-/// SplitMix64.
-pub struct Random(pub u64);
-
 impl Random {
-    pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    pub fn below(&mut self, limit: usize) -> usize {
-        (self.bits() % limit as u64) as usize
-    }
-
-    fn one_in(&mut self, n: usize) -> bool {
-        self.below(n) == 0
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
-    }
-
     fn word(&mut self, words: &'static str) -> &'static str {
         self.pick(&words.split(' ').collect::<Vec<_>>())
     }

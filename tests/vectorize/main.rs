@@ -4,5 +4,9 @@
 
 mod build;
 mod c_loops;
+mod calls;
+mod limits;
 mod program;
+#[path = "../common/random.rs"]
 mod random;
+mod random_loops;

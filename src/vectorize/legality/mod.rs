@@ -140,7 +140,7 @@ impl Counted {
         }
 
         let mut premises = Assumptions::default();
-        let back_edges = trip::back_edges(graph, &mut body, &mut premises)?;
+        let back_edges = trip::back_edges(graph, &mut body, &decisions, &mut premises)?;
         let nexts = body.nexts();
         carried::classify(graph, &mut body, options)?;
         let (count, ending) = trip::ending(graph, &mut body, &shape, &nexts, back_edges);

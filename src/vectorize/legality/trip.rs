@@ -2,7 +2,7 @@
 
 use super::body::{Body, Carried, Exit, Role, is_speculable};
 use super::carried::partial_results;
-use super::{Assumptions, Result};
+use super::{Assumptions, Decision, Result};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{Expr, Graph, Interval, Kind, Order, extremum};
@@ -41,18 +41,26 @@ pub(crate) enum Output {
 pub(super) fn back_edges(
     graph: &mut Graph,
     body: &mut Body,
+    decisions: &[Decision],
     assumed: &mut Assumptions,
 ) -> Result<Expr> {
     let mut least = None;
     for exit in &body.exits {
         graph.origin = Some(exit.inst);
         for stay in graph.conjuncts(exit.stay) {
-            // The count is needed before any exit is known not to be taken.
+            // A bound that is loaded after another exit exists only if the first iteration gets
+            // there, and by the way that this version of the loop takes.
             let early = &body.loads[..body.exits[0].loads_before];
-            let is_known = graph.reachable([stay], |_| true).into_iter().all(|input| {
-                let Kind::Hoisted { flags, .. } = graph.kind(input) else { return true };
-                early.contains(&input) || is_speculable(flags)
+            let is_late = graph.reachable([stay], |_| true).into_iter().any(|input| {
+                let Kind::Hoisted { flags, .. } = graph.kind(input) else { return false };
+                !early.contains(&input) && !is_speculable(flags)
             });
+            let is_known =
+                !is_late || (body.side_exits.is_empty() && decisions.iter().all(|d| d.is_early));
+            if let Some(least) = least.filter(|_| is_late && is_known) {
+                let gets_there = graph.is_non_zero(least);
+                assumed.require(graph, gets_there);
+            }
             if is_known && !graph.varies(stay) {
                 assumed.require(graph, stay);
             } else if is_known && let Some(count) = count_while(graph, stay, assumed) {

@@ -17,13 +17,15 @@ pub(super) struct Variable {
     flags: MemFlagsData,
     /// A store to it.
     inst: Inst,
+    /// Whether it lies outside the frame, where only a change may be written back.
+    is_optional: bool,
 }
 
 impl Variable {
     /// Adds it to a body in which an iteration leaves it as `next`.
     pub fn carry(&self, next: Expr, body: &mut Body) {
-        let Self { address, flags, inst, initial, .. } = *self;
-        let (carried, is_optional) = (body.carried.len(), !flags.can_move());
+        let Self { address, flags, inst, initial, is_optional, .. } = *self;
+        let carried = body.carried.len();
         body.totals.push(Total { address, flags, inst, carried, is_optional, is_eager: false });
         body.carried.push(Carried { initial, role: Role::Unknown(next) });
     }
@@ -64,7 +66,8 @@ pub(super) fn find(graph: &mut Graph, body: &Body, known: &mut Vec<Variable>) ->
         if is_variable {
             let when = graph.bool(true);
             let initial = graph.make(ty, Kind::Load(Load { address, when, flags, epoch }));
-            known.push(Variable { address, ty, initial, flags, inst });
+            let is_optional = graph.as_slot(address).is_none();
+            known.push(Variable { address, ty, initial, flags, inst, is_optional });
         }
     }
     known.len() > before

@@ -3,7 +3,8 @@
 //! `SCLIF_SEEDS=FIRST..END` tries other seeds.
 
 use crate::build::build;
-use crate::program::{ARRAYS, Program, Random, TABLE};
+use crate::program::{ARRAYS, Program, TABLE};
+use crate::random::Random;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable};
