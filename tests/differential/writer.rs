@@ -132,6 +132,8 @@ impl Body {
 pub struct Writer {
     recipe: Recipe,
     parts: Vec<Part>,
+    /// Makes complications so many times rarer.
+    pub calm: usize,
     pub random: Random,
     pub body: Body,
     pub calls: Calls,
@@ -142,6 +144,7 @@ impl Writer {
         Self {
             recipe: recipe.clone(),
             parts: Vec::new(),
+            calm: 1,
             random: Random(Random(recipe.seed).bits()),
             body: Body::default(),
             calls: Calls::new(calls),
@@ -218,6 +221,7 @@ pub trait Generator: Sized {
 
     /// What `write` gives, sometimes.
     fn maybe<T>(&mut self, count: usize, write: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let count = count * self.writer().calm;
         self.apart(|this| this.one_in(count).then(|| this.part(write)).flatten())
     }
 

@@ -84,8 +84,8 @@ impl Array {
 impl Loops {
     pub(super) fn choose_arrays(&mut self) {
         let is_trusted = self.hazard != Hazard::Fault && self.one_in(2);
-        let (has_regions, can_move) = (self.one_in(4), self.one_in(2) && self.guard.is_none());
-        for number in 0..1 + self.below(4) {
+        let (has_regions, can_move) = (self.one_in(6), self.one_in(2) && self.guard.is_none());
+        for number in 0..self.pick(&[1, 2, 2, 2, 2, 3, 3, 4]) {
             let is_written = if number == 0 { !self.one_in(5) } else { self.one_in(4) };
             let mut flags = if is_trusted { " notrap" } else { "" }.to_owned();
             if has_regions {

@@ -8,13 +8,16 @@ use crate::writer::{BOOL, Generator, Value, Writer, emit};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 
 /// Around the lane counts of the targets, and their multiples.
-const TRIPS: [&[i64]; CALLS] = [
+pub const TRIPS: [&[i64]; 5] = [
     &[0, 0, 1, 2],
     &[3, 4, 5, 7, 8, 9],
     &[12, 15, 16, 17, 24, 25],
     &[31, 32, 33, 47, 48, 49],
     &[63, 64, 65, 70, 96, 129, 131, 259],
 ];
+
+/// For the other calls, which try how the arrays may overlap.
+const OVERLAPPING_TRIPS: &[i64] = &[4, 8, 9, 16, 17, 18, 19, 35];
 
 /// A call that would iterate more often is dropped.
 const MOST_ITERATIONS: usize = 600;
@@ -74,8 +77,9 @@ impl Counter {
             values: Vec::new(),
         };
         let (anchor, fixed_trips) =
-            (writer.below(3), writer.one_in(12).then(|| writer.below(CALLS)));
-        for (call, trips) in TRIPS.into_iter().enumerate() {
+            (writer.below(3), writer.one_in(12).then(|| writer.below(TRIPS.len())));
+        for call in 0..CALLS {
+            let trips = TRIPS.get(call).copied().unwrap_or(OVERLAPPING_TRIPS);
             let mut tries = (0..4).map(|_| {
                 let trips = fixed_trips.map_or_else(|| writer.pick(trips), |row| TRIPS[row][2]);
                 let bounds = counter.choose_bounds(writer, trips, anchor);

@@ -1,6 +1,7 @@
 //! Where the arrays lie in each call: apart, or overlapping at small distances.
 
 use super::arrays::MOST_BYTES;
+use super::counter::TRIPS;
 use super::{CALLS, Hazard, Loops};
 use crate::calls::{Argument, Buffer};
 use crate::types::Lane;
@@ -8,7 +9,7 @@ use crate::writer::Generator;
 use std::ops::Range;
 
 /// Distances in elements, around the lane counts.
-const DISTANCES: [i64; 17] = [0, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 33, 64];
+const DISTANCES: [i64; 18] = [0, 0, 1, 1, 2, 3, 3, 3, 4, 5, 7, 7, 8, 11, 15, 15, 16, 31];
 
 /// A buffer, with its bytes counted from the first access of its first array.
 struct Space {
@@ -24,12 +25,12 @@ impl Loops {
     }
 
     fn lay_out(&mut self, call: usize) {
-        let overlaps = self.one_in(if call < 2 { 4 } else { 2 });
+        let overlaps = call >= TRIPS.len() || self.one_in(4);
         let mut spaces: Vec<Space> = Vec::new();
         let mut shared = None;
         let mut places = Vec::new();
         for index in 0..self.arrays.len() {
-            let joins = overlaps && !self.one_in(4) && !self.arrays[index].has_region();
+            let joins = overlaps && !self.one_in(6) && !self.arrays[index].has_region();
             let array = &self.arrays[index];
             let (element, extent) = (array.element, array.extents[call].clone().unwrap_or(0..0));
             self.writer.calls.0[call].is_dropped |= extent.end - extent.start >= MOST_BYTES;
@@ -78,10 +79,10 @@ impl Loops {
     fn distance(&mut self, space: &Space, extent: &Range<i64>, element: Lane) -> i64 {
         let bytes = self.pick(&DISTANCES) * element.bytes() + i64::from(self.one_in(10));
         let overlap = self.pick(&[1, element.bytes()]);
-        match self.below(10) {
+        match self.below(8) {
             0 => space.bytes.end - extent.start - overlap,
             1 => space.bytes.start - extent.end + overlap,
-            2..6 => bytes,
+            2..5 => bytes,
             _ => -bytes,
         }
     }

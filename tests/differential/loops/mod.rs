@@ -17,7 +17,7 @@ use arrays::Array;
 use counter::{Counter, Test};
 use variables::Variable;
 
-const CALLS: usize = 5;
+const CALLS: usize = 12;
 
 /// What the terms of float sums may be.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,6 +99,8 @@ impl Generator for Loops {
 
 pub fn generate(recipe: &Recipe, name: &str, sums: Sums) -> Program {
     let mut writer = Writer::new(recipe, CALLS);
+    // A tangled loop seldom passes all the checks before it, so its vector code seldom runs.
+    writer.calm = writer.pick(&[1, 1, 2, 5]);
     let counter = writer.apart(Counter::new);
     let hazard = match (writer.sometimes(10), writer.sometimes(8)) {
         (true, _) => Hazard::Arithmetic,

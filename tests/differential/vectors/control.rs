@@ -117,7 +117,7 @@ impl Vectors {
     }
 
     /// A value that depends on both.
-    fn combine(&mut self, a: Value, b: Value) -> Value {
+    pub(super) fn combine(&mut self, a: Value, b: Value) -> Value {
         if matches!(a.ty.lane, Lane::Int(_)) {
             return self.binary("isub", a, b);
         }

@@ -2,7 +2,7 @@
 
 use super::Vectors;
 use crate::calls::Argument;
-use crate::cases::{Access, Case, Immediate, Operand};
+use crate::cases::{self, Access, Case, Immediate, Operand};
 use crate::opcode_info::Effect;
 use crate::opcodes::Op;
 use crate::scalars::{Expressions, load_opcode, store_opcode};
@@ -63,6 +63,36 @@ impl Vectors {
     }
 
     pub(super) fn memory_operation(&mut self, case: &Case, depth: u32) -> Vec<Value> {
+        let (text, is_loose) = self.memory_instruction(case, depth);
+        let results = self.define_all(&case.results(), &text);
+        results.into_iter().map(|value| value.loose_if(is_loose)).collect()
+    }
+
+    /// A load whose value is used after stores that may have changed it, and perhaps its twin.
+    pub(super) fn around_stores(&mut self, nesting: u32) -> Vec<Value> {
+        let ty = self.any_type();
+        let is_load = |case: &Case| cases::is_memory(case.op);
+        let (ty, (load, is_loose)) = match table::choose(self, Some(ty), is_load, |_| true) {
+            Some(case) => (ty, self.apart(|this| this.memory_instruction(case, 0))),
+            None => {
+                let ty = self.scalar_type();
+                let size = ty.lane.bytes();
+                (ty, (format!("load.{ty} notrap {}", self.pointer(0, -size, size)), false))
+            }
+        };
+        let (first, other) = (self.define(ty, &load).loose_if(is_loose), self.value(ty, 0));
+        let mut results = self.apart(|this| match this.below(6) {
+            0 => this.statements(1, nesting),
+            1 => this.scalar_store(),
+            _ => this.access(),
+        });
+        let second = if self.one_in(2) { self.define(ty, &load).loose_if(is_loose) } else { other };
+        results.push(self.combine(second, first));
+        results
+    }
+
+    /// The text of an access, and whether its results are loose.
+    fn memory_instruction(&mut self, case: &Case, depth: u32) -> (String, bool) {
         let Case { op, ty, immediate: Immediate::Access(access), .. } = *case else {
             unreachable!("a memory operation has an access");
         };
@@ -94,8 +124,7 @@ impl Vectors {
         let operands = list(operands.collect::<Vec<_>>());
         let change = change.map(|word| format!(" {word}.{memory}")).unwrap_or_default();
         let text = format!("{}.{ty}{}{change} {operands}", op.info().name, self.flags(buffer));
-        let results = self.define_all(&case.results(), &text);
-        results.into_iter().map(|value| value.loose_if(is_loose)).collect()
+        (text, is_loose)
     }
 
     /// Room for `record` bytes for each lane of `ty`, or unless `is_whole` for each active lane.

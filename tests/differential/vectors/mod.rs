@@ -83,6 +83,7 @@ impl Vectors {
             4 => self.through_slot(),
             5 if self.may_trap => self.conditional_trap(),
             6 if !self.is_callee && self.one_in(2) => self.atomic(),
+            7 | 8 if !self.is_callee => self.around_stores(nesting),
             14 | 15 => self.branch(nesting - 1),
             16 => self.repeat(nesting - 1),
             17 if self.one_in(2) => self.switch(nesting - 1),
