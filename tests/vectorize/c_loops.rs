@@ -146,7 +146,8 @@ fn everyday_loops_agree() {
         let clif = format!("tests/loops/{name}.clif");
         let (remarks, outputs) = program.run(clif.as_ref(), target, flags, lengths);
         assert!(outputs.iter().all(|output| output == "87 of 87 loops agree\n"));
-        assert!(name == "unrolled" || left_scalar(&remarks).is_empty(), "{remarks}");
+        assert!(flags == BY_COST || left_scalar(&remarks).is_empty(), "{remarks}");
+        assert!(name != "unrolled" || remarks.matches("rerolled").count() > 60, "{remarks}");
     }
 }
 

@@ -46,9 +46,11 @@ pub(super) struct Request<'a> {
     pub options: &'a VectorizeOptions,
 }
 
-/// A loop whose iterations are counted and whose carried values are understood.
+/// A loop whose iterations are counted.
 pub(super) struct Counted {
     body: Body,
+    /// Why its carried values have no roles. Those of a single copy of the body may yet have.
+    unclassified: Option<Refusal>,
     count: Expr,
     ending: Ending,
     /// What the count rests on.
@@ -142,24 +144,44 @@ impl Counted {
         let mut premises = Assumptions::default();
         let back_edges = trip::back_edges(graph, &mut body, &decisions, &mut premises)?;
         let nexts = body.nexts();
-        carried::classify(graph, &mut body, options)?;
+        let mut classified = body.clone();
+        let unclassified = carried::classify(graph, &mut classified, options).err();
+        if unclassified.is_none() {
+            body = classified;
+        }
         let (count, ending) = trip::ending(graph, &mut body, &shape, &nexts, back_edges);
         body.exits.clear();
         body.outputs.clear();
 
         let mut assumed = Assumptions::default();
         widened.require(graph, count, &mut assumed);
-        Ok(Self { body, count, ending, premises, assumed, facts, decisions, available })
+        Ok(Self {
+            body,
+            unclassified,
+            count,
+            ending,
+            premises,
+            assumed,
+            facts,
+            decisions,
+            available,
+        })
     }
 
     /// The loop with its body rolled back into one copy, if it was unrolled.
     pub fn rerolled(&self, graph: &mut Graph, options: &VectorizeOptions) -> Option<Result<Legal>> {
-        let (body, copies) = reroll::reroll(graph, &self.body)?;
+        let (mut body, copies) = reroll::reroll(graph, &self.body)?;
+        if self.unclassified.is_some() {
+            carried::classify(graph, &mut body, options).ok()?;
+        }
         Some(self.legalize(graph, body, copies, options))
     }
 
     pub fn as_written(&self, graph: &mut Graph, options: &VectorizeOptions) -> Result<Legal> {
-        self.legalize(graph, self.body.clone(), 1, options)
+        match &self.unclassified {
+            Some(refusal) => Err(refusal.clone()),
+            None => self.legalize(graph, self.body.clone(), 1, options),
+        }
     }
 
     fn legalize(

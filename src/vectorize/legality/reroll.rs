@@ -8,7 +8,7 @@
 use super::body::{Body, Combine, Role, Store, Term};
 use super::carried::MOST_TERMS;
 use crate::ir::Op;
-use crate::vectorize::graph::{CarriedSet, Expr, Graph, Kind, Load, Rewriter, is_int};
+use crate::vectorize::graph::{BOOL, CarriedSet, Expr, Graph, Kind, Load, Rewriter, is_int};
 use rustc_hash::FxHashMap;
 
 /// The single copy of an unrolled body, and how many there were.
@@ -16,13 +16,14 @@ pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
     let mut body = body.clone();
     let effects = [body.stores.len(), body.epochs as usize, body.hazards.len()];
     let mut common = effects.into_iter().fold(0, |common, count| gcd(common, count as u64));
-    for carried in &mut body.carried {
+    for (position, carried) in body.carried.iter_mut().enumerate() {
         match &mut carried.role {
             Role::Reduction(combine, terms) => {
                 *terms = flatten(graph, *combine, terms)?;
                 let varying = terms.iter().filter(|&&term| !is_constant(graph, *combine, term));
                 common = gcd(common, varying.count() as u64);
             }
+            Role::Unknown(next) => common = gcd(common, chain(graph, position, *next).len() as u64),
             Role::Best(..) => return None,
             _ => {}
         }
@@ -43,6 +44,17 @@ pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
 
 fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// The longest chain of values that leads back from `next` to the carried value at `position`.
+fn chain(graph: &Graph, position: usize, next: Expr) -> Vec<Expr> {
+    let before = |&expr: &Expr| {
+        let operands = graph.kind(expr).operands().into_iter();
+        let links =
+            operands.filter(|&e| graph.ty(e) != BOOL && graph[e].carried.contains(position));
+        links.max_by_key(|&link| graph[link].depth).filter(|&link| graph[link].depth > 0)
+    };
+    core::iter::successors(Some(next), before).collect()
 }
 
 /// Whether a term is a constant, which a compiler will have summed over the copies.
@@ -106,15 +118,25 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
     let loads = varying_loads(graph, &body);
     let epochs = body.epochs / copies as i32;
 
-    // In the second copy, a recurrence is what the first copy would hand on.
+    // In the second copy, a carried value is what the first copy would hand on.
     let mut back = Rewriter::new(shift(1 - copies as i32, epochs));
     let mut handed_on = FxHashMap::default();
+    let mut ends = Vec::new();
     for (position, carried) in body.carried.iter_mut().enumerate() {
-        if let Role::Recurrence(next) = &mut carried.role {
-            (graph[*next].carried == CarriedSet::default()).then_some(())?;
-            *next = back.apply(graph, *next);
-            handed_on.insert(position, *next);
-        }
+        let (next, first) = match &mut carried.role {
+            Role::Recurrence(next) => {
+                (graph[*next].carried == CarriedSet::default()).then_some(())?;
+                let first = back.apply(graph, *next);
+                (next, first)
+            }
+            Role::Unknown(next) => {
+                let links = chain(graph, position, *next);
+                (next, links[links.len() - links.len() / copies as usize])
+            }
+            _ => continue,
+        };
+        ends.push((first, core::mem::replace(next, first)));
+        handed_on.insert(position, first);
     }
     let forward = shift(1, epochs);
     let mut later = Rewriter::new(|graph: &mut Graph, expr, kind| match kind {
@@ -122,6 +144,9 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
         _ => forward(graph, expr, kind),
     });
 
+    for (first, last) in ends {
+        ((1..copies).fold(first, |expr, _| later.apply(graph, expr)) == last).then_some(())?;
+    }
     let count = copies as usize;
     keep_first_of_sequence(&mut body.stores, count, |store, actual| Store {
         epoch: store.epoch + epochs,
