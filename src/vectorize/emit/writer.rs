@@ -9,6 +9,7 @@ use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, Function, Inst, InstBuilder, InstBuilderBase, SourceLoc, Type, Value,
 };
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// A block, and the arguments to go there with.
 pub(super) type Edge<'a> = (Block, &'a [Value]);
@@ -235,7 +236,7 @@ impl<'a> Writer<'a> {
         {
             return value;
         }
-        let operands: Vec<_> =
+        let operands: SmallVec<[Value; 3]> =
             info.kind.operands().into_iter().map(|e| self.invariant(e)).collect();
         self.locate(info.origin);
         let node = match (info.kind, &operands[..]) {

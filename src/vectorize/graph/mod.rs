@@ -16,11 +16,11 @@ pub(super) use range::Interval;
 use crate::ir::{Op, sign_extend};
 use crate::vectorize::PureFunction;
 use core::ops::Index;
-use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, MemFlagsData, StackSlot, Type, Value};
 use range::Range;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 /// The type of a condition: a mask lane in vector code, and 0 or 1 in scalar code.
@@ -186,7 +186,6 @@ impl Info {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Graph {
     infos: PrimaryMap<Expr, Info>,
     interned: FxHashMap<(Type, Kind), Expr>,
@@ -194,6 +193,20 @@ pub(super) struct Graph {
     pub origin: Option<Inst>,
     /// The pure functions that the loop calls.
     pub callees: Vec<(FuncRef, PureFunction)>,
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        /// Room for an ordinary loop.
+        const CAPACITY: usize = 112;
+        let interned = FxHashMap::with_capacity_and_hasher(CAPACITY, FxBuildHasher);
+        Self {
+            infos: PrimaryMap::with_capacity(CAPACITY),
+            interned,
+            origin: None,
+            callees: Vec::new(),
+        }
+    }
 }
 
 impl Index<Expr> for Graph {
@@ -321,18 +334,13 @@ impl Graph {
         enter: impl Fn(&Info) -> bool,
     ) -> Vec<Expr> {
         let mut pending: Vec<_> = roots.into_iter().collect();
-        let mut seen = FxHashSet::default();
-        let mut found = Vec::new();
+        let mut seen = EntitySet::with_capacity(self.infos.len());
         while let Some(expr) = pending.pop() {
-            if seen.insert(expr) {
-                found.push(expr);
-                if enter(&self[expr]) {
-                    pending.extend(self.kind(expr).operands());
-                }
+            if seen.insert(expr) && enter(&self[expr]) {
+                pending.extend(self.kind(expr).operands());
             }
         }
-        found.sort_unstable();
-        found
+        seen.iter().collect()
     }
 }
 
@@ -347,19 +355,19 @@ pub(super) fn is_int(ty: Type) -> bool {
 /// nothing, that kind is made.
 pub(super) struct Rewriter<Rule> {
     rule: Rule,
-    done: FxHashMap<Expr, Expr>,
+    done: SecondaryMap<Expr, Option<Expr>>,
 }
 
 impl<Rule: FnMut(&mut Graph, Expr, Kind) -> Option<Expr>> Rewriter<Rule> {
     pub fn new(rule: Rule) -> Self {
-        Self { rule, done: FxHashMap::default() }
+        Self { rule, done: SecondaryMap::new() }
     }
 
     pub fn apply(&mut self, graph: &mut Graph, expr: Expr) -> Expr {
         if !graph.varies(expr) {
             return expr;
         }
-        if let Some(&done) = self.done.get(&expr) {
+        if let Some(done) = self.done[expr] {
             return done;
         }
         let Info { ty, kind: before, origin, .. } = graph[expr];
@@ -370,7 +378,7 @@ impl<Rule: FnMut(&mut Graph, Expr, Kind) -> Option<Expr>> Rewriter<Rule> {
             None if kind == before => expr,
             None => graph.make(ty, kind),
         };
-        self.done.insert(expr, result);
+        self.done[expr] = Some(result);
         result
     }
 }

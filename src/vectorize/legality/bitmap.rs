@@ -10,11 +10,13 @@ use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, Load};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I8;
 
-pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body, widened: &mut Widened) {
+/// Gives the counters of the bits, which must not wrap.
+pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
+    let mut widened = Widened::default();
     let is_irregular =
         |&load: &Expr| matches!(graph.kind(load), Kind::Load(l) if !graph.is_affine(l.address));
     if !body.loads.iter().any(is_irregular) {
-        return;
+        return widened;
     }
     let mut replaced = Vec::new();
     body.rewrite(graph, |graph, expr, kind| {
@@ -44,7 +46,7 @@ pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body, widened: &mut W
             _ => return None,
         };
         let word = graph.as_extension(word).map_or(word, |(_, word)| word);
-        let bit = as_bit(graph, word, shifted, widened)?;
+        let bit = as_bit(graph, word, shifted, &mut widened)?;
         replaced.push((word, bit));
         Some(match kind {
             Kind::Icmp(IntCC::Equal, ..) => graph.not(bit),
@@ -55,6 +57,7 @@ pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body, widened: &mut W
     for load in &mut body.loads {
         *load = replaced.iter().find(|(word, _)| word == load).map_or(*load, |&(_, bit)| bit);
     }
+    widened
 }
 
 /// Looks through conversions, all of which keep the low byte.

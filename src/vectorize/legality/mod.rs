@@ -58,6 +58,7 @@ pub(super) struct Counted {
     assumed: Assumptions,
     facts: Vec<Expr>,
     decisions: Vec<Decision>,
+    endianness: Endianness,
     /// Invariants that the function has computed before the loop.
     pub available: Vec<(Expr, Value)>,
 }
@@ -136,10 +137,7 @@ impl Counted {
         let shape = trip::Shape::of(&body, effects, is_branch);
         append::find_cursors(graph, &mut body);
         tidy::share_and_split(graph, &mut body);
-        let mut widened = widen::widen(graph, &mut body);
-        if endianness == Endianness::Little {
-            bitmap::find_bit_tests(graph, &mut body, &mut widened);
-        }
+        let widened = widen::widen(graph, &mut body);
 
         let mut premises = Assumptions::default();
         let back_edges = trip::back_edges(graph, &mut body, &decisions, &mut premises)?;
@@ -164,6 +162,7 @@ impl Counted {
             assumed,
             facts,
             decisions,
+            endianness,
             available,
         })
     }
@@ -191,17 +190,20 @@ impl Counted {
         copies: u32,
         options: &VectorizeOptions,
     ) -> Result<Legal> {
+        let lanes = graph.with_const(Op::Imul, self.count, copies.into());
+        let mut assumed = self.assumed.clone();
+        if self.endianness == Endianness::Little {
+            bitmap::find_bit_tests(graph, &mut body).require(graph, lanes, &mut assumed);
+        }
         tidy::combine_accesses(graph, &mut body);
         let accesses = access::accesses(graph, &body)?;
         if options.strict_faults {
             check_faults(&body, &accesses)?;
         }
-        let lanes = graph.with_const(Op::Imul, self.count, copies.into());
         let schedule = schedule::schedule(graph, &body, &accesses, lanes)?;
 
-        let mut assumed = self.assumed.clone();
-        let stride = schedule.assumed.longest_stride.saturating_mul(copies.into());
-        let stride = stride.max(assumed.longest_stride);
+        let stride = schedule.assumed.longest_stride.max(assumed.longest_stride);
+        let stride = stride.saturating_mul(copies.into());
         let most = (1u64 << 62).checked_div(stride).unwrap_or(u64::MAX / u64::from(copies));
         let is_short = graph.compare(IntCC::UnsignedLessThanOrEqual, self.count, most as i64);
         for check in [is_short].into_iter().chain(schedule.assumed.checks) {
