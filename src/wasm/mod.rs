@@ -71,6 +71,7 @@ pub struct Options {
 #[derive(Clone)]
 pub struct Prepared {
     module: Module,
+    target: Target,
     imports: Arc<[Arc<Import>]>,
     remarks: Arc<[Remark]>,
 }
@@ -85,9 +86,10 @@ impl Prepared {
     pub fn new(engine: &Engine, bytes: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
         let binary = &*wat::parse_bytes(bytes.as_ref())?;
         let backend = Backend::new(engine, options)?;
+        let target = backend.target();
         let untouched = |remarks: Vec<_>| {
             let module = Module::from_binary(engine, binary)?;
-            Ok(Self { module, imports: Arc::default(), remarks: remarks.into() })
+            Ok(Self { module, target, imports: Arc::default(), remarks: remarks.into() })
         };
         // What the rewrite adds could make an invalid index valid.
         if Module::validate(engine, binary).is_err() {
@@ -100,7 +102,7 @@ impl Prepared {
             return untouched(remarks);
         }
         match compile_with_kernels(engine, binary, &outline, sites, options) {
-            Ok((module, imports)) => Ok(Self { module, imports, remarks: remarks.into() }),
+            Ok((module, imports)) => Ok(Self { module, target, imports, remarks: remarks.into() }),
             Err(reason) => {
                 for remark in remarks.iter_mut().filter(|remark| remark.outcome.is_ok()) {
                     remark.outcome = Err(reason.clone());
@@ -114,6 +116,11 @@ impl Prepared {
     /// exports their memory after all that the original exports.
     pub fn module(&self) -> &Module {
         &self.module
+    }
+
+    /// Which instructions the kernels use. It is never [`Target::Native`].
+    pub fn target(&self) -> Target {
+        self.target
     }
 
     /// What became of each loop, in the order of the module.

@@ -90,7 +90,20 @@ pub(super) enum Route {
         strides: Strides,
         offset: u32,
     },
+    Packed(Packed),
     Indexed(Address),
+}
+
+/// The address `anchor + stride * tally`, where the tally counts the conditions that have held
+/// so far in the call. Never in a nest.
+pub(super) struct Packed {
+    pub anchor: Expr,
+    pub stride: u16,
+    pub offset: u32,
+    /// The conditions of one iteration.
+    pub conditions: Vec<Expr>,
+    /// How many of them come before the access.
+    pub passed: usize,
 }
 
 /// Whole iterations of a Wasm loop, from its head to its head.

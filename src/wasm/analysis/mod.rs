@@ -10,6 +10,7 @@ mod lift;
 mod polynomial;
 mod routes;
 mod screen;
+mod tally;
 mod total;
 mod trigger;
 mod trip;
@@ -25,6 +26,7 @@ use flow::{Block, Flow};
 use hints::Hints;
 use rustc_hash::FxHashMap;
 use screen::Region;
+use trigger::Workload;
 use wasmparser::types::TypesRef;
 use wasmparser::{Operator, ValType};
 
@@ -98,20 +100,31 @@ impl Judge<'_> {
 
         let mut graph = Graph::default();
         let (program, length) = lift::lift(&mut graph, flow, &region, &options.operator_cost)?;
-        let trigger = Trigger::new(&mut graph, &program.root, length, options.force);
+        let workload = Workload::of(&program.root);
+        let trigger = |graph: &mut Graph, hints: &mut Hints, per_vector| {
+            let trigger = match options.force {
+                true => workload.forced_trigger(graph, length),
+                false => workload.trigger(graph, length, per_vector),
+            };
+            for &condition in &trigger.conditions {
+                if graph.reachable(condition, |_| false).len() > LARGEST_CONDITION {
+                    return Err(Reason::TooLarge);
+                }
+                if !options.force && hints.rules_out(graph, condition) {
+                    return Err(Reason::FewIterations);
+                }
+            }
+            Ok(trigger)
+        };
+        // Most short loops show before the length of a vector is known.
         let mut hints = Hints::new(function, flow, header);
-        for &condition in &trigger.conditions {
-            if graph.reachable(condition, |_| false).len() > LARGEST_CONDITION {
-                return Err(Reason::TooLarge);
-            }
-            if !options.force && hints.rules_out(&mut graph, condition) {
-                return Err(Reason::FewIterations);
-            }
-        }
+        trigger(&mut graph, &mut hints, 1)?;
 
         let program = routes::route(&mut graph, &mut hints, program)?;
         let kernel = Kernel::new(&mut graph, program, backend);
         let vectorization = inherited.map_or_else(|| kernel.survey(), Ok)?;
+        let trigger =
+            trigger(&mut graph, &mut hints, backend.iterations_per_vector(&vectorization))?;
         let taken = Taken { vectorization, inner_loops };
         Ok(Site { graph, trigger, kernel, memory: region.memory, taken })
     }

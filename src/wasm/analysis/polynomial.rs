@@ -209,6 +209,15 @@ impl Polynomial {
         is_linear.then(|| (self, step.tidied()))
     }
 
+    /// Splits it into `rest + scale * other`, with `rest` invariant and with no premises.
+    pub fn in_terms_of(&self, graph: &Graph, other: Self) -> Option<(Self, u64)> {
+        let is_unit = |(factors, by): &&(Factors, u64)| *by == 1 && !all_invariant(graph, factors);
+        let (unit, _) = other.terms.iter().find(is_unit)?;
+        let &(_, scale) = self.terms.iter().find(|(factors, _)| factors == unit)?;
+        let rest = self.clone().minus(&other.scaled(scale));
+        (rest.is_invariant(graph) && rest.premises.is_empty()).then_some((rest, scale))
+    }
+
     /// Its start and its strides in the outermost `loops` loops.
     pub fn affine(mut self, graph: &mut Graph, loops: usize) -> Option<Affine> {
         let mut strides = SmallVec::new();

@@ -3,6 +3,7 @@
 use super::Result;
 use super::hints::Hints;
 use super::polynomial::{Affine, Polynomial};
+use super::tally::Tally;
 use crate::wasm::Reason;
 use crate::wasm::expr::{Expr, Graph};
 use crate::wasm::program::{Address, Loop, Program, Route, Statement, Strides};
@@ -23,6 +24,7 @@ struct Router<'a, 'b> {
     graph: &'a mut Graph,
     hints: &'a mut Hints<'b>,
     arrays: Vec<Array>,
+    tallies: Vec<Tally>,
     premise: Expr,
     is_nest: bool,
 }
@@ -34,7 +36,8 @@ pub(super) fn route(
 ) -> Result<Program<Route>> {
     let Program { root, inputs, outputs, premise } = program;
     let is_nest = root.inner_loops().next().is_some();
-    let mut router = Router { graph, hints, arrays: Vec::new(), premise, is_nest };
+    let tallies = root.carried.iter().filter_map(|carried| Tally::of(graph, carried)).collect();
+    let mut router = Router { graph, hints, arrays: Vec::new(), tallies, premise, is_nest };
     let root = router.route_loop(root, 1)?;
     Ok(Program { root, inputs, outputs, premise: router.premise })
 }
@@ -64,11 +67,11 @@ impl Router<'_, '_> {
     fn route(&mut self, address: Address, loops: usize) -> Result<Route> {
         let polynomial = Polynomial::of(self.graph, address.operand);
         let Some(Affine { mut start, strides }) = polynomial.affine(self.graph, loops) else {
-            return if self.is_nest {
-                Err(Reason::IrregularNest)
-            } else {
-                Ok(Route::Indexed(address))
-            };
+            if self.is_nest {
+                return Err(Reason::IrregularNest);
+            }
+            let packed = self.tallies.iter().find_map(|tally| tally.route(self.graph, address));
+            return Ok(packed.map_or(Route::Indexed(address), Route::Packed));
         };
         start.premises.iter().for_each(|&premise| self.require(premise));
         let constant = start.take_constant();

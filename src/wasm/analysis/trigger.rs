@@ -22,51 +22,66 @@ pub(in crate::wasm) struct Trigger {
     pub delay: Option<u32>,
 }
 
-impl Trigger {
-    pub(super) fn new(
-        graph: &mut Graph,
-        root: &Loop<Address>,
-        length: Length,
-        force: bool,
-    ) -> Self {
-        let is_nest = root.inner_loops().next().is_some();
-        let mut conditions = Vec::new();
-        if force || is_nest {
-            conditions.push(graph.is_non_zero(root.count));
-        }
-        if !force {
-            if is_nest {
-                conditions.push(has_long_leaf(graph, root));
-            }
-            conditions.push(does_work(graph, root, WORTH_A_CALL));
-        }
-        conditions.retain(|&condition| !graph.is_true(condition));
+/// How much a loop does.
+pub(super) struct Workload {
+    count: Expr,
+    /// The operators of one iteration, without those of inner loops.
+    operators: u64,
+    inner: Vec<Self>,
+}
 
-        let warm_up = if force { 0 } else { WARM_UP / root.weight.operators };
-        Self { conditions, delay: (length == Length::Open).then_some(warm_up as u32 + 2) }
+impl Workload {
+    pub fn of(it: &Loop<Address>) -> Self {
+        let inner = it.inner_loops().map(Self::of).collect();
+        Self { count: it.count, operators: it.weight.operators, inner }
     }
-}
 
-fn does_work(graph: &mut Graph, it: &Loop<Address>, least: u64) -> Expr {
-    let each = work_of_iteration(graph, it);
-    let (measure, least) = match graph.as_const(each) {
-        Some(each) => (it.count, least.div_ceil(each.max(1))),
-        None => (graph.mul(it.count, each), least),
-    };
-    graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, measure, least)
-}
+    /// Calls where that pays, if it takes this many innermost iterations to fill a vector.
+    pub fn trigger(&self, graph: &mut Graph, length: Length, per_vector: u64) -> Trigger {
+        let mut conditions = if self.inner.is_empty() {
+            vec![self.does_work(graph, WORTH_A_CALL, 2 * per_vector)]
+        } else {
+            let runs = graph.is_non_zero(self.count);
+            vec![
+                runs,
+                self.has_long_leaf(graph, per_vector),
+                self.does_work(graph, WORTH_A_CALL, 1),
+            ]
+        };
+        conditions.retain(|&condition| !graph.is_true(condition));
+        let warm_up = (WARM_UP / self.operators).max(2 * per_vector);
+        Trigger { conditions, delay: (length == Length::Open).then_some(warm_up as u32) }
+    }
 
-fn work_of_iteration(graph: &mut Graph, it: &Loop<Address>) -> Expr {
-    let own = graph.int(I64, it.weight.operators);
-    it.inner_loops().fold(own, |sum, inner| {
-        let each = work_of_iteration(graph, inner);
-        let all = graph.mul(inner.count, each);
-        graph.add(sum, all)
-    })
-}
+    /// Calls whenever the kernel might run an iteration.
+    pub fn forced_trigger(&self, graph: &mut Graph, length: Length) -> Trigger {
+        let conditions = vec![graph.is_non_zero(self.count)];
+        Trigger { conditions, delay: (length == Length::Open).then_some(2) }
+    }
 
-fn has_long_leaf(graph: &mut Graph, it: &Loop<Address>) -> Expr {
-    let leaves: Vec<_> = it.inner_loops().map(|inner| has_long_leaf(graph, inner)).collect();
-    let any = leaves.into_iter().reduce(|a, b| graph.or(a, b));
-    any.unwrap_or_else(|| does_work(graph, it, WORTH_ENTERING))
+    /// Whether it does this much work. Only an innermost loop is held to the iterations too.
+    fn does_work(&self, graph: &mut Graph, work: u64, iterations: u64) -> Expr {
+        let (measure, least) = if self.inner.is_empty() {
+            (self.count, work.div_ceil(self.operators).max(iterations))
+        } else {
+            (self.work(graph), work)
+        };
+        graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, measure, least)
+    }
+
+    fn work(&self, graph: &mut Graph) -> Expr {
+        let own = graph.int(I64, self.operators);
+        let each = self.inner.iter().fold(own, |sum, inner| {
+            let work = inner.work(graph);
+            graph.add(sum, work)
+        });
+        graph.mul(self.count, each)
+    }
+
+    fn has_long_leaf(&self, graph: &mut Graph, per_vector: u64) -> Expr {
+        let leaves: Vec<_> =
+            self.inner.iter().map(|it| it.has_long_leaf(graph, per_vector)).collect();
+        let any = leaves.into_iter().reduce(|a, b| graph.or(a, b));
+        any.unwrap_or_else(|| self.does_work(graph, WORTH_ENTERING, per_vector))
+    }
 }

@@ -6,6 +6,8 @@
 //! - Each loop runs on a counter of the kernel's own, below a count that is fixed here.
 //! - A strided address is made of those counters and of invariants. Its extremes are computed from
 //!   the same expressions, and the outermost count is cut to what fits. That may be zero.
+//! - A packed address rises with a tally of the kernel's own, so it is checked as if it rose at
+//!   every chance.
 //! - Any other address is clamped, and the kernel runs no iteration unless the clamp fits.
 //!
 //! None of this overflows an `i64`. Anchors, distances, offsets and the size are at most 2^32,
@@ -14,11 +16,11 @@
 use super::BUDGET;
 use crate::wasm::expr::{Expr, Grant, Graph};
 use crate::wasm::operators::{Layout, Op};
-use crate::wasm::program::{Address, Loop, Route, Statement, Strides};
+use crate::wasm::program::{Address, Carried, Loop, Packed, Route, Statement, Strides};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Opcode, Type};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 /// A loop that is safe to run.
 pub(super) struct Confined {
@@ -41,15 +43,18 @@ struct Span {
 struct Confiner<'a> {
     graph: &'a mut Graph,
     spans: Vec<Span>,
+    /// For the outermost loop to carry.
+    tallies: Vec<(Vec<Expr>, Carried)>,
     /// The size that the memory must have for a clamped access to fit.
     least_size: u64,
 }
 
 /// Confines `root`, which is to run only if `premise` holds.
 pub(super) fn confine(graph: &mut Graph, root: Loop<Route>, premise: Expr) -> Confined {
-    let mut confiner = Confiner { graph, spans: Vec::new(), least_size: 0 };
+    let mut confiner = Confiner { graph, spans: Vec::new(), tallies: Vec::new(), least_size: 0 };
     let (mut root, fuel) = confiner.confine_loop(root, &Counts::new());
-    let Confiner { spans, least_size, .. } = confiner;
+    let Confiner { spans, tallies, least_size, .. } = confiner;
+    root.carried.extend(tallies.into_iter().map(|(_, carried)| carried));
 
     let (size, budget) = (graph.granted(Grant::Size), graph.granted(Grant::Budget));
     let affordable = graph.binary(Opcode::Udiv, budget, fuel);
@@ -101,6 +106,14 @@ impl Span {
         let (most, any) = (graph.add(steps, one), graph.int(I64, BUDGET));
         (fits, Some(graph.select(moves, most, any)))
     }
+}
+
+/// `tally`, plus one for each condition that holds.
+fn count_up(graph: &mut Graph, tally: Expr, conditions: &[Expr]) -> Expr {
+    conditions.iter().fold(tally, |tally, &condition| {
+        let more = graph.with(Opcode::Iadd, tally, 1);
+        graph.select(condition, more, tally)
+    })
 }
 
 /// A stride as an `i64`, and whether it is negative.
@@ -178,6 +191,24 @@ impl Confiner<'_> {
                 self.cover(Span { key, low: distance.into(), high: start + i64::from(width) });
                 self.graph.with(Opcode::Iadd, address, start.cast_unsigned())
             }
+            Route::Packed(Packed { anchor, stride, offset, conditions, passed }) => {
+                assert!(counts.is_empty(), "only the outermost loop keeps tallies");
+                self.assert_invariant(anchor, I32);
+                let most = i32::try_from(conditions.len() * usize::from(stride));
+                let most = most.expect("an iteration has few conditions").cast_unsigned();
+                let key = (anchor, smallvec![self.graph.int(I32, most.into())], Counts::new());
+                let high = i64::from(most) + i64::from(offset) + i64::from(width);
+                self.cover(Span { key, low: 0, high });
+
+                let start = self.tally(&conditions);
+                let graph = &mut *self.graph;
+                let tally = count_up(graph, start, &conditions[..passed]);
+                let (wide, travel) =
+                    (graph.resize(I64, anchor), graph.with(Opcode::Imul, tally, stride.into()));
+                let address =
+                    [wide, travel].into_iter().fold(base, |sum, part| graph.add(sum, part));
+                graph.with(Opcode::Iadd, address, offset.into())
+            }
             Route::Indexed(Address { operand, offset, when }) => {
                 let graph = &mut *self.graph;
                 let reach = u64::from(offset) + u64::from(width);
@@ -194,6 +225,19 @@ impl Confiner<'_> {
                 graph.with(Opcode::Iadd, address, offset.into())
             }
         }
+    }
+
+    /// How many of these conditions have held in the iterations before the current one.
+    fn tally(&mut self, conditions: &[Expr]) -> Expr {
+        if let Some((_, known)) = self.tallies.iter().find(|(known, _)| known == conditions) {
+            return known.current;
+        }
+        let graph = &mut *self.graph;
+        let (initial, current, last) =
+            (graph.int(I64, 0), graph.define(I64, 1), graph.define(I64, 0));
+        let next = count_up(graph, current, conditions);
+        self.tallies.push((conditions.to_vec(), Carried { initial, current, next, last }));
+        current
     }
 
     fn cover(&mut self, span: Span) {

@@ -1,7 +1,7 @@
 //! Turns kernels into machine code for this processor.
 
 use crate::wasm::{Options, Reason};
-use crate::{Compiler, ScalableModule, Vectorization, VectorizeOptions};
+use crate::{Compiler, ScalableModule, Target, Vectorization, VectorizeOptions};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
@@ -62,8 +62,17 @@ impl Backend {
         Ok(Self { compiler: Arc::new(Compiler::new(isa.clone(), options)?), isa })
     }
 
+    pub fn target(&self) -> Target {
+        self.compiler.target()
+    }
+
     pub fn convention(&self) -> CallConv {
         self.isa.default_call_conv()
+    }
+
+    /// How many iterations of a loop as it was written fill a vector, the shortest on SVE.
+    pub fn iterations_per_vector(&self, how: &Vectorization) -> u64 {
+        (how.lanes * self.compiler.vscale().unwrap_or(1)).div_ceil(how.rerolled.max(1)).into()
     }
 
     /// How one of the loops of `func` will be vectorized, or why the innermost will not be.
