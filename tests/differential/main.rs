@@ -141,7 +141,7 @@ const LOOPS: Suite = Suite {
         "force-vectorize strict-faults",
         "vectorize",
     ],
-    default_seeds: 0..40,
+    default_seeds: 0..60,
 };
 
 #[test]
@@ -155,7 +155,7 @@ fn vector_functions() {
             "",
             "enable_pinned_reg preserve_frame_pointers",
         ],
-        default_seeds: 0..60,
+        default_seeds: 0..100,
     };
     suite.run();
 }
