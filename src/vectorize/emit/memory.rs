@@ -6,12 +6,19 @@ use super::writer::Writer;
 use crate::ir::{Access, Addresses, Node, Op, Passthru, Scale, Signedness, Values, VectorType};
 use crate::vectorize::graph::{BOOL, Expr, Kind};
 use crate::vectorize::legality::{Direction, Index, Keep, Pattern, Transfer};
-use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Block, Value};
 use smallvec::{SmallVec, smallvec};
 
 type Fields = SmallVec<[Value; 4]>;
+
+/// The addresses that an unmasked loop carries, because no addressing mode has their stride.
+pub(super) struct Bumped {
+    pub header: Block,
+    /// A parameter of the header, with its start and stride.
+    pub pointers: Vec<(Value, Expr, Expr)>,
+}
 
 /// A transfer with its operands computed.
 struct Operands {
@@ -121,12 +128,15 @@ impl Emitter<'_> {
         }
         let key = (vector.index, start, stride);
         let address = self.addresses.get(&key).copied().unwrap_or_else(|| {
-            let (op, stride) = match self.out.graph.as_const(stride) {
-                Some(..0) => (Op::Isub, self.out.graph.unary(Op::Ineg, I64, stride)),
-                _ => (Op::Iadd, stride),
-            };
-            let operands = [self.out.invariant(start), self.travel(vector.index, stride)];
-            self.out.op(op, operands)
+            let is_scale = matches!(self.out.graph.as_const(stride), Some(1 | 2 | 4 | 8));
+            match &mut self.bumped {
+                Some(bumped) if !is_scale => {
+                    let pointer = self.out.func.dfg.append_block_param(bumped.header, I64);
+                    bumped.pointers.push((pointer, start, stride));
+                    pointer
+                }
+                _ => self.address_at(vector.index, start, stride),
+            }
         });
         self.addresses.insert(key, address);
         match self.out.graph.as_const(lead).and_then(|lead| i32::try_from(lead).ok()) {
@@ -136,6 +146,16 @@ impl Emitter<'_> {
                 (self.out.op(Op::Iadd, [address, lead]), 0)
             }
         }
+    }
+
+    /// `start + index * stride`
+    pub(super) fn address_at(&mut self, index: Value, start: Expr, stride: Expr) -> Value {
+        let (op, stride) = match self.out.graph.as_const(stride) {
+            Some(..0) => (Op::Isub, self.out.graph.unary(Op::Ineg, I64, stride)),
+            _ => (Op::Iadd, stride),
+        };
+        let operands = [self.out.invariant(start), self.travel(index, stride)];
+        self.out.op(op, operands)
     }
 
     fn offset(&mut self, (address, offset): (Value, i32)) -> Value {

@@ -69,13 +69,14 @@ struct Emitter<'a> {
     broadcasts: FxHashMap<Expr, Value>,
     /// `start + index * stride`, by those three.
     addresses: FxHashMap<(Value, Expr, Expr), Value>,
+    bumped: Option<memory::Bumped>,
 }
 
 impl<'a> Emitter<'a> {
     fn new(out: Writer<'a>, plan: &'a Plan, machine: &Machine) -> Self {
-        let (hand_back, broadcasts, addresses) = Default::default();
+        let (hand_back, broadcasts, addresses, bumped) = Default::default();
         let has_predication = machine.backend == Backend::Sve;
-        Self { out, plan, has_predication, hand_back, broadcasts, addresses }
+        Self { out, plan, has_predication, hand_back, broadcasts, addresses, bumped }
     }
 }
 

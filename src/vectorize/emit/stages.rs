@@ -6,6 +6,7 @@
 //!    └─────────────┴─ hand back ────┴────────> resume, at the scalar loop's header
 //! ```
 
+use super::memory::Bumped;
 use super::vector::Vector;
 use super::writer::{Edge, Writer};
 use super::{Emitter, Exits};
@@ -127,9 +128,8 @@ impl Emitter<'_> {
             }
             _ => unreachable!("only regular loads are kept within pages"),
         };
-        let operands = [self.out.invariant(start), self.travel(index, stride)];
+        let address = self.address_at(index, start, stride);
         let out = &mut self.out;
-        let address = out.op(Op::Iadd, operands);
         let mut room = out.with_const(Op::Band, address, page - 1);
         let stride = out.graph.as_const(stride).expect("its stride is known");
         if stride > 0 {
@@ -193,8 +193,8 @@ impl Emitter<'_> {
         let empty = self.initial_state();
         let mut entry = skipped;
         entry.extend((1..vectors).flat_map(|_| partial.iter().map(|&slot| empty[slot])));
-        let header = self.out.block_like(&entry);
-        self.out.jump((header, &entry));
+        let (preheader, header) = (self.out.block, self.out.block_like(&entry));
+        self.bumped = Some(Bumped { header, pointers: Vec::new() });
 
         let Progress { index, mut state } = Progress::from_values(self.out.switch_to(header));
         for position in 0..vectors {
@@ -210,9 +210,10 @@ impl Emitter<'_> {
             state[..accumulators.len()].copy_from_slice(&updated);
             swap(&mut state);
         }
+        let bumped = self.enter_loop(preheader, entry, vectors);
         let mut next = Progress { index: self.out.op(Op::Iadd, [index, step]), state };
         let has_more = self.out.icmp(IntCC::UnsignedLessThanOrEqual, next.index, last);
-        self.repeat_if(has_more, (header, &next.to_values()));
+        self.repeat_if(has_more, (header, &[next.to_values(), bumped].concat()));
 
         for (position, (nth, &slot)) in
             (1..vectors).flat_map(|p| partial.iter().enumerate().map(move |s| (p, s)))
@@ -223,6 +224,26 @@ impl Emitter<'_> {
         next.state.truncate(accumulators.len());
         self.out.jump((after, &next.to_values()));
         Progress::from_values(self.out.switch_to(after))
+    }
+
+    /// Ends the block before an unmasked loop, now that its pointers are known, and gives those
+    /// for its next turn. `entry` starts with the index.
+    fn enter_loop(&mut self, preheader: Block, mut entry: Vec<Value>, vectors: u32) -> Vec<Value> {
+        let Bumped { header, pointers } = self.bumped.take().expect("the loop has been begun");
+        let latch = core::mem::replace(&mut self.out.block, preheader);
+        for &(_, start, stride) in &pointers {
+            entry.push(self.address_at(entry[0], start, stride));
+        }
+        self.out.jump((header, &entry));
+        self.out.block = latch;
+
+        let lanes = self.out.lanes_times(vectors.into());
+        let bump = |(pointer, _, stride)| {
+            let step = self.out.graph.mul(lanes, stride);
+            let step = self.out.invariant(step);
+            self.out.op(Op::Iadd, [pointer, step])
+        };
+        pointers.into_iter().map(bump).collect()
     }
 
     fn repeat_if(&mut self, condition: Value, back_edge: Edge) {
