@@ -2,8 +2,9 @@
 
 use crate::backend::{self, MachineCode, Request};
 use crate::error::{Error, ErrorKind, Result};
+use crate::ir::flow::Flow;
 use crate::ir::{self, Stage};
-use crate::passes::{self, Flow};
+use crate::passes;
 use crate::target::Backend;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
@@ -35,28 +36,32 @@ pub(crate) fn optimize(func: &mut Function, request: Request) -> Result<Flow> {
 
 /// Cleans up an optimized function that is to be shown. One that is compiled can wait until
 /// it is legal.
-pub(crate) fn tidy(func: &mut Function, mut flow: Flow, request: Request) -> Result<()> {
-    passes::clean_up(func, &mut flow);
+pub(crate) fn tidy(func: &mut Function, flow: &mut Flow, request: Request) -> Result<()> {
+    passes::clean_up(func, flow);
     check("cleaning up", func, Stage::Source, request.isa)
 }
 
 /// Leaves an optimized function with only the types and operations that the target has.
-pub(crate) fn legalize(func: &mut Function, mut flow: Flow, request: Request) -> Result<()> {
+pub(crate) fn legalize(func: &mut Function, flow: &mut Flow, request: Request) -> Result<()> {
     let Request { isa, machine, .. } = request;
     if machine.backend == Backend::Avx2 {
         backend::avx2::prepare(func);
     }
-    crate::legalize::legalize(func, &flow.domtree, machine)?;
-    passes::clean_up(func, &mut flow);
+    crate::legalize::legalize(func, flow, machine)?;
+    passes::clean_up(func, flow);
     check("legalization", func, Stage::Legalized, isa)
 }
 
 /// Lowers a legalized function to machine code, or else in place to plain CLIF.
-pub(crate) fn lower(func: &mut Function, request: Request) -> Result<Option<MachineCode>> {
+pub(crate) fn lower(
+    func: &mut Function,
+    flow: &Flow,
+    request: Request,
+) -> Result<Option<MachineCode>> {
     let Request { isa, machine, .. } = request;
     match machine.backend {
-        Backend::Sve => backend::sve::compile(func, request).map(Some),
-        Backend::Avx2 => backend::avx2::compile(func, request).map(Some),
+        Backend::Sve => backend::sve::compile(func, flow, request).map(Some),
+        Backend::Avx2 => backend::avx2::compile(func, flow, request).map(Some),
         Backend::Portable => backend::portable::lower(func, isa, machine).map(|()| None),
     }
 }

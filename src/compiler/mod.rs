@@ -11,8 +11,8 @@ pub use output::{CompiledFunction, Record, Relocation, Symbol};
 
 use crate::backend::{HELPER_NAMESPACE, Request, portable, sve};
 use crate::error::{ErrorKind, Result};
+use crate::ir::flow::Flow;
 use crate::ir::{self, Stage};
-use crate::passes::Flow;
 use crate::target::{Backend, Machine};
 use crate::vectorize::{Placement, Vectorized, survey, vectorize};
 use crate::{Options, Remark, Target, pipeline};
@@ -201,7 +201,8 @@ impl Compiler {
                 break;
             };
             remarks.clone_from(&vectorized.remarks);
-            let lowered = self.lower_vectorized(function, vectorized.helpers, vectorized.remarks);
+            let lowered =
+                self.lower_vectorized(source, function, vectorized.helpers, vectorized.remarks);
             match lowered.and_then(|lowered| finish(context, lowered)) {
                 // Falling back would hide our own faults from our tests.
                 Err(error) if cfg!(debug_assertions) && error.kind() == ErrorKind::Internal => {
@@ -261,12 +262,15 @@ impl Compiler {
         }
     }
 
-    /// Imports what the vectorizer made, unless it is plain CLIF. Says whether it did.
-    fn import_vectorized(&self, func: &mut Function) -> Result<bool> {
+    /// Imports what the vectorizer made of `source`, unless it is plain CLIF. Says whether it did.
+    fn import_vectorized(&self, source: &Function, func: &mut Function) -> Result<bool> {
         if self.passes_through(func) {
             return Ok(false);
         }
-        ir::import(func)
+        // The vectorizer builds only our operations, but there may be stock ones beside them.
+        let is_mixed = source.dfg.values().any(|value| !source.dfg.value_type(value).is_lane());
+        let imported = if is_mixed { ir::import(func) } else { Ok(()) };
+        imported
             .and_then(|()| pipeline::check("vectorization", func, Stage::Source, self.isa()))
             .map_err(|error| error.in_function(func))?;
         Ok(true)
@@ -274,16 +278,17 @@ impl Compiler {
 
     fn lower_vectorized(
         &self,
+        source: &Function,
         mut func: Function,
         helpers: Vec<Function>,
         remarks: Vec<Remark>,
     ) -> Result<Lowered> {
         let compile_helper = |helper| {
-            let lowered = self.lower_vectorized(helper, Vec::new(), Vec::new())?;
+            let lowered = self.lower_vectorized(source, helper, Vec::new(), Vec::new())?;
             self.finish(&mut Context::new(), lowered)
         };
         let helpers = helpers.into_iter().map(compile_helper).collect::<Result<_>>()?;
-        if self.import_vectorized(&mut func)? {
+        if self.import_vectorized(source, &mut func)? {
             self.lower(func, helpers, remarks)
         } else {
             Ok(Lowered { body: Body::Plain(Box::new(func)), helpers, remarks })
@@ -299,8 +304,10 @@ impl Compiler {
     ) -> Result<Lowered> {
         let request = self.request(helpers.len());
         let code = pipeline::optimize(&mut func, request)
-            .and_then(|flow| pipeline::legalize(&mut func, flow, request))
-            .and_then(|()| pipeline::lower(&mut func, request))
+            .and_then(|mut flow| {
+                pipeline::legalize(&mut func, &mut flow, request)?;
+                pipeline::lower(&mut func, &flow, request)
+            })
             .map_err(|error| error.in_function(&func))?;
         let Some(mut code) = code else {
             return Ok(Lowered { body: Body::Plain(Box::new(func)), helpers, remarks });
@@ -335,16 +342,16 @@ impl Compiler {
     fn inspect(
         &self,
         func: &Function,
-        last: fn(&mut Function, Flow, Request) -> Result<()>,
+        last: fn(&mut Function, &mut Flow, Request) -> Result<()>,
     ) -> Result<Optimized> {
         let source = self.import(func)?.unwrap_or_else(|| func.clone());
         let Vectorized { function, mut helpers, remarks } =
             self.vectorize(&source, Placement::Anywhere);
-        let mut function = function.unwrap_or(source);
+        let mut function = function.unwrap_or_else(|| source.clone());
         for func in [&mut function].into_iter().chain(&mut helpers) {
-            if self.import_vectorized(func)? {
+            if self.import_vectorized(&source, func)? {
                 pipeline::optimize(func, self.request(0))
-                    .and_then(|flow| last(func, flow, self.request(0)))
+                    .and_then(|mut flow| last(func, &mut flow, self.request(0)))
                     .map_err(|error| error.in_function(func))?;
             } else {
                 stock::optimize(func, self.isa())?;

@@ -5,6 +5,7 @@
 mod access;
 mod builder;
 mod carrier;
+pub(crate) mod flow;
 mod import;
 pub(crate) mod isle;
 mod node;

@@ -25,6 +25,9 @@ pub(crate) trait View {
         }
     }
 
+    /// Visits what `inst_values` gives, which is slow to find that there are no edges.
+    fn visit_values(&self, inst: Inst, visit: impl FnMut(Value));
+
     /// The instruction whose only result is `value`.
     fn sole_producer(&self, value: Value) -> Option<Inst>;
 
@@ -59,6 +62,14 @@ impl View for DataFlowGraph {
     fn effect(&self, inst: Inst) -> Effect {
         let data = &self.insts[inst];
         vector_op(self, data).map_or_else(|| stock_effect(data.opcode()), |op| op.info().effect)
+    }
+
+    fn visit_values(&self, inst: Inst, visit: impl FnMut(Value)) {
+        if self.insts[inst].opcode().is_branch() {
+            self.inst_values(inst).for_each(visit);
+        } else {
+            self.inst_args(inst).iter().copied().for_each(visit);
+        }
     }
 
     fn sole_producer(&self, value: Value) -> Option<Inst> {

@@ -18,10 +18,10 @@ mod rules;
 mod widths;
 
 use crate::error::{Error, Result};
+use crate::ir::flow::Flow;
 use crate::ir::{Def, Effect, Op, Packing, Values, VectorType, View};
 use crate::target::Machine;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::ir::{
     Block, DataFlowGraph, Function, Inst, InstBuilderBase, InstructionData, StackSlot, Type, Value,
 };
@@ -32,12 +32,8 @@ use widths::Widths;
 /// No chain of rules is this long unless it is a cycle.
 const MAX_DEPTH: u32 = 64;
 
-/// Legalizes `func`, all of whose blocks are reachable. No block or branch target changes.
-pub(crate) fn legalize(
-    func: &mut Function,
-    domtree: &DominatorTree,
-    machine: &Machine,
-) -> Result<()> {
+/// Legalizes `func`, and leaves its control flow as it is.
+pub(crate) fn legalize(func: &mut Function, flow: &Flow, machine: &Machine) -> Result<()> {
     let returns = boundaries::legalize_signatures(func);
     let mut legalizer = Legalizer {
         cursor: FuncCursor::new(func),
@@ -49,7 +45,7 @@ pub(crate) fn legalize(
         depth: 0,
         failure: None,
     };
-    domtree.cfg_rpo().try_for_each(|&block| legalizer.visit_block(block))
+    flow.domtree.cfg_rpo().try_for_each(|&block| legalizer.visit_block(block))
 }
 
 fn is_split(ty: Type) -> bool {

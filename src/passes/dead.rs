@@ -1,7 +1,7 @@
 //! Removal of instructions and block parameters that nothing needs.
 
-use super::flow::Flow;
 use crate::ir::View;
+use crate::ir::flow::Flow;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Function, Inst, Value, ValueDef};
 use smallvec::SmallVec;

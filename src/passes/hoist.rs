@@ -4,8 +4,8 @@
 //! the version of memory counts as an input of a load. Nothing that may trap moves, and nothing
 //! leaves a cold block.
 
-use super::flow::{Edge, Flow, block_of, terminator};
 use super::memory::{Memory, Version};
+use crate::ir::flow::{Edge, Flow, block_of, terminator};
 use crate::ir::{Effect, Node, View};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;

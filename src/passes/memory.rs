@@ -3,7 +3,7 @@
 //! A walk in [`Flow::order`] keeps a [`Version`] of each alias region. Two loads that see one
 //! version, where the first dominates the second, have no write to their region between them.
 
-use super::flow::Flow;
+use crate::ir::flow::Flow;
 use crate::ir::{Effect, Node, View};
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{AliasRegion, Block, Function, Inst, MemFlagsData};

@@ -2,7 +2,6 @@
 
 mod dead;
 mod flags;
-mod flow;
 mod fold;
 mod hoist;
 mod masks;
@@ -11,11 +10,11 @@ mod nans;
 mod number;
 mod scalarize;
 
-pub(crate) use flow::Flow;
 pub(crate) use fold::fold;
 pub(crate) use nans::canonicalize_nans;
 pub(crate) use scalarize::scalarize;
 
+use crate::ir::flow::Flow;
 use cranelift_codegen::ir::Function;
 
 /// Numbers values, hoists invariants and removes dead code. It makes no new operation.

@@ -3,8 +3,8 @@
 //! That holds for one that may trap too, since the first would have trapped already, and for a
 //! load that sees the same version of memory.
 
-use super::flow::Flow;
 use super::memory::{Memory, Version};
+use crate::ir::flow::Flow;
 use crate::ir::{Def, Effect, Node, Op, View};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Type};
 use rustc_hash::{FxBuildHasher, FxHashMap};

@@ -22,14 +22,15 @@ pub(crate) use prepare::prepare;
 
 use super::{MachineCode, Request, native};
 use crate::error::Result;
+use crate::ir::flow::Flow;
 use cranelift_codegen::ir::{Function, TrapCode};
 use emulate::LaneCopy;
 use form::{Form, Size};
 use operand::{Address, Cc};
 
 /// Compiles a legalized function.
-pub(crate) fn compile(func: &mut Function, request: Request) -> Result<MachineCode> {
-    native::compile::<emit::Encoder>(func, request)
+pub(crate) fn compile(func: &mut Function, flow: &Flow, request: Request) -> Result<MachineCode> {
+    native::compile::<emit::Encoder>(func, flow, request)
 }
 
 /// An instruction without its registers, which lie beside it.

@@ -11,6 +11,7 @@ use super::vcode::{BlockData, InstData, VCode};
 use super::{Convention, Inst, Place, Reg, Regs, Symbol};
 use crate::backend::Request;
 use crate::error::{Error, Result};
+use crate::ir::flow::Flow;
 use crate::ir::{Def, Effect, Node, Op, Signedness, View};
 use core::fmt::Debug;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -99,9 +100,10 @@ pub(crate) struct Lower<'a, S: Selector> {
 /// Lowers `func`, and gives the helpers that its outlined instructions became.
 pub(super) fn lower<S: Selector>(
     func: &Function,
+    flow: &Flow,
     request: Request,
 ) -> Result<(VCode<S>, Vec<Function>)> {
-    let Order { origins, mut blocks, outside_loops } = Order::new(func);
+    let Order { origins, mut blocks, outside_loops } = Order::new(func, flow);
     let (locals, slots) = Locals::new(func)?;
     let convention = S::convention(&func.signature, request.isa.flags())?;
     let mut lower = Lower {

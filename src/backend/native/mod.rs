@@ -28,6 +28,7 @@ pub(super) use vcode::{Call, Callee, Inst, Reg, Regs, Symbol};
 
 use super::{MachineCode, Request, helper_name};
 use crate::error::{Error, Result};
+use crate::ir::flow::Flow;
 use core::cell::RefCell;
 use cranelift_codegen::ir::{ExternalName, Function};
 use regalloc2::checker::Checker;
@@ -39,11 +40,15 @@ thread_local! {
 }
 
 /// Compiles a legalized function, in which no operand is an alias.
-pub(super) fn compile<E: Emitter>(func: &mut Function, request: Request) -> Result<MachineCode> {
+pub(super) fn compile<E: Emitter>(
+    func: &mut Function,
+    flow: &Flow,
+    request: Request,
+) -> Result<MachineCode> {
     if func.stack_limit.is_some() {
         return Err(Error::unsupported("a function with vector code cannot have a stack limit"));
     }
-    let (vcode, helpers) = lower::lower::<E::Selector>(func, request)?;
+    let (vcode, helpers) = lower::lower::<E::Selector>(func, flow, request)?;
 
     let helper_names: Vec<_> = (request.helpers..request.helpers + helpers.len())
         .map(|index| ExternalName::User(func.declare_imported_user_function(helper_name(index))))

@@ -1,11 +1,10 @@
 //! The order of blocks, with a block on each edge that may need moves.
 
 use super::vcode::BlockData;
+use crate::ir::flow::{Flow, terminator};
 use core::cmp::Reverse;
-use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::{Block, BlockCall, Function};
+use cranelift_codegen::ir::{Block, BlockCall, Function, Opcode};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 use smallvec::SmallVec;
 
@@ -28,27 +27,20 @@ pub(super) struct Order {
 
 /// The edges that leave `block`. Those of a `br_table` start with the default.
 pub(super) fn edges(func: &Function, block: Block) -> &[BlockCall] {
-    let terminator = func.layout.last_inst(block).expect("a verified block is not empty");
-    func.dfg.insts[terminator].branch_destination(&func.dfg.jump_tables, &func.dfg.exception_tables)
+    let dfg = &func.dfg;
+    dfg.insts[terminator(func, block)].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
 }
 
 impl Order {
-    pub fn new(func: &Function) -> Self {
-        let cfg = ControlFlowGraph::with_function(func);
-        let dominators = DominatorTree::with_function(func, &cfg);
-        let mut loops = LoopAnalysis::new();
-        loops.compute(func, &cfg, &dominators);
+    pub fn new(func: &Function, flow: &Flow) -> Self {
+        let Flow { domtree, loops, .. } = flow;
         let target = |edge: &BlockCall| edge.block(&func.dfg.value_lists);
 
-        let sequence = reverse_postorder(func, &loops);
-        let mut incoming = SecondaryMap::<Block, u32>::with_capacity(func.dfg.num_blocks());
-        for edge in sequence.iter().flat_map(|&block| edges(func, block)) {
-            incoming[target(edge)] += 1;
-        }
+        let sequence = reverse_postorder(func, loops);
         let needs_block = |from: Block, edge: &BlockCall| {
-            let has_moves =
-                incoming[target(edge)] > 1 || func.dfg.num_block_params(target(edge)) > 0;
-            has_moves && !is_jump(func, from)
+            let has_moves = flow.edges_to(target(edge)).len() > 1
+                || func.dfg.num_block_params(target(edge)) > 0;
+            has_moves && func.dfg.insts[terminator(func, from)].opcode() != Opcode::Jump
         };
 
         let mut order = Self {
@@ -69,8 +61,7 @@ impl Order {
                     false,
                 );
             }
-            order.outside_loops[block] = match (loops.innermost_loop(block), dominators.idom(block))
-            {
+            order.outside_loops[block] = match (loops.innermost_loop(block), domtree.idom(block)) {
                 (Some(_), Some(dominator)) => order.outside_loops[dominator],
                 _ => Some(block),
             };
@@ -102,12 +93,6 @@ impl Order {
     }
 }
 
-fn is_jump(func: &Function, block: Block) -> bool {
-    let terminator = func.layout.last_inst(block);
-    terminator
-        .is_some_and(|inst| func.dfg.insts[inst].opcode() == cranelift_codegen::ir::Opcode::Jump)
-}
-
 /// A reverse postorder that stays in a loop before it leaves, and otherwise follows the layout.
 fn reverse_postorder(func: &Function, loops: &LoopAnalysis) -> Vec<Block> {
     enum Step {
@@ -115,7 +100,7 @@ fn reverse_postorder(func: &Function, loops: &LoopAnalysis) -> Vec<Block> {
         Leave(Block),
     }
 
-    let mut layout_position = SecondaryMap::<Block, usize>::new();
+    let mut layout_position = SecondaryMap::<Block, usize>::with_capacity(func.dfg.num_blocks());
     for (position, block) in func.layout.blocks().enumerate() {
         layout_position[block] = position;
     }

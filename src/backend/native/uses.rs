@@ -23,7 +23,7 @@ impl Uses {
         let mut users = SecondaryMap::new();
         users.resize(func.dfg.num_values());
         for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
-            func.dfg.inst_values(inst).for_each(|value| {
+            func.dfg.visit_values(inst, |value| {
                 let known = &mut users[value];
                 *known = if *known == Users::None { Users::One(inst) } else { Users::Many };
             });

@@ -18,9 +18,10 @@ pub(crate) use abi::is_variant_pcs;
 
 use super::{MachineCode, Request, native};
 use crate::error::Result;
+use crate::ir::flow::Flow;
 use cranelift_codegen::ir::Function;
 
 /// Compiles a legalized function.
-pub(crate) fn compile(func: &mut Function, request: Request) -> Result<MachineCode> {
-    native::compile::<emit::SveEmitter>(func, request)
+pub(crate) fn compile(func: &mut Function, flow: &Flow, request: Request) -> Result<MachineCode> {
+    native::compile::<emit::SveEmitter>(func, flow, request)
 }

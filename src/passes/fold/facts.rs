@@ -7,8 +7,8 @@
 //!          brif (icmp ult v4, v1), block1(v4), block2
 //! ```
 
+use crate::ir::flow::{Edge, Flow};
 use crate::ir::{Node, Op, View};
-use crate::passes::flow::{Edge, Flow};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Block, DataFlowGraph, Inst, InstructionData, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;

@@ -12,8 +12,8 @@ mod progression;
 mod uses;
 
 use super::dead;
-use super::flow::{Flow, terminator};
 use super::number::Numbering;
+use crate::ir::flow::{Flow, terminator};
 use crate::ir::{Def, Values, View};
 use crate::target::Machine;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -36,8 +36,9 @@ pub(crate) fn fold(func: &mut Function, flow: &mut Flow, machine: &Machine) {
     }
     dead::remove_dead_code(func, flow);
     let uses = Uses::count(func);
-    Folder::new(func, flow, machine, Sweep::Fuse(uses)).run();
-    dead::remove_dead_code(func, flow);
+    if Folder::new(func, flow, machine, Sweep::Fuse(uses)).run() {
+        dead::remove_dead_code(func, flow);
+    }
 }
 
 fn simplify(func: &mut Function, flow: &Flow, machine: &Machine) {
@@ -80,15 +81,27 @@ struct Folder<'a> {
     displaced: Option<Inst>,
     fuel: u32,
     depth: u32,
+    has_changed: bool,
 }
 
 impl<'a> Folder<'a> {
     fn new(func: &'a mut Function, flow: &'a Flow, machine: &'a Machine, sweep: Sweep<'a>) -> Self {
         let current = terminator(func, flow.order[0]);
-        Self { func, flow, machine, sweep, current, displaced: None, fuel: 0, depth: 0 }
+        Self {
+            func,
+            flow,
+            machine,
+            sweep,
+            current,
+            displaced: None,
+            fuel: 0,
+            depth: 0,
+            has_changed: false,
+        }
     }
 
-    fn run(mut self) {
+    /// Sweeps the function, and says whether any rule applied.
+    fn run(mut self) -> bool {
         for &block in &self.flow.order {
             if let Sweep::Simplify(numbering, facts) = &mut self.sweep {
                 numbering.enter(self.func, block);
@@ -100,6 +113,7 @@ impl<'a> Folder<'a> {
                 self.visit(inst);
             }
         }
+        self.has_changed
     }
 
     fn visit(&mut self, inst: Inst) {
@@ -127,6 +141,7 @@ impl<'a> Folder<'a> {
 
     fn replace(&mut self, inst: Inst, results: &Values) {
         let replaced = Values::new(self.func.dfg.inst_results(inst)).expect("a rule matched it");
+        self.has_changed = true;
         self.remove(inst);
         self.func.dfg.clear_results(inst);
         for (&old, &new) in replaced.iter().zip(results.iter()) {

@@ -1,5 +1,6 @@
 //! How often each value is used.
 
+use crate::ir::View;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, Value};
 
@@ -17,11 +18,11 @@ impl Uses {
     }
 
     pub fn add(&mut self, dfg: &DataFlowGraph, inst: Inst) {
-        dfg.inst_values(inst).for_each(|value| self.0[dfg.resolve_aliases(value)] += 1);
+        dfg.visit_values(inst, |value| self.0[dfg.resolve_aliases(value)] += 1);
     }
 
     pub fn remove(&mut self, dfg: &DataFlowGraph, inst: Inst) {
-        dfg.inst_values(inst).for_each(|value| self.0[dfg.resolve_aliases(value)] -= 1);
+        dfg.visit_values(inst, |value| self.0[dfg.resolve_aliases(value)] -= 1);
     }
 
     /// Gives the users of `old` to `new`.

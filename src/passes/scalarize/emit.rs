@@ -1,7 +1,7 @@
 //! Shorthands for the instructions and blocks that scalarization makes.
 
+use crate::ir::flow::block_of;
 use crate::ir::{Def, Node, Op};
-use crate::passes::flow::block_of;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, InstBuilder, Type, Value};

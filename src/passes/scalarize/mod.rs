@@ -15,8 +15,8 @@ mod full;
 mod lanes;
 mod transfer;
 
-use super::flow::Flow;
 use super::{clean_up, dead, fold};
+use crate::ir::flow::Flow;
 use crate::ir::{Def, Node, VectorType, View};
 use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst};

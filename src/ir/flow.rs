@@ -1,4 +1,4 @@
-//! The control flow of a function, in the forms that the passes ask for.
+//! The control flow of a function, in the forms that passes and back ends ask for.
 
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
@@ -108,12 +108,12 @@ impl Edge {
     }
 }
 
-pub(super) fn terminator(func: &Function, block: Block) -> Inst {
+pub(crate) fn terminator(func: &Function, block: Block) -> Inst {
     func.layout.last_inst(block).expect("a verified block has a terminator")
 }
 
 /// The block of an instruction that is in the layout.
-pub(super) fn block_of(func: &Function, inst: Inst) -> Block {
+pub(crate) fn block_of(func: &Function, inst: Inst) -> Block {
     func.layout.inst_block(inst).expect("the instruction is in the layout")
 }
 
