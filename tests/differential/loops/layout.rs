@@ -57,7 +57,8 @@ impl Loops {
 
         // QEMU 7.2 aborts on a contiguous load with a record that is only partly mapped.
         let (index, buffer, _) = self.pick(&places);
-        let is_plain = self.fields(index) == 1 && spaces[buffer].arrays == 1;
+        let has_records = self.fields(index) > 1 || self.counter.copies > 1;
+        let is_plain = !has_records && spaces[buffer].arrays == 1;
         if self.hazard == Hazard::Fault && call.is_multiple_of(2) && is_plain {
             let Space { element, bytes, .. } = &mut spaces[buffer];
             bytes.end = bytes.start.max(bytes.end - element.bytes() * self.pick(&[1, 2, 5, 19]));
