@@ -140,7 +140,7 @@ impl Counted {
         let widened = widen::widen(graph, &mut body);
 
         let mut premises = Assumptions::default();
-        let back_edges = trip::back_edges(graph, &mut body, &decisions, &mut premises)?;
+        let back_edges = trip::back_edges(graph, &mut body, &decisions, &widened, &mut premises)?;
         let nexts = body.nexts();
         let mut classified = body.clone();
         let unclassified = carried::classify(graph, &mut classified, options).err();

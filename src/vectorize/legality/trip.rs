@@ -2,6 +2,7 @@
 
 use super::body::{Body, Carried, Exit, Role, is_speculable};
 use super::carried::partial_results;
+use super::widen::Widened;
 use super::{Assumptions, Decision, Result};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::Reason;
@@ -42,6 +43,7 @@ pub(super) fn back_edges(
     graph: &mut Graph,
     body: &mut Body,
     decisions: &[Decision],
+    widened: &Widened,
     assumed: &mut Assumptions,
 ) -> Result<Expr> {
     let mut least = None;
@@ -58,6 +60,7 @@ pub(super) fn back_edges(
             let is_known =
                 !is_late || (body.side_exits.is_empty() && decisions.iter().all(|d| d.is_early));
             if let Some(least) = least.filter(|_| is_late && is_known) {
+                widened.require_at_start(graph, least, assumed);
                 let gets_there = graph.is_non_zero(least);
                 assumed.require(graph, gets_there);
             }

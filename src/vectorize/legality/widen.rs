@@ -100,19 +100,35 @@ impl Widened {
     /// Requires that nothing wraps in the first `count` iterations, of which there is at least one.
     pub fn require(&self, graph: &mut Graph, count: Expr, assumed: &mut Assumptions) {
         let last = graph.with_const(Op::Isub, count, 1);
-        for &Family { key: (_, step, sign), ty, anchor, spread, .. } in &self.0 {
-            // A quarter of the range of an `i64` leaves room to see it overflow.
-            let all = Interval::of_width(ty.bits().min(62), sign);
-            let travel = graph.mul(step, last);
-            let (back, forth) = assumed.split_travel(graph, step, travel);
-            let [lowest, highest] = [back, forth].map(|travel| graph.add(anchor, travel));
-            let least = (all.low - spread.low) as i64;
-            let most = (all.high - spread.high) as i64;
-            let checks = [
-                graph.compare(IntCC::SignedGreaterThanOrEqual, lowest, least),
-                graph.compare(IntCC::SignedLessThanOrEqual, highest, most),
-            ];
-            checks.into_iter().for_each(|check| assumed.require(graph, check));
+        self.0.iter().for_each(|family| family.require(graph, last, assumed));
+    }
+
+    /// Requires that the counters which `expr` was derived from have not wrapped at the start.
+    pub fn require_at_start(&self, graph: &mut Graph, expr: Expr, assumed: &mut Assumptions) {
+        let (inputs, first) = (graph.reachable([expr], |_| true), graph.int(I64, 0));
+        for family in self.0.iter().filter(|family| family.spread != Interval::new(0, 0)) {
+            if inputs.contains(&family.anchor) || graph.as_const(family.anchor).is_some() {
+                family.require(graph, first, assumed);
+            }
         }
+    }
+}
+
+impl Family {
+    /// Requires that no member wraps up to the iteration `last`.
+    fn require(&self, graph: &mut Graph, last: Expr, assumed: &mut Assumptions) {
+        let &Family { key: (_, step, sign), ty, anchor, spread, .. } = self;
+        // A quarter of the range of an `i64` leaves room to see it overflow.
+        let all = Interval::of_width(ty.bits().min(62), sign);
+        let travel = graph.mul(step, last);
+        let (back, forth) = assumed.split_travel(graph, step, travel);
+        let [lowest, highest] = [back, forth].map(|travel| graph.add(anchor, travel));
+        let least = (all.low - spread.low) as i64;
+        let most = (all.high - spread.high) as i64;
+        let checks = [
+            graph.compare(IntCC::SignedGreaterThanOrEqual, lowest, least),
+            graph.compare(IntCC::SignedLessThanOrEqual, highest, most),
+        ];
+        checks.into_iter().for_each(|check| assumed.require(graph, check));
     }
 }
