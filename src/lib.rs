@@ -23,6 +23,8 @@ mod pipeline;
 mod target;
 pub mod text;
 mod vectorize;
+#[cfg(feature = "wasm")]
+pub mod wasm;
 
 pub use compiler::{CompiledFunction, Compiler, Optimized, Record, Relocation, Symbol};
 pub use error::{Error, ErrorKind, Position};

@@ -7,6 +7,7 @@ mod parallel;
 mod run;
 mod setup;
 mod source;
+mod wasm;
 
 use clap::{Args, Parser, Subcommand};
 use cranelift_scalable::{Target, Tuning};
@@ -72,6 +73,8 @@ enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    /// Runs a Wasm module in Wasmtime, with native kernels for its loops
+    Wasm(wasm::Request),
 }
 
 /// The options of every command.
@@ -129,32 +132,35 @@ impl Flags {
     }
 }
 
-fn execute(command: Command, report: &mut Report) -> Result<()> {
+fn execute(command: Command, report: &mut Report) -> Result<ExitCode> {
     match command {
         Command::Compile { file, emit, output, remarks, flags } => {
             let source = source::Source::read(&file)?;
             let setup = header::setup(&source, flags.target, &flags.settings())?;
-            compile::command(&source, &setup, emit, output.as_deref(), remarks, report)
+            compile::command(&source, &setup, emit, output.as_deref(), remarks, report)?;
         }
         Command::Run { file, vl, remarks, flags } => {
             let source = source::Source::read(&file)?;
             let setup = header::setup(&source, flags.target, &flags.settings())?;
-            run::command(&source, &setup, vl, remarks, report)
+            run::command(&source, &setup, vl, remarks, report)?;
         }
         Command::Test { paths, vl, bless, flags } => {
             let mut settings = flags.settings();
             settings.extend(vl.map(|bits| Setting::Lengths(vec![bits])));
             let request = filetest::Request { target: flags.target, settings, bless };
-            filetest::command(&paths, &request, report)
+            filetest::command(&paths, &request, report)?;
         }
+        Command::Wasm(request) => return wasm::command(&request, report),
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
     let mut report = Report::default();
-    if let Err(message) = execute(Cli::parse().command, &mut report) {
+    let status = execute(Cli::parse().command, &mut report).unwrap_or_else(|message| {
         report.fail(message);
-    }
+        ExitCode::FAILURE
+    });
     report.show();
-    if report.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if report.is_success() { status } else { ExitCode::FAILURE }
 }

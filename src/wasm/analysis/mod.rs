@@ -20,6 +20,7 @@ pub(super) use trigger::Trigger;
 
 use super::expr::{Graph, Variable};
 use super::kernel::{Backend, Kernel};
+use super::program::{Loop, Route, Statement};
 use super::{Options, Reason, Taken};
 use crate::Vectorization;
 use flow::{Block, Flow};
@@ -34,6 +35,9 @@ type Result<T> = core::result::Result<T, Reason>;
 
 /// The most expressions in a trigger's condition.
 const LARGEST_CONDITION: usize = 256;
+
+/// The operators that a loop needs for each gather or scatter to gain in spite of it.
+const WORTH_AN_INDEX: u64 = 48;
 
 /// A valid function.
 pub(super) struct Function<'a> {
@@ -121,6 +125,9 @@ impl Judge<'_> {
         trigger(&mut graph, &mut hints, 1)?;
 
         let program = routes::route(&mut graph, &mut hints, program)?;
+        if !options.force && !backend.has_fast_gathers() && is_mostly_indexed(&program.root) {
+            return Err(Reason::Indexed);
+        }
         let kernel = Kernel::new(&mut graph, program, backend);
         let vectorization = inherited.map_or_else(|| kernel.survey(), Ok)?;
         let trigger =
@@ -146,4 +153,16 @@ impl Judge<'_> {
         }
         Ok((count, vectorization))
     }
+}
+
+/// The vectorizer compares with the scalar kernel, which checks and clamps each index. Wasmtime's
+/// guard pages do that for nothing, so a loop that does little else is faster as it is.
+fn is_mostly_indexed(root: &Loop<Route>) -> bool {
+    let indexed = root.body.iter().filter(|statement| match statement {
+        Statement::Load { place, .. } | Statement::Store { place, .. } => {
+            matches!(place, Route::Indexed(_))
+        }
+        _ => false,
+    });
+    root.weight.operators < WORTH_AN_INDEX * indexed.count() as u64
 }

@@ -7,13 +7,13 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
 /// The work from which vectors make up for a host call.
-const WORTH_A_CALL: u64 = 1500;
+const WORTH_A_CALL: u64 = 3000;
 
 /// The work of an inner loop from which they make up for the checks on entering it.
-const WORTH_ENTERING: u64 = 250;
+const WORTH_ENTERING: u64 = 600;
 
 /// The work that a loop of unknown length has done when it is taken to be a long one.
-const WARM_UP: u64 = 4 * WORTH_A_CALL;
+const WARM_UP: u64 = 3 * WORTH_A_CALL;
 
 pub(in crate::wasm) struct Trigger {
     /// Conditions on the inputs that must all hold, the cheapest first.

@@ -66,6 +66,10 @@ impl Backend {
         self.compiler.target()
     }
 
+    pub fn has_fast_gathers(&self) -> bool {
+        matches!(self.target(), Target::Sve | Target::Sve2)
+    }
+
     pub fn convention(&self) -> CallConv {
         self.isa.default_call_conv()
     }

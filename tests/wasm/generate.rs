@@ -1,0 +1,344 @@
+//! Writes random loops in the shapes that compilers give them.
+//!
+//! The function is `run(a, b, c, n, m)`: three addresses, the length of the loop and that of the
+//! loops around it. It gives back every variable.
+
+use crate::random::Random;
+use std::fmt::Write;
+
+const TYPES: [&str; 4] = ["i32", "i64", "f32", "f64"];
+const POINTERS: [&str; 3] = ["$a", "$b", "$c"];
+
+/// Stands for the number of the copy in the body of an unrolled loop.
+const COPY: &str = "COPY";
+
+/// How addresses follow the counter.
+#[derive(Clone, Copy, PartialEq)]
+enum Addressing {
+    Indexed,
+    /// The same, with `|` for the number of the copy.
+    Disjoint,
+    Bumped,
+}
+
+/// An array that the loop walks through.
+#[derive(Clone, Copy)]
+struct Array {
+    ty: &'static str,
+    /// The suffix of a narrow store, as in `i32.store8`.
+    narrow: &'static str,
+    size: i32,
+    stride: i32,
+}
+
+struct Writer<'a> {
+    random: &'a mut Random,
+    arrays: [Array; 3],
+    addressing: Addressing,
+    /// Whether it may use gathers, early exits and operations that trap.
+    is_wild: bool,
+}
+
+pub fn module(random: &mut Random) -> String {
+    let arrays = [(); 3].map(|()| array(random));
+    let copies = random.pick(&[1, 1, 2, 3, 4]);
+    let addressing = match random.below(3) {
+        0 if copies != 3 => Addressing::Disjoint,
+        1 => Addressing::Bumped,
+        _ => Addressing::Indexed,
+    };
+    let depth = random.pick(&[0, 0, 0, 1, 2]);
+    let is_wild = depth == 0 && random.below(3) > 0;
+    let mut writer = Writer { random, arrays, addressing, is_wild };
+    let mut code = writer.innermost(copies);
+    for level in 0..depth {
+        code = writer.around(&code, level);
+    }
+
+    let (mut locals, mut results, mut reads) = (String::new(), String::new(), String::new());
+    let variables =
+        TYPES.into_iter().flat_map(|ty| ["sum", "last"].map(|role| (format!("${role}_{ty}"), ty)));
+    for (name, ty) in
+        variables.chain(["$i", "$left", "$j0", "$j1", "$kept"].map(|name| (name.into(), "i32")))
+    {
+        write!(locals, " (local {name} {ty})").unwrap();
+        // Some variables are dead after the loop.
+        if !writer.random.one_in(3) {
+            write!(results, " {ty}").unwrap();
+            write!(reads, " (local.get {name})").unwrap();
+        }
+    }
+    format!(
+        r#"(module (memory (export "memory") 1 3) (global $g (mut i32) (i32.const 77))
+        (func (export "grow") (result i32) (memory.grow (i32.const 1)))
+        (func (export "run") (param $a i32) (param $b i32) (param $c i32) (param $n i32) (param $m i32)
+            (result i32{results}){locals} (local $wide i64)
+            (block $out {code}) (local.get $a){reads}))"#
+    )
+}
+
+fn array(random: &mut Random) -> Array {
+    let (ty, narrow, size) = random.pick(&[
+        ("i32", "8", 1),
+        ("i32", "16", 2),
+        ("i32", "", 4),
+        ("i32", "", 4),
+        ("i64", "", 8),
+        ("i64", "32", 4),
+        ("f32", "", 4),
+        ("f64", "", 8),
+    ]);
+    Array { ty, narrow, size, stride: size * random.pick(&[1, 1, 1, 1, 1, -1, 2, 3]) }
+}
+
+fn add(local: &str, amount: impl std::fmt::Display) -> String {
+    format!("(local.set {local} (i32.add (local.get {local}) (i32.const {amount})))")
+}
+
+impl Writer<'_> {
+    fn innermost(&mut self, copies: i32) -> String {
+        // A loop that misses its bound ends at the edge of the memory.
+        let mut statements = format!("(drop {})", self.load(0));
+        for _ in 0..self.random.pick(&[1, 1, 2, 3]) {
+            statements += &self.statement(1);
+        }
+        let mut body: String =
+            (0..copies).map(|copy| statements.replace(COPY, &copy.to_string())).collect();
+        body += &(add("$i", copies) + &add("$left", -copies));
+        write!(body, "(local.set $wide (i64.add (local.get $wide) (i64.const {copies})))").unwrap();
+        if self.addressing == Addressing::Bumped {
+            body.extend(
+                POINTERS.iter().zip(self.arrays).map(|(name, it)| add(name, it.stride * copies)),
+            );
+        }
+
+        let stays = match self.random.below(6) {
+            0 => "(i32.ne (local.get $i) (local.get $n))".into(),
+            1 => "(local.get $left)".into(),
+            2 => "(i32.gt_s (local.get $left) (i32.const 0))".into(),
+            3 => "(i64.lt_u (local.get $wide) (i64.extend_i32_u (local.get $n)))".into(),
+            4 => "(i32.lt_s (local.get $i) (local.get $left))".into(),
+            _ => format!(
+                "(i32.{} (local.get $i) (local.get $n))",
+                self.random.name("lt_s lt_u le_s le_u")
+            ),
+        };
+        let code = match self.random.below(4) {
+            0 => format!(
+                "(block $done (loop $next (br_if $done (i32.eqz {stays})) {body} (br $next)))"
+            ),
+            1 => {
+                format!("(loop $next {body} (if {stays} (then (br $next))) {})", add("$sum_i32", 5))
+            }
+            _ => format!("(loop $next {body} (br_if $next {stays}))"),
+        };
+        // An odd start breaks what `|` relies on.
+        let start = self.random.pick(&[
+            "(i32.const 0)",
+            "(i32.const 0)",
+            "(i32.and (local.get $m) (i32.const 5))",
+        ]);
+        format!(
+            "(local.set $i {start}) (local.set $left (local.get $n)) (local.set $wide (i64.const 0)) {code}"
+        )
+    }
+
+    /// Puts a loop around `inner`.
+    fn around(&mut self, inner: &str, level: u32) -> String {
+        let mut body = match self.random.below(4) {
+            0 => format!("(if (i32.gt_u (local.get $n) (i32.const 7)) (then {inner}))"),
+            1 => {
+                format!("(if (i32.and (i32.load8_u (local.get $c)) (i32.const 1)) (then {inner}))")
+            }
+            _ => inner.into(),
+        };
+        if self.random.one_in(2) {
+            body += "(i32.store offset=8 (local.get $c) (local.get $sum_i32))";
+        }
+        for pointer in POINTERS {
+            let step = self.random.pick(&[
+                "(i32.const 0)",
+                "(i32.const -40)",
+                "(i32.shl (local.get $n) (i32.const 2))",
+            ]);
+            write!(body, "(local.set {pointer} (i32.add (local.get {pointer}) {step}))").unwrap();
+        }
+        let counter = format!("$j{level}");
+        format!(
+            "(local.set {counter} (i32.const 0))
+            (loop $rows {body} {} (br_if $rows (i32.lt_u (local.get {counter}) (local.get $m))))",
+            add(&counter, 1)
+        )
+    }
+
+    fn statement(&mut self, depth: u32) -> String {
+        let ty = self.random.pick(&TYPES);
+        match self.random.below(if self.is_wild { 12 } else { 8 }) {
+            0 | 1 if depth > 0 => {
+                let (condition, then) = (self.condition(1), self.statement(depth - 1));
+                let otherwise =
+                    if self.random.one_in(2) { self.statement(0) } else { String::new() };
+                format!("(if {condition} (then {then}) (else {otherwise}))")
+            }
+            2 if depth > 0 && self.random.one_in(3) => {
+                let (index, one, zero) =
+                    (self.value("i32", 0), self.statement(0), self.statement(0));
+                format!(
+                    "(block (block (block (br_table 1 0 2 (i32.and {index} (i32.const 3)))) {one}) {zero})"
+                )
+            }
+            3 => {
+                let ty = self.random.pick(&["i32", "i64"]);
+                format!(
+                    "(local.set $sum_{ty} ({ty}.add (local.get $sum_{ty}) {}))",
+                    self.value(ty, 2)
+                )
+            }
+            5 if depth > 0 && self.random.one_in(2) => self.selection(),
+            4 => format!("(local.set $last_{ty} {})", self.value(ty, 1)),
+            8 | 9 => {
+                let leave = self.random.pick(&["(br $out)", "(unreachable)"]);
+                format!(
+                    "(if (i32.eq (i32.and {} (i32.const 127)) (i32.const 99)) (then {leave}))",
+                    self.value("i32", 0)
+                )
+            }
+            10 => format!("({ty}.store {} {})", self.indexed(), self.value(ty, 1)),
+            _ => {
+                let which = self.random.pick(&[0, 0, 1]);
+                let Array { ty, narrow, .. } = self.arrays[which];
+                format!("({ty}.store{narrow} {} {})", self.address(which), self.value(ty, 2))
+            }
+        }
+    }
+
+    /// Appends some values to a list, with a branch or without.
+    fn selection(&mut self) -> String {
+        let (keep, value) = (self.condition(0), self.value("i32", 0));
+        let slot = "(i32.add (local.get $c) (i32.shl (local.get $kept) (i32.const 2)))";
+        let store = format!("(i32.store {slot} {value})");
+        if self.random.one_in(2) {
+            format!("(if {keep} (then {store} {}))", add("$kept", 1))
+        } else {
+            format!("{store} (local.set $kept (i32.add (local.get $kept) {keep}))")
+        }
+    }
+
+    /// The counter in the current copy.
+    fn counter(&self) -> String {
+        let op = if self.addressing == Addressing::Disjoint { "or" } else { "add" };
+        format!("(i32.{op} (local.get $i) (i32.const {COPY}))")
+    }
+
+    /// The offset and the operand of an access to an array.
+    fn address(&mut self, which: usize) -> String {
+        let (Array { size, stride, .. }, pointer) = (self.arrays[which], POINTERS[which]);
+        let index = match self.addressing {
+            Addressing::Bumped => format!("(i32.const {COPY})"),
+            _ => self.counter(),
+        };
+        let element =
+            format!("(i32.add (local.get {pointer}) (i32.mul {index} (i32.const {stride})))");
+        match self.random.below(12) {
+            0 => format!("offset={size} {element}"),
+            1 => format!("(i32.add {element} (i32.const -{size}))"),
+            // The operand wraps where the offset does not.
+            2 => format!("offset=64 (i32.add {element} (i32.const -64))"),
+            _ => element,
+        }
+    }
+
+    fn indexed(&mut self) -> String {
+        let (mask, offset) =
+            (self.random.pick(&[255, 1023, -1]), self.random.pick(&[0, 0, 12, 70_000]));
+        let index = format!("(i32.and {} (i32.const {mask}))", self.value("i32", 0));
+        format!("offset={offset} (i32.add (local.get $c) (i32.shl {index} (i32.const 2)))")
+    }
+
+    fn load(&mut self, which: usize) -> String {
+        let Array { ty, narrow, .. } = self.arrays[which];
+        let sign = if narrow.is_empty() { "" } else { self.random.name("_s _u") };
+        format!("({ty}.load{narrow}{sign} {})", self.address(which))
+    }
+
+    fn condition(&mut self, depth: u32) -> String {
+        let ty = self.random.pick(&TYPES);
+        let op = match ty {
+            "i32" | "i64" => self.random.name("eq ne lt_s lt_u le_s le_u gt_s gt_u ge_s ge_u"),
+            _ => self.random.name("eq ne lt le gt ge"),
+        };
+        format!("({ty}.{op} {} {})", self.value(ty, depth), self.value(ty, 0))
+    }
+
+    fn value(&mut self, ty: &'static str, depth: u32) -> String {
+        let Some(less) = depth.checked_sub(1) else { return self.leaf(ty) };
+        let is_int = ty.starts_with('i');
+        match self.random.below(if self.is_wild { 12 } else { 10 }) {
+            0 => self.leaf(ty),
+            1 => {
+                format!("(select {} {} {})", self.value(ty, less), self.leaf(ty), self.condition(0))
+            }
+            2 => {
+                let (condition, then, otherwise) =
+                    (self.condition(0), self.value(ty, less), self.leaf(ty));
+                format!(
+                    "(block (result {ty}) (i32.const 1) (br_if 0 {then} {condition}) (drop) (drop) {otherwise})"
+                )
+            }
+            3 if is_int => format!(
+                "({ty}.{} {})",
+                self.random.name("clz ctz popcnt extend8_s extend16_s"),
+                self.value(ty, less)
+            ),
+            3 => format!(
+                "({ty}.{} {})",
+                self.random.name("abs neg ceil floor trunc nearest sqrt"),
+                self.value(ty, less)
+            ),
+            10 => format!("({ty}.load {})", self.indexed()),
+            choice => {
+                let op = self.random.name(match choice {
+                    11 if is_int => "div_s div_u rem_s rem_u",
+                    _ if is_int => "add add sub mul and or xor shl shr_s shr_u rotl rotr",
+                    _ => "add sub mul div min max copysign",
+                });
+                format!("({ty}.{op} {} {})", self.value(ty, less), self.value(ty, less))
+            }
+        }
+    }
+
+    fn leaf(&mut self, ty: &'static str) -> String {
+        let (from, value) = match self.random.below(12) {
+            0 | 1 => {
+                return format!(
+                    "({ty}.const {})",
+                    self.random.pick(&[0, 1, -1, 3, 33, 255, i32::MIN])
+                );
+            }
+            2 => ("i32", self.counter()),
+            3 => (
+                "i32",
+                self.random
+                    .pick(&["(global.get $g)", "(local.get $m)", "(i32.load (local.get $c))"])
+                    .into(),
+            ),
+            _ => {
+                let which = self.random.below(3) as usize;
+                (self.arrays[which].ty, self.load(which))
+            }
+        };
+        let sign = self.random.name("s u");
+        let op = match (from, ty) {
+            _ if from == ty => return value,
+            ("i64", "i32") => "wrap_i64".into(),
+            ("i32", "i64") => format!("extend_i32_{sign}"),
+            ("f32", "f64") => "promote_f32".into(),
+            ("f64", "f32") => "demote_f64".into(),
+            _ if from[1..] == ty[1..] && self.random.one_in(3) => format!("reinterpret_{from}"),
+            (_, "f32" | "f64") => format!("convert_{from}_{sign}"),
+            _ if self.is_wild && self.random.one_in(3) => format!("trunc_{from}_{sign}"),
+            _ => format!("trunc_sat_{from}_{sign}"),
+        };
+        format!("({ty}.{op} {value})")
+    }
+}

@@ -1,0 +1,234 @@
+//! The edges of the memory, fuel and epochs.
+
+use crate::pair::{self, PAGE, Pair, Side};
+use cranelift_scalable::wasm::{Options, Reason};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use wasmtime::{Config, OperatorCost, Trap, UpdateDeadline};
+
+/// A module whose `run(p, q, n)` repeats `body` for `$i` from 0 to `n`.
+pub fn repeating(pages: u32, body: &str) -> String {
+    format!(
+        r#"(module (memory (export "memory") {pages})
+        (func $run (export "run") (param $p i32) (param $q i32) (param $n i32) (result i32)
+            (local $i i32) (local $sum i32)
+            (block $out (loop $next
+                {body}
+                (br_if $next (i32.ne (local.tee $i (i32.add (local.get $i) (i32.const 1))) (local.get $n)))))
+            (i32.add (local.get $i) (local.get $sum))))"#
+    )
+}
+
+const P: &str = "(i32.add (local.get $p) (local.get $i))";
+const Q_WORD: &str = "(i32.add (local.get $q) (i32.shl (local.get $i) (i32.const 2)))";
+
+pub fn increment(pages: u32) -> String {
+    repeating(pages, &format!("(i32.store8 {P} (i32.add (i32.load8_u {P}) (i32.const 1)))"))
+}
+
+/// Counts the times that Wasm code looks at the epoch, which it does in each iteration of a loop.
+fn count_checks(side: &mut Side) -> impl Fn() -> u32 + use<> {
+    let checks = Arc::new(AtomicU32::new(0));
+    let counted = Arc::clone(&checks);
+    side.store.set_epoch_deadline(0);
+    side.store.epoch_deadline_callback(move |_| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        Ok(UpdateDeadline::Continue(0))
+    });
+    move || checks.swap(0, Ordering::Relaxed)
+}
+
+/// A pair, and a count of what is left for the Wasm code of our side.
+fn watched(source: &str) -> (Pair, impl Fn() -> u32 + use<>) {
+    let mut pair = Pair::new(pair::config().epoch_interruption(true), source, &pair::forced());
+    pair.stock.store.set_epoch_deadline(1);
+    let checks = count_checks(&mut pair.ours);
+    (pair, checks)
+}
+
+#[test]
+fn a_kernel_runs_up_to_the_edge_and_the_loop_traps() {
+    let (mut pair, checks) = watched(&increment(1));
+    assert_eq!(pair.call("run", &[PAGE - 1000, 0, 1000]), Ok(vec![1000]));
+    assert!(checks() < 10);
+    assert_eq!(pair.call("run", &[PAGE - 1000, 0, 5000]), Err(Trap::MemoryOutOfBounds));
+    assert!(checks() < 10);
+    assert_eq!(pair.ours.bytes()[PAGE as usize - 1], 2);
+}
+
+#[test]
+fn addresses_wrap_in_a_memory_of_four_gigabytes() {
+    let mut ours = Pair::new(&pair::config(), increment(1 << 16), &pair::forced()).ours;
+    assert_eq!(ours.call("run", &[300u32.wrapping_neg(), 0, 1000]), Ok(vec![1000]));
+    let bytes = ours.bytes();
+    assert_eq!(bytes[(1 << 32) - 301..], [&[0], &[1; 300][..]].concat());
+    assert_eq!(bytes[..701], [&[1; 700][..], &[0]].concat());
+}
+
+#[test]
+fn a_negative_counter_plus_a_static_address_is_taken() {
+    let address = format!("(i32.add {P} (i32.const 4096))");
+    let (mut pair, checks) =
+        watched(&repeating(1, &format!("(i32.store8 {address} (local.get $i))")));
+    pair.call("run", &[4096u32.wrapping_neg(), 0, 4096]).unwrap();
+    assert!(checks() < 10);
+}
+
+#[test]
+fn a_wild_index_traps_with_its_iteration_half_done() {
+    let body = format!(
+        "(i32.store8 {P} (i32.add (i32.load8_u {P}) (i32.const 1)))
+        (local.set $sum (i32.add (local.get $sum) (i32.load (i32.load {Q_WORD}))))"
+    );
+    let (mut pair, checks) = watched(&repeating(1, &body));
+    for (index, is_inside) in [(PAGE - 4, true), (PAGE - 3, false), (u32::MAX, false)] {
+        pair.write(8000 + 4 * 700, &index.to_le_bytes());
+        assert_eq!(pair.call("run", &[2000, 8000, 1000]).is_ok(), is_inside);
+        assert!(checks() < 10);
+    }
+}
+
+#[test]
+fn a_selection_vector_may_fill_the_memory() {
+    let slot = "(i32.add (local.get $q) (i32.shl (local.get $sum) (i32.const 2)))";
+    let next = "(local.set $sum (i32.add (local.get $sum) (i32.const 1)))";
+    let body = format!("(if (i32.load8_u {P}) (then (i32.store {slot} (local.get $i)) {next}))");
+    let (mut pair, checks) = watched(&repeating(1, &body));
+    pair.write(0, &[1, 0, 1].repeat(1000));
+    assert_eq!(pair.call("run", &[0, PAGE - 8000, 3000]), Ok(vec![5000]));
+    assert_eq!(pair.call("run", &[0, PAGE - 7000, 3000]), Err(Trap::MemoryOutOfBounds));
+    assert!(checks() < 100);
+}
+
+#[test]
+fn conversions_trap_exactly_outside_their_range() {
+    for (int, sign, least, beyond) in [
+        ("i32", "s", -2f64.powi(31), 2f64.powi(31)),
+        ("i32", "u", 0.0, 2f64.powi(32)),
+        ("i64", "s", -2f64.powi(63), 2f64.powi(63)),
+        ("i64", "u", 0.0, 2f64.powi(64)),
+    ] {
+        let address = "(i32.shl (local.get $i) (i32.const 3))";
+        for float in ["f32", "f64"] {
+            let body = format!(
+                "({int}.store offset=1024 {address} ({int}.trunc_{float}_{sign} ({float}.load {address})))"
+            );
+            let mut pair = Pair::new(&pair::config(), repeating(1, &body), &pair::forced());
+            for edge in [least - 1.0, least, beyond, f64::NAN] {
+                for nudge in [-1, 0, 1] {
+                    let narrow = u64::from((edge as f32).to_bits().wrapping_add_signed(nudge));
+                    let wide = edge.to_bits().wrapping_add_signed(nudge.into());
+                    pair.write(8 * 40, &(if float == "f32" { narrow } else { wide }).to_le_bytes());
+                    _ = pair.call("run", &[0, 0, 100]);
+                }
+            }
+            assert_eq!(pair.prepared.compiled_kernels(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_search_calls_its_kernel_only_once_it_has_run_for_a_while() {
+    let source = repeating(1, &format!("(br_if $out (i32.load8_u {P}))"));
+    let mut pair = Pair::new(pair::config().epoch_interruption(true), source, &Options::default());
+    let checks = count_checks(&mut pair.ours);
+    pair.write(60_000, &[1]);
+    assert_eq!(pair.call("run", &[59_990, 0, u32::MAX]), Ok(vec![10]));
+    assert_eq!(pair.prepared.compiled_kernels(), 0);
+    assert_eq!(pair.call("run", &[0, 0, u32::MAX]), Ok(vec![60_000]));
+    assert!(checks() < 1000);
+}
+
+#[test]
+fn a_nest_takes_one_call_for_all_but_its_last_row() {
+    let row = "(loop $row
+        (i32.store8 (i32.add (local.get $p) (local.get $sum)) (local.get $i))
+        (br_if $row (i32.lt_u (local.tee $sum (i32.add (local.get $sum) (i32.const 1))) (local.get $q))))";
+    let next =
+        "(local.set $p (i32.add (local.get $p) (local.get $q))) (local.set $sum (i32.const 0))";
+    let (mut pair, checks) =
+        watched(&repeating(1, &format!("(local.set $sum (i32.const 0)) {row} {next}")));
+    pair.call("run", &[0, 200, 300]).unwrap();
+    assert!(checks() < 10);
+    assert_eq!(pair.call("run", &[0, 200, 400]), Err(Trap::MemoryOutOfBounds));
+    assert!(checks() < 10);
+}
+
+#[test]
+fn a_call_does_bounded_work() {
+    const LENGTH: u32 = 256 * PAGE;
+    let mut pair =
+        Pair::new(pair::config().epoch_interruption(true), increment(256), &Options::default());
+    let checks = count_checks(&mut pair.ours);
+    pair.call("run", &[0, 0, LENGTH]).unwrap();
+    assert!((LENGTH / 200_000..LENGTH / 10_000).contains(&checks()));
+
+    let mut checks = 0;
+    pair.ours.store.epoch_deadline_callback(move |_| {
+        checks += 1;
+        Ok(if checks < 10 { UpdateDeadline::Continue(0) } else { UpdateDeadline::Interrupt })
+    });
+    assert_eq!(pair.ours.call("run", &[0, 0, LENGTH]), Err(Trap::Interrupt));
+}
+
+fn fueled() -> Config {
+    let mut config = pair::config();
+    config.consume_fuel(true);
+    config
+}
+
+#[test]
+fn fuel_is_charged_closely_and_buys_no_more_iterations() {
+    let mut pair = Pair::new(&fueled(), increment(16), &Options::default());
+    pair.call("run", &[0, 0, 16 * PAGE]).unwrap();
+    assert_eq!(pair.prepared.compiled_kernels(), 1);
+    assert!(pair.ours.spent() < pair.stock.spent() / 100 * 102);
+
+    let [stock, ours] = [&mut pair.stock, &mut pair.ours].map(|side| {
+        side.store.set_fuel(100_000).unwrap();
+        assert_eq!(side.call("run", &[0, 0, 16 * PAGE]), Err(Trap::OutOfFuel));
+        side.bytes().iter().take_while(|&&byte| byte == 2).count()
+    });
+    assert!((stock / 10 * 9..=stock).contains(&ours), "{ours} iterations against {stock}");
+}
+
+#[test]
+fn fuel_follows_the_hosts_operator_costs() {
+    let mut options = Options::default();
+    options.operator_cost = OperatorCost { I32Store8: 200, LocalGet: 3, ..OperatorCost::new() };
+    let mut pair =
+        Pair::new(fueled().operator_cost(options.operator_cost.clone()), increment(1), &options);
+    pair.call("run", &[0, 0, PAGE]).unwrap();
+    assert_eq!(pair.prepared.compiled_kernels(), 1);
+
+    options.operator_cost.LocalGet = 0;
+    let pair =
+        Pair::new(fueled().operator_cost(options.operator_cost.clone()), increment(1), &options);
+    assert_eq!(pair.prepared.remarks()[0].outcome.as_ref().err(), Some(&Reason::FreeOperators));
+}
+
+// Only WASI turns on Wasmtime's `async` feature.
+#[cfg(feature = "cli")]
+#[test]
+fn a_guest_still_yields_at_its_fuel_interval() {
+    use std::task::{Context, Waker};
+
+    let Side { mut store, instance } =
+        Pair::new(&fueled(), increment(64), &Options::default()).ours;
+    store.fuel_async_yield_interval(Some(5_000_000)).unwrap();
+    let run = instance.get_typed_func::<(u32, u32, u32), u32>(&mut store, "run").unwrap();
+    let mut call = Box::pin(run.call_async(&mut store, (0, 0, 64 * PAGE)));
+    let mut context = Context::from_waker(Waker::noop());
+    let yields = (0..).take_while(|_| call.as_mut().poll(&mut context).is_pending()).count();
+    assert!(yields >= 8, "{yields} yields");
+}
+
+#[test]
+fn nans_are_canonical_if_the_engine_says_so() {
+    let body = format!("(f32.store {Q_WORD} (f32.add (f32.load {Q_WORD}) (f32.const 1)))");
+    let mut pair = Pair::new(&pair::config(), repeating(1, &body), &Options::default());
+    pair.write(0, &0xffa1_2345u32.to_le_bytes().repeat(1000));
+    pair.call("run", &[0, 0, 1000]).unwrap();
+    assert_eq!(pair.prepared.compiled_kernels(), 1);
+    assert_eq!(pair.ours.bytes()[..4000], 0x7fc0_0000u32.to_le_bytes().repeat(1000));
+}

@@ -1,0 +1,80 @@
+//! Generated loops give the same results, traps and memory as in stock Wasmtime.
+
+use crate::generate;
+use crate::pair::{self, PAGE, Pair};
+use crate::random::{Random, seeds};
+use cranelift_scalable::Target;
+
+const CALLS: u32 = 40;
+
+/// Bytes that make wild indices and NaNs, or mostly small integers, or mostly plain floats.
+fn contents(random: &mut Random) -> Vec<u8> {
+    let (kind, rarity) = (random.below(3), random.pick(&[50, 2000]));
+    let words = (0..1021).map(|_| match kind {
+        1 if !random.one_in(rarity) => 1 + random.below(900),
+        2 if !random.one_in(rarity) => (random.below(4000) as f32 / 8.0).to_bits(),
+        _ => random.word(),
+    });
+    words.flat_map(u32::to_le_bytes).collect::<Vec<_>>().repeat(17)[..PAGE as usize].to_vec()
+}
+
+fn arguments(random: &mut Random, size: u32) -> [u32; 5] {
+    let n = match random.below(20) {
+        0 => random.pick(&[0, 1, 2, 3, 5000, u32::MAX, 1 << 31]),
+        1..8 => 12 * random.below(30),
+        _ => random.below(300),
+    };
+    let mut pointers = [0, 1, 2].map(|part| 10_000 + part * 16_000 + 8 * random.below(8));
+    let (changed, other) = (random.below(3) as usize, random.below(3) as usize);
+    let span =
+        n.wrapping_add(random.below(5)).wrapping_sub(2).wrapping_mul(random.pick(&[1, 2, 4, 8]));
+    pointers[changed] = match random.below(12) {
+        0 | 1 => size.wrapping_sub(span),
+        2 => span,
+        3 => random.pick(&[0, 60, size - 1, size, u32::MAX - 100, 1 << 31]),
+        4 => pointers[other],
+        5 | 6 => pointers[other] + random.below(80) - 40,
+        _ => pointers[changed],
+    };
+    [pointers[0], pointers[1], pointers[2], n, random.below(9)]
+}
+
+/// Gives whether a kernel ran.
+fn check(seed: u64) -> bool {
+    let random = &mut Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let source = generate::module(random);
+    let mut config = pair::config();
+    config.consume_fuel(random.one_in(3));
+    if random.one_in(3) {
+        // The memory then moves as it grows.
+        config.memory_reservation(0).memory_reservation_for_growth(0);
+    }
+    let mut options = pair::forced();
+    options.force = !random.one_in(5);
+    options.target = if random.one_in(5) { Target::Portable } else { Target::Native };
+    let mut pair = Pair::new(&config, &source, &options);
+
+    for call in 0..CALLS * u32::from(pair.taken() > 0) {
+        if call % 15 == 14 {
+            pair.call("grow", &[]).unwrap();
+        }
+        let (size, contents) = (pair.stock.bytes().len() as u32, contents(random));
+        (0..size).step_by(PAGE as usize).for_each(|page| pair.write(page, &contents));
+        if let Err(difference) = pair.compare("run", &arguments(random, size)) {
+            panic!("seed {seed}: {difference}\n{source}\n{:#?}", pair.prepared.remarks());
+        }
+    }
+    let has_run = pair.prepared.compiled_kernels() > 0;
+    pair.prepared
+        .compile_kernels()
+        .unwrap_or_else(|error| panic!("seed {seed}: {error}\n{source}"));
+    has_run
+}
+
+#[test]
+fn generated_loops_agree() {
+    let seeds = seeds(150);
+    let with_kernels = seeds.clone().filter(|&seed| check(seed)).count();
+    println!("{with_kernels} of {seeds:?} ran a kernel");
+    assert!(2 * with_kernels >= seeds.count(), "only {with_kernels} modules ran a kernel");
+}

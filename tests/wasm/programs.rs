@@ -1,0 +1,82 @@
+//! C loops as clang compiles them to Wasm.
+
+use crate::pair::{self, PAGE, Pair};
+use crate::random::Random;
+use cranelift_scalable::wasm::Options;
+use std::collections::BTreeSet;
+use std::process::Command;
+
+fn compile(level: &str, files: &[&str]) -> Pair {
+    let mut clang = Command::new("clang-22");
+    clang.current_dir(env!("CARGO_MANIFEST_DIR")).args(files);
+    clang.args(["--target=wasm32", level, "-ffp-contract=off", "-fno-math-errno", "-nostdlib"]);
+    clang.args(["-fuse-ld=lld", "-Wl,--no-entry,--export-all,--initial-memory=1048576", "-o-"]);
+    let output = clang.output().expect("clang-22 is installed");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Pair::new(&pair::config(), output.stdout, &Options::default())
+}
+
+/// The functions that have a kernel.
+fn taken(pair: &Pair) -> BTreeSet<String> {
+    let remarks = pair.prepared.remarks().iter().filter(|remark| remark.outcome.is_ok());
+    remarks.map(|remark| remark.function.clone()).collect()
+}
+
+fn benchmark(level: &str) {
+    const LOOPS: u32 = 22;
+    let mut pair = compile(level, &["benches/kernels.c", "benches/driver.c"]);
+    // Scatters and gathers do not pay on every processor.
+    assert!(taken(&pair).len() >= 16, "{:#?}", pair.prepared.remarks());
+    (0..LOOPS).for_each(|kernel| _ = pair.call("run", &[kernel, 3, 2]).unwrap());
+    assert_eq!(pair.prepared.compiled_kernels(), 0, "a short loop made a host call");
+
+    for kernel in 0..LOOPS {
+        for n in [1021, 4096] {
+            pair.call("run", &[kernel, n, 2]).unwrap();
+        }
+    }
+    assert!(pair.prepared.compiled_kernels() >= taken(&pair).len());
+}
+
+#[test]
+fn benchmark_agrees_unrolled() {
+    benchmark("-O2");
+}
+
+#[test]
+fn benchmark_agrees_small() {
+    benchmark("-Os");
+}
+
+/// Each function of the file takes three arrays and a length.
+fn cases(level: &str, file: &str) -> usize {
+    let mut pair = compile(level, &[file]);
+    let (random, size) = (&mut Random(1), pair.stock.bytes().len() as u32);
+    let floats = (0..PAGE).flat_map(|_| (random.word() as i32 as f32 / 2e9).to_le_bytes());
+    let contents: Vec<_> = floats.collect();
+    let start = size - contents.len() as u32;
+    let [a, b, c] = [0, 1, 2].map(|array| start + array * PAGE + 4096);
+    let taken = taken(&pair);
+    for name in &taken {
+        for arguments in
+            [[a, b, c, 1021], [a, a, c, 512], [a + 8, a, c, 600], [a, size - 900, c, 999]]
+        {
+            pair.write(start, &contents);
+            _ = pair.call(name, &arguments);
+        }
+    }
+    pair.prepared.compile_kernels().unwrap();
+    taken.len()
+}
+
+#[test]
+fn tricky_loops_agree() {
+    for level in ["-O2", "-Os"] {
+        assert!(cases(level, "tests/loops/cases.c") >= 5);
+    }
+}
+
+#[test]
+fn everyday_loops_agree() {
+    assert!(cases("-O3", "tests/loops/everyday.c") >= 50);
+}

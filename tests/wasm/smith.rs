@@ -1,0 +1,174 @@
+//! Modules from `wasm-smith` load and behave as in stock Wasmtime.
+//!
+//! Such a module hardly ever has a loop that is worth a kernel, and would not be rewritten. So
+//! some of its functions are given one, which moves every kind of function index.
+
+use crate::pair::{self, Outcome, bits};
+use crate::random::{Random, seeds};
+use arbitrary::Unstructured;
+use cranelift_scalable::wasm::Prepared;
+use std::convert::Infallible;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use wasm_encoder::reencode::{Error, Reencode};
+use wasm_encoder::{BlockType, CodeSection, Function, MemArg, ValType};
+use wasmparser::types::TypesRef;
+use wasmparser::{FunctionBody, Parser, Validator, WasmFeatures};
+use wasmtime::{Engine, Extern, Linker, Module, Store, StoreLimits, StoreLimitsBuilder, Trap, Val};
+
+const FUEL: u64 = 1_000_000;
+
+fn generate(seed: u64) -> Option<Vec<u8>> {
+    let random = &mut Random(seed);
+    let config = wasm_smith::Config {
+        export_everything: true,
+        generate_custom_sections: true,
+        max_data_segments: 2,
+        max_element_segments: 3,
+        max_funcs: 8,
+        max_imports: 4,
+        max_memories: 2,
+        max_memory32_bytes: 1 << 18,
+        max_memory64_bytes: 1 << 18,
+        max_table_elements: 100,
+        max_types: 10,
+        memory64_enabled: random.one_in(4),
+        min_funcs: 4,
+        min_memories: 1,
+        min_types: 2,
+        disallow_traps: random.one_in(2),
+        gc_enabled: random.one_in(3),
+        threads_enabled: random.one_in(4),
+        ..Default::default()
+    };
+    let entropy: Vec<_> = (0..4000).map(|_| random.word() as u8).collect();
+    let binary = wasm_smith::Module::new(config, &mut Unstructured::new(&entropy)).ok()?.to_bytes();
+
+    let types = Validator::new_with_features(WasmFeatures::all()).validate_all(&binary).unwrap();
+    let payloads = Parser::new(0).parse_all(&binary).flatten();
+    let bodies =
+        payloads.filter(|it| matches!(it, wasmparser::Payload::CodeSectionEntry(_))).count();
+    let next = types.as_ref().function_count() - bodies as u32;
+    let mut planted = wasm_encoder::Module::new();
+    let mut planter = Planter { types: types.as_ref(), next, random };
+    planter.parse_core_module(&mut planted, Parser::new(0), &binary).unwrap();
+    Some(planted.finish())
+}
+
+/// Starts some functions with a loop that adds to the first bytes of a memory.
+struct Planter<'a> {
+    types: TypesRef<'a>,
+    /// The index of the next function.
+    next: u32,
+    random: &'a mut Random,
+}
+
+impl Reencode for Planter<'_> {
+    type Error = Infallible;
+
+    fn parse_function_body(
+        &mut self,
+        code: &mut CodeSection,
+        body: FunctionBody,
+    ) -> Result<(), Error> {
+        let params =
+            self.types[self.types.core_function_at(self.next)].unwrap_func().params().len();
+        self.next += 1;
+        let runs = body.get_locals_reader()?.into_iter().flatten();
+        let mut locals: Vec<_> =
+            runs.map(|(count, ty)| (count, self.val_type(ty).unwrap())).collect();
+        let i = params as u32 + locals.iter().map(|run| run.0).sum::<u32>();
+        locals.push((1, ValType::I32));
+
+        let mut function = Function::new(locals);
+        let memory_index = self.random.below(self.types.memory_count());
+        if !self.types.memory_at(memory_index).memory64 && self.random.one_in(2) {
+            let byte = MemArg { offset: 0, align: 0, memory_index };
+            let mut code = function.instructions();
+            code.memory_size(memory_index).if_(BlockType::Empty).loop_(BlockType::Empty);
+            code.local_get(i)
+                .local_get(i)
+                .i32_load8_u(byte)
+                .local_get(i)
+                .i32_add()
+                .i32_store8(byte);
+            code.local_get(i).i32_const(1).i32_add().local_tee(i).i32_const(99).i32_ne().br_if(0);
+            code.end().end();
+        }
+        for operator in body.get_operators_reader()? {
+            function.instruction(&self.instruction(operator?)?);
+        }
+        code.function(&function);
+        Ok(())
+    }
+}
+
+/// What could be seen of each export in turn: its name, and its results or a hash of its contents.
+fn observe(original: &Module, prepared: Option<&Prepared>) -> Vec<(String, Outcome)> {
+    let module = prepared.map_or(original, Prepared::module);
+    let limits = StoreLimitsBuilder::new().memory_size(1 << 20).table_elements(1000).build();
+    let mut store = Store::new(module.engine(), limits);
+    store.limiter(|limits: &mut StoreLimits| limits);
+    store.set_fuel(FUEL).unwrap();
+    let mut linker = Linker::new(module.engine());
+    prepared.inspect(|prepared| prepared.add_to_linker(&mut linker).unwrap());
+    // Errors that are no traps, such as uncaught exceptions, count as one kind.
+    let trap = |error: wasmtime::Error| error.downcast().unwrap_or(Trap::UnhandledTag);
+    let defined = linker.define_unknown_imports_as_default_values(&mut store, module);
+    let instance = match defined.and_then(|()| linker.instantiate(&mut store, module)) {
+        Ok(instance) => instance,
+        Err(error) => return vec![("instantiation".into(), Err(trap(error)))],
+    };
+
+    let mut exports: Vec<_> = original.exports().collect();
+    exports.sort_by_key(|export| export.ty().func().is_none());
+    let look = |name: &str| match instance.get_export(&mut store, name).unwrap() {
+        Extern::Func(function) => {
+            let ty = function.ty(&store);
+            let Some(arguments) =
+                Option::<Vec<_>>::from_iter(ty.params().map(|ty| ty.default_value()))
+            else {
+                return Ok(Vec::new());
+            };
+            let mut results = vec![Val::I32(0); ty.results().len()];
+            function.call(&mut store, &arguments, &mut results).map_err(trap)?;
+            Ok(results.iter().map(bits).collect())
+        }
+        Extern::Global(global) => Ok(vec![bits(&global.get(&mut store))]),
+        Extern::Memory(memory) => {
+            let mut hasher = DefaultHasher::new();
+            memory.data(&store).hash(&mut hasher);
+            Ok(vec![hasher.finish()])
+        }
+        _ => Ok(Vec::new()),
+    };
+    let names = || exports.iter().map(|export| export.name());
+    names().map(String::from).zip(names().map(look)).collect()
+}
+
+#[test]
+fn smith_modules_agree() {
+    let mut config = pair::config();
+    config.consume_fuel(true).shared_memory(true).relaxed_simd_deterministic(true);
+    let engine =
+        Engine::new(config.wasm_gc(true).wasm_function_references(true).wasm_exceptions(true))
+            .unwrap();
+    let (seeds, mut with_kernels) = (seeds(60), 0);
+    for (seed, binary) in seeds.clone().filter_map(|seed| Some((seed, generate(seed)?))) {
+        let stock = Module::new(&engine, &binary).unwrap();
+        let prepared = Prepared::new(&engine, &binary, &pair::forced()).unwrap();
+        for remark in prepared.remarks() {
+            let failed = matches!(remark.outcome, Err(cranelift_scalable::wasm::Reason::Failed(_)));
+            assert!(!failed, "seed {seed}: {remark}");
+        }
+        // With kernels, fuel and stack may run out at another point.
+        let ran_out =
+            |seen: &(_, Outcome)| matches!(seen.1, Err(Trap::OutOfFuel | Trap::StackOverflow));
+        let both = observe(&stock, None).into_iter().zip(observe(&stock, Some(&prepared)));
+        for (expected, actual) in both.take_while(|(a, b)| !ran_out(a) && !ran_out(b)) {
+            assert_eq!(actual, expected, "seed {seed}");
+        }
+        with_kernels += usize::from(prepared.compiled_kernels() > 0);
+    }
+    println!("{with_kernels} of {seeds:?} ran a kernel");
+    assert!(5 * with_kernels >= seeds.count(), "only {with_kernels} modules ran a kernel");
+}
