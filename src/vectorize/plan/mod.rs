@@ -9,7 +9,7 @@ pub(super) use body::{Accumulator, Dot, Update, VectorBody};
 pub(super) use cost::Masking;
 
 use super::graph::{BOOL, Graph, Kind};
-use super::legality::{Legal, Pattern};
+use super::legality::{Direction, Legal, Pattern};
 use super::{Reason, Refusal, Tail, Vectorization, VectorizeOptions};
 use crate::ir::Signedness;
 use crate::ir::types::{GRANULE_BITS, LANE_COUNTS};
@@ -181,7 +181,12 @@ fn cheapest_tail(
         || legal.totals.iter().any(|total| total.is_eager)
         || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Bits { .. }))
         || body.accumulators.iter().any(|found| matches!(found.update, Update::Recurrence(_)));
-    let overlapped = (!needs_first_lanes).then_some((Tail::Overlapped, unmasked * 3 / 2 + STALL));
+    // What is updated in place tends to be updated again soon, and then each wait is for the last.
+    let of = |direction| body.transfers().filter(move |transfer| transfer.direction == direction);
+    let is_loaded = |pattern| of(Direction::Load).any(|load| load.pattern == pattern);
+    let is_in_place = of(Direction::Store).any(|store| is_loaded(store.pattern));
+    let stall = if is_in_place { 4 * STALL } else { STALL };
+    let overlapped = (!needs_first_lanes).then_some((Tail::Overlapped, unmasked * 3 / 2 + stall));
     let others = [(Tail::Folded, folded + cost::LOOP)].into_iter().chain(overlapped);
     others.fold((Tail::Scalar, scalar * model.lanes() / 2), |a, b| if b.1 <= a.1 { b } else { a })
 }
