@@ -95,6 +95,6 @@ mod tests {
     fn only_single_runs_are_bitmasks() {
         let count = (0..=0xffff).filter(|&lane| bitmask(repeat(lane, Size::H)).is_some()).count();
         // A period of `n` bits has `n - 1` lengths at `n` rotations.
-        assert_eq!(count, [2, 4, 8, 16].map(|n| n * (n - 1)).iter().sum());
+        assert_eq!(count, [2, 4, 8, 16].map(|n| n * (n - 1)).iter().sum::<usize>());
     }
 }
