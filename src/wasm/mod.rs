@@ -66,13 +66,16 @@ pub struct Options {
 
 /// A Wasmtime module with the kernels of its loops.
 ///
+/// The kernels of a module, which its clones and linkers share.
+type Imports = Arc<[Arc<Import>]>;
+
 /// It serves any number of instances and threads, and is cheap to clone. The kernels' code is
 /// freed with the last clone, linker and store that has them.
 #[derive(Clone)]
 pub struct Prepared {
     module: Module,
     target: Target,
-    imports: Arc<[Arc<Import>]>,
+    imports: Imports,
     remarks: Arc<[Remark]>,
 }
 
@@ -157,7 +160,7 @@ impl Prepared {
     pub fn compile_kernels(&self) -> Result<()> {
         let failures = self.imports.iter().filter_map(|import| import.kernel.compile().err());
         failures
-            .last()
+            .fold(None, |first, failure| first.or(Some(failure)))
             .map_or(Ok(()), |message| Err(format_err!("cannot compile a kernel: {message}")))
     }
 
@@ -180,7 +183,7 @@ fn compile_with_kernels(
     outline: &Outline,
     sites: Vec<Located>,
     options: &Options,
-) -> core::result::Result<(Module, Arc<[Arc<Import>]>), Reason> {
+) -> core::result::Result<(Module, Imports), Reason> {
     if engine.get_debug_info() || engine.get_guest_debug() {
         return Err(Reason::Debugging);
     }

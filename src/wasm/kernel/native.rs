@@ -1,7 +1,7 @@
 //! Turns kernels into machine code for this processor.
 
 use crate::wasm::{Options, Reason};
-use crate::{Compiler, ScalableModule, Target, Vectorization, VectorizeOptions};
+use crate::{Compiler, ScalableModule, Target, Vectorization};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
@@ -54,11 +54,9 @@ impl Backend {
         let isa = cranelift_native::builder().map_err(wasmtime::Error::msg)?;
         let isa = isa.finish(settings::Flags::new(flags))?;
 
-        let mut vectorize = VectorizeOptions::default();
-        vectorize.force = chosen.force;
         let mut options = crate::Options::default();
         (options.target, options.tuning) = (chosen.target, chosen.tuning);
-        options.vectorize = Some(vectorize);
+        options.vectorize.get_or_insert_default().force = chosen.force;
         Ok(Self { compiler: Arc::new(Compiler::new(isa.clone(), options)?), isa })
     }
 
