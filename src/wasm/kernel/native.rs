@@ -102,22 +102,10 @@ impl Backend {
         })
     }
 
-    /// The Wasm code has judged the trip count before it calls, and a kernel's scalar loop is
-    /// slower than the original. So where every loop gains from vectors, none turns back as short.
-    fn options_for(&self, func: &Function) -> wasmtime::Result<crate::Options> {
-        use crate::Reason::{FewIterations, Unprofitable};
-        let mut refusals =
-            self.compiler.survey(func)?.into_iter().filter_map(|it| it.outcome.err());
-        let all_gain = !refusals.any(|why| matches!(why.reason, FewIterations | Unprofitable));
-        let mut options = self.compiler.options().clone();
-        options.vectorize.get_or_insert_default().force |= all_gain;
-        Ok(options)
-    }
-
     fn define(&self, func: Function) -> wasmtime::Result<Code> {
         let inner = JITModule::new(JITBuilder::with_isa(self.isa.clone(), default_libcall_names()));
         let mut jit = Jit(None);
-        let module = jit.0.insert(ScalableModule::new(inner, self.options_for(&func)?)?);
+        let module = jit.0.insert(ScalableModule::new(inner, self.compiler.options().clone())?);
         let id = module.declare_anonymous_function(&func.signature)?;
         module.define_function(id, &mut Context::for_function(func))?;
         module.inner_mut().finalize_definitions()?;
