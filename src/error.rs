@@ -75,6 +75,13 @@ impl Error {
         self
     }
 
+    /// Blames one of our passes for what the verifier found in its output.
+    pub(crate) fn after(mut self, pass: &str) -> Self {
+        self.0.kind = ErrorKind::Internal;
+        self.0.cause = format!("after {pass}: {}", self.0.cause);
+        self
+    }
+
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

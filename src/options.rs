@@ -21,6 +21,9 @@ pub struct Options {
     pub vectorize: Option<VectorizeOptions>,
     /// Whether a function without vector code goes to stock Cranelift. Turn it off to test.
     pub passthrough: bool,
+    /// Whether vector code is folded and its invariants hoisted, whatever the ISA's `opt_level`.
+    /// Turn it off to test: the code is slower, and computes the same.
+    pub optimize: bool,
     /// Whether to keep a listing of each function.
     pub listing: bool,
 }
@@ -33,6 +36,7 @@ impl Default for Options {
             min_vector_bits: None,
             vectorize: None,
             passthrough: true,
+            optimize: true,
             listing: false,
         }
     }

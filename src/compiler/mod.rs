@@ -1,7 +1,7 @@
 //! The compiler's entry point, which chooses the way that each function takes.
 //!
 //! A function with nothing for us to do goes to stock Cranelift as it is. Any other is copied
-//! and goes through the [`pipeline`]. If vector loops then fail to compile, they move into
+//! and goes through the [`Pipeline`]. If vector loops then fail to compile, they move into
 //! helpers, and failing that the loops stay scalar.
 
 mod output;
@@ -9,13 +9,14 @@ pub(crate) mod stock;
 
 pub use output::{CompiledFunction, Record, Relocation, Symbol};
 
-use crate::backend::{HELPER_NAMESPACE, Request, portable, sve};
+use crate::backend::{HELPER_NAMESPACE, portable, sve};
 use crate::error::{ErrorKind, Result};
 use crate::ir::flow::Flow;
 use crate::ir::{self, Stage};
+use crate::pipeline::Pipeline;
 use crate::target::{Backend, Machine};
 use crate::vectorize::{Placement, Vectorized, survey, vectorize};
-use crate::{Options, Remark, Target, pipeline};
+use crate::{Options, Remark, Target};
 use core::{fmt, mem};
 use cranelift_codegen::Context;
 use cranelift_codegen::entity::EntitySet;
@@ -139,7 +140,7 @@ impl Compiler {
     ///
     /// Fails if the function is invalid.
     pub fn optimize(&self, func: &Function) -> Result<Optimized> {
-        self.inspect(func, pipeline::tidy)
+        self.inspect(func, |pipeline, func, flow| pipeline.tidy(func, flow))
     }
 
     /// Says what the vectorizer would do with each loop, in a fraction of the time to compile them.
@@ -159,7 +160,7 @@ impl Compiler {
     /// Like [`Compiler::optimize`], but legalizes too. The result has internal operations.
     #[doc(hidden)]
     pub fn legalize(&self, func: &Function) -> Result<Optimized> {
-        self.inspect(func, pipeline::legalize)
+        self.inspect(func, |pipeline, func, flow| pipeline.legalize(func, flow))
     }
 
     /// Lowers the function in `context` and hands it to `finish`, which may be called again
@@ -227,7 +228,7 @@ impl Compiler {
             return Ok(None);
         }
         let mut copy = func.clone();
-        match pipeline::import(&mut copy, self.isa()) {
+        match self.pipeline().import(&mut copy) {
             Ok(()) => Ok(Some(copy)),
             Err(_) if self.is_left_to_stock(func) => Ok(None),
             Err(error) => Err(error.in_function(&copy)),
@@ -271,7 +272,7 @@ impl Compiler {
         let is_mixed = source.dfg.values().any(|value| !source.dfg.value_type(value).is_lane());
         let imported = if is_mixed { ir::import(func) } else { Ok(()) };
         imported
-            .and_then(|()| pipeline::check("vectorization", func, Stage::Source, self.isa()))
+            .and_then(|()| self.pipeline().check("vectorization", func, Stage::Source))
             .map_err(|error| error.in_function(func))?;
         Ok(true)
     }
@@ -302,11 +303,12 @@ impl Compiler {
         mut helpers: Vec<CompiledFunction>,
         remarks: Vec<Remark>,
     ) -> Result<Lowered> {
-        let request = self.request(helpers.len());
-        let code = pipeline::optimize(&mut func, request)
+        let pipeline = self.pipeline();
+        let code = pipeline
+            .optimize(&mut func)
             .and_then(|mut flow| {
-                pipeline::legalize(&mut func, &mut flow, request)?;
-                pipeline::lower(&mut func, &flow, request)
+                pipeline.legalize(&mut func, &mut flow)?;
+                pipeline.lower(&mut func, &flow, helpers.len())
             })
             .map_err(|error| error.in_function(&func))?;
         let Some(mut code) = code else {
@@ -322,8 +324,8 @@ impl Compiler {
         Ok(Lowered { body, helpers, remarks })
     }
 
-    fn request(&self, helpers: usize) -> Request<'_> {
-        Request { isa: self.isa(), machine: &self.machine, listing: self.options.listing, helpers }
+    fn pipeline(&self) -> Pipeline<'_> {
+        Pipeline { isa: self.isa(), machine: &self.machine, options: &self.options }
     }
 
     fn finish(&self, context: &mut Context, lowered: Lowered) -> Result<CompiledFunction> {
@@ -342,7 +344,7 @@ impl Compiler {
     fn inspect(
         &self,
         func: &Function,
-        last: fn(&mut Function, &mut Flow, Request) -> Result<()>,
+        last: fn(Pipeline, &mut Function, &mut Flow) -> Result<()>,
     ) -> Result<Optimized> {
         let source = self.import(func)?.unwrap_or_else(|| func.clone());
         let Vectorized { function, mut helpers, remarks } =
@@ -350,8 +352,9 @@ impl Compiler {
         let mut function = function.unwrap_or_else(|| source.clone());
         for func in [&mut function].into_iter().chain(&mut helpers) {
             if self.import_vectorized(&source, func)? {
-                pipeline::optimize(func, self.request(0))
-                    .and_then(|mut flow| last(func, &mut flow, self.request(0)))
+                self.pipeline()
+                    .optimize(func)
+                    .and_then(|mut flow| last(self.pipeline(), func, &mut flow))
                     .map_err(|error| error.in_function(func))?;
             } else {
                 stock::optimize(func, self.isa())?;
