@@ -1,6 +1,7 @@
 //! Generates Rust from the opcode table, the instruction tables and the ISLE rules.
 
 mod avx2;
+mod coverage;
 mod ir;
 #[path = "../src/ir/opcode_info.rs"]
 #[expect(dead_code, reason = "the crate uses the rest")]
@@ -9,6 +10,7 @@ mod opcode_info;
 mod opcodes;
 mod sve;
 
+use coverage::RuleLog;
 use cranelift_isle::codegen::CodegenOptions;
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -74,8 +76,16 @@ impl Out {
 
     /// Compiles ISLE to `isle_NAME.rs`.
     fn compile(&self, name: &str, inputs: &[impl AsRef<Path>]) -> Result<()> {
-        let options = CodegenOptions { exclude_global_allow_pragmas: true, ..Default::default() };
-        let code = cranelift_isle::compile::from_files(inputs, &options)?;
+        let log = RuleLog::requested();
+        let options = CodegenOptions {
+            exclude_global_allow_pragmas: true,
+            emit_logging: log.is_some(),
+            ..Default::default()
+        };
+        let mut code = cranelift_isle::compile::from_files(inputs, &options)?;
+        if let Some(log) = log {
+            log.attach(name, &mut code)?;
+        }
         self.write(&format!("isle_{name}.rs"), &code)?;
         Ok(())
     }
