@@ -10,7 +10,7 @@ use std::collections::HashMap;
 pub const TEXT: u64 = 0x1000_0000;
 
 /// Where symbols without a definition point, a word apart. Nothing is mapped there.
-const MISSING: u64 = TEXT - 0x10_0000;
+pub const MISSING: u64 = TEXT - 0x10_0000;
 
 /// Addresses by name. A libcall goes by the name that the text form gives it.
 pub type Symbols = HashMap<UserFuncName, u64>;

@@ -5,6 +5,7 @@
 //! QEMU, so that a crash harms neither the command nor the other calls.
 
 pub mod call;
+mod elf;
 pub mod judge;
 mod link;
 pub mod platform;

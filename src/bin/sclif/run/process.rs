@@ -1,10 +1,11 @@
-//! A process that needs no toolchain and no library: one static ELF file, written here.
+//! A process that needs no toolchain and no library: one static ELF file.
 //!
 //! Its data is a list of steps, each a routine and the address of its arguments. `runtime.clif`
 //! takes them in turn, and a signal only cuts the current one short. The last steps write all
 //! the data to standard output and exit.
 
-use super::link::{Symbols, TEXT, Text};
+use super::elf::{self, SEGMENT_ALIGNMENT, Segment, to_bytes};
+use super::link::{MISSING, Symbols, TEXT, Text};
 use super::platform::{Platform, Syscall};
 use crate::Result;
 use crate::compile::compile;
@@ -14,14 +15,12 @@ use cranelift_scalable::{CompiledFunction, Target, text};
 use std::sync::OnceLock;
 use target_lexicon::HOST;
 
-const DATA: u64 = 0x2000_0000;
-const STACK: u64 = 0x6000_0000;
+// The segments lie close together, because an emulator pays for each page between them.
+const STATE: u64 = MISSING - SEGMENT_ALIGNMENT as u64;
+const STACK_END: u64 = STATE - SEGMENT_ALIGNMENT as u64;
 const STACK_BYTES: u64 = 16 << 20;
 const SIGNAL_STACK: u64 = 0x7000_0000;
 const SIGNAL_STACK_BYTES: u64 = 256 << 10;
-
-/// The largest page of either platform, to which segments are aligned.
-const SEGMENT_ALIGNMENT: usize = 64 << 10;
 
 /// At least the size of a page on this machine, whose pages an emulator uses too.
 pub const PAGE: usize = match HOST.architecture {
@@ -80,11 +79,11 @@ impl Runtime {
         static COMPILED: [OnceLock<Result<Routines>>; 2] = [OnceLock::new(), OnceLock::new()];
         let compiled = COMPILED[platform as usize].get_or_init(|| Self::compile(platform));
         let functions: Vec<_> = compiled.as_ref()?.iter().map(|(name, f)| (name, f)).collect();
-        let mut symbols = Symbols::from([(UserFuncName::testcase("state"), DATA)]);
+        let mut symbols = Symbols::from([(UserFuncName::testcase("state"), STATE)]);
         text.link(&functions, &mut symbols)?;
 
         let step = symbols[&UserFuncName::testcase("step")];
-        let start = platform.start_code((STACK + STACK_BYTES) as u32, step as u32);
+        let start = platform.start_code(STACK_END as u32, step as u32);
         let (start, syscall) = (text.append(&start, 1), text.append(&platform.syscall_code(), 1));
         Ok(Self { platform, symbols, start, syscall })
     }
@@ -114,6 +113,9 @@ impl Runtime {
 /// The data and the steps of a process.
 pub struct Script<'a> {
     runtime: &'a Runtime,
+    text: &'a Text,
+    /// The address of the data, which follows the code.
+    start: u64,
     data: Vec<u8>,
     steps: Vec<[u64; 2]>,
 }
@@ -123,12 +125,12 @@ pub struct StepId(u64);
 
 impl<'a> Script<'a> {
     /// Starts with the steps that catch signals.
-    pub fn new(runtime: &'a Runtime) -> Self {
+    pub fn new(runtime: &'a Runtime, text: &'a Text) -> Self {
         /// `SA_SIGINFO | SA_RESTORER | SA_ONSTACK | SA_NODEFER`. The handler never returns.
         const FLAGS: u64 = 0x4c00_0004;
 
-        let mut script = Self { runtime, data: Vec::new(), steps: Vec::new() };
-        script.words(&[0, runtime.platform.context_pc_offset(), runtime.start]);
+        let start = TEXT + text.bytes.len().next_multiple_of(SEGMENT_ALIGNMENT) as u64;
+        let mut script = Self { runtime, text, start, data: Vec::new(), steps: Vec::new() };
         script.map(SIGNAL_STACK, SIGNAL_STACK_BYTES);
         let stack = script.words(&[SIGNAL_STACK, 0, SIGNAL_STACK_BYTES]);
         script.syscall(Syscall::Sigaltstack, &[stack]);
@@ -141,10 +143,10 @@ impl<'a> Script<'a> {
 
     /// Adds data, and gives its address.
     pub fn bytes(&mut self, bytes: &[u8]) -> u64 {
-        let start = self.data.len().next_multiple_of(16);
-        self.data.resize(start, 0);
+        let offset = self.data.len().next_multiple_of(16);
+        self.data.resize(offset, 0);
         self.data.extend_from_slice(bytes);
-        DATA + start as u64
+        self.start + offset as u64
     }
 
     fn words(&mut self, words: &[u64]) -> u64 {
@@ -185,39 +187,46 @@ impl<'a> Script<'a> {
     }
 
     /// Runs the process.
-    pub fn execute(mut self, text: &Text, target: Target, vscale: u32) -> Result<Memory> {
+    pub fn execute(mut self, target: Target, vscale: u32) -> Result<Memory> {
         self.set_timer(0);
-        let write = self.syscall(Syscall::Write, &[1, DATA]);
+        let write = self.syscall(Syscall::Write, &[1, self.start]);
         self.syscall(Syscall::Exit, &[0]);
         let steps = self.steps.iter().flat_map(|&[routine, argument]| [routine, argument, 0, 0]);
         let steps = self.words(&steps.collect::<Vec<_>>());
         let length = self.data.len() as u64;
-        if length > STACK - DATA - STACK_BYTES {
+        if self.start + length > SIGNAL_STACK {
             return Err("the calls of this file have too much data for one process".into());
         }
-        for (address, word) in [(DATA, steps), (write + 3 * 8, length)] {
-            self.data[(address - DATA) as usize..][..8].copy_from_slice(&word.to_le_bytes());
-        }
+        let count = (write - self.start) as usize + 3 * 8;
+        self.data[count..][..8].copy_from_slice(&length.to_le_bytes());
 
-        let platform = self.runtime.platform;
-        let image = elf(platform, self.runtime.start, &text.bytes, &self.data);
+        let Runtime { platform, start: entry, .. } = *self.runtime;
+        let state = to_bytes(&[steps, platform.context_pc_offset(), entry]);
+        let segments = [
+            Segment::zeroed(STACK_END - STACK_BYTES, STACK_BYTES),
+            Segment::data(STATE, &state),
+            Segment::code(TEXT, &self.text.bytes),
+            Segment::data(self.start, &self.data),
+        ];
+        let image = elf::executable(platform, entry, &segments);
         let data = platform.execute(&image, target, vscale)?;
         if data.len() != self.data.len() {
             return Err("the test process did not report all its results".into());
         }
-        Ok(Memory { data, steps })
+        Ok(Memory { start: self.start, data, steps })
     }
 }
 
 /// The data of a process after its last step.
 pub struct Memory {
+    start: u64,
     data: Vec<u8>,
     steps: u64,
 }
 
 impl Memory {
     pub fn bytes(&self, address: u64, length: usize) -> &[u8] {
-        &self.data[(address - DATA) as usize..][..length]
+        &self.data[(address - self.start) as usize..][..length]
     }
 
     /// The signal that ended a step, and the program counter at it.
@@ -226,47 +235,4 @@ impl Memory {
         let [number, pc] = [words[0], words[1]].map(u64::from_le_bytes);
         Some((Signal::ALL.into_iter().find(|&signal| signal as u64 == number)?, pc))
     }
-}
-
-fn to_bytes(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
-}
-
-/// A little-endian ELF64 executable with segments for the code, the data and the stack.
-fn elf(platform: Platform, entry: u64, text: &[u8], data: &[u8]) -> Vec<u8> {
-    const HEADER_BYTES: u64 = 64;
-    const PROGRAM_HEADER_BYTES: u64 = 56;
-    const EXECUTABLE: u64 = 2;
-    const VERSION: u64 = 1;
-    const LOAD: u64 = 1;
-    const READ_EXECUTE: u64 = 5;
-    const READ_WRITE: u64 = 6;
-
-    let segments = [
-        (TEXT, READ_EXECUTE, text, text.len() as u64),
-        (DATA, READ_WRITE, data, data.len() as u64),
-        // Old kernels want some of every segment to be in the file.
-        (STACK, READ_WRITE, &[0][..], STACK_BYTES),
-    ];
-    let mut headers = vec![
-        u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"),
-        0,
-        EXECUTABLE | u64::from(platform.elf_machine()) << 16 | VERSION << 32,
-        entry,
-        HEADER_BYTES,
-        0,
-        HEADER_BYTES << 32 | PROGRAM_HEADER_BYTES << 48,
-        segments.len() as u64,
-    ];
-    let mut image = vec![0; SEGMENT_ALIGNMENT];
-    for (address, flags, bytes, size) in segments {
-        image.resize(image.len().next_multiple_of(SEGMENT_ALIGNMENT), 0);
-        let (offset, length) = (image.len() as u64, bytes.len() as u64);
-        let alignment = SEGMENT_ALIGNMENT as u64;
-        headers.extend([LOAD | flags << 32, offset, address, address, length, size, alignment]);
-        image.extend_from_slice(bytes);
-    }
-    let headers = to_bytes(&headers);
-    image[..headers.len()].copy_from_slice(&headers);
-    image
 }

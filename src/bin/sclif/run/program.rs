@@ -87,7 +87,7 @@ impl<'a> Program<'a> {
 
     /// Makes the calls that apply at `vscale` and whose function compiled, all in one process.
     pub fn run(&self, calls: &[Call], vscale: u32) -> Result<Vec<Option<Result<Observed>>>> {
-        let mut script = Script::new(&self.runtime);
+        let mut script = Script::new(&self.runtime, &self.text);
         let mut buffers = Buffers::default();
         let stage = |call: &Call| {
             let applies = call.applies_at(vscale) && call.directive.applies_to(self.target);
@@ -98,7 +98,7 @@ impl<'a> Program<'a> {
         if staged.iter().all(Option::is_none) {
             return Ok(calls.iter().map(|_| None).collect());
         }
-        let memory = script.execute(&self.text, self.target, vscale)?;
+        let memory = script.execute(self.target, vscale)?;
         let observe = |(call, staged): (_, Option<Result<_>>)| {
             Some(staged?.and_then(|staged| self.observe(call, staged, vscale, &memory)))
         };
