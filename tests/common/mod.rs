@@ -1,4 +1,6 @@
-//! What the tests that drive other programs share.
+//! What several tests share. Each declares it `pub`, since none uses all of it.
+
+pub mod random;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

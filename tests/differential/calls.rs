@@ -1,7 +1,8 @@
 //! The `; run:` lines of a program.
 
+use crate::common::random::Random;
 use crate::types::{Lane, Ty};
-use crate::values::{Random, Range, draw, literal, ones};
+use crate::values::{Range, draw, literal, ones};
 use crate::writer::list;
 
 /// How many lanes of a scalable argument are written out. They repeat, out of step with any

@@ -1,136 +1,53 @@
-//! Random programs give the interpreter's results on every target.
+//! Generated programs give the same results on every target as in the interpreter.
 //!
-//! `vectors` writes functions on all types and operations, and `loops` writes scalar loops for the
-//! vectorizer. Each batch of programs runs on every target, with settings that change from batch
-//! to batch. A run is the same each time, unless these variables change it:
+//! | Test | Programs |
+//! |---|---|
+//! | `operations` | Each operation alone, on each type that it takes. |
+//! | `vector_functions` | All types and operations, with branches, calls and register pressure. |
+//! | `integer_chains` | Long chains of integer operations that change width. |
+//! | `scalar_loops`, `reassociated_sums` | Loops for the vectorizer, which stock Cranelift runs too. |
+//!
+//! A run is the same each time, unless these variables change it:
 //!
 //! | Variable | Meaning |
 //! |---|---|
 //! | `SCLIF_SEEDS` | Which programs to run, as `FIRST..END`. |
-//! | `SCLIF_TARGETS` | Some of `portable,portable-aarch64,avx2,sve,sve2`. |
+//! | `SCLIF_TARGETS` | Which targets to run them on, such as `sve*,portable-aarch64`. |
 //! | `SCLIF_SHRINK` | How many failures to shrink. The rest are left as they are. |
 //!
 //! Each failure is left in a filetest. Keep it in `filetests/regressions` once it is mended.
 
 #![cfg(feature = "cli")]
 
-#[path = "../operations/batch.rs"]
 mod batch;
 mod calls;
-#[path = "../operations/cases.rs"]
 mod cases;
+mod chains;
+#[path = "../common/mod.rs"]
+pub mod common;
 mod loops;
 #[path = "../../src/ir/opcode_info.rs"]
 #[expect(dead_code, reason = "the reference text is of no use here")]
 mod opcode_info;
 #[path = "../../src/ir/opcodes.rs"]
 mod opcodes;
+mod operations;
 mod scalars;
 mod shrink;
+mod suite;
 mod table;
-#[path = "../operations/types.rs"]
 mod types;
-#[path = "../operations/values.rs"]
 mod values;
 mod vectors;
 mod writer;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
-use writer::{Program, Recipe};
+use suite::Suite;
 
-const BATCH: u64 = 10;
-
-/// Each target's name here, and the ways to set it up.
-const TARGETS: [(&str, &[&str]); 5] = [
-    ("portable", &["portable", "portable", "portable x86_64 x86-64-v2"]),
-    ("portable-aarch64", &["portable aarch64"]),
-    ("avx2", &["avx2 tune=generic", "avx2 tune=zen"]),
-    ("sve", &["sve", "sve", "sve min-vl=256"]),
-    ("sve2", &["sve2", "sve2 min-vl=128", "sve2"]),
-];
-
-/// A kind of program, and the settings that it takes in turn.
-struct Suite {
-    name: &'static str,
-    generate: fn(&Recipe, &str) -> Program,
-    settings: &'static [&'static str],
-    default_seeds: Range<u64>,
-}
-
-fn header(targets: &[String]) -> String {
-    let lines: String = targets.iter().map(|target| format!("target {target}\n")).collect();
-    format!("test run\nset regalloc_checker\n{lines}\n")
-}
-
-impl Suite {
-    fn seeds(&self) -> Range<u64> {
-        let Ok(range) = env::var("SCLIF_SEEDS") else { return self.default_seeds.clone() };
-        let bounds = range.split_once("..");
-        let parsed = bounds.and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
-        parsed.expect("SCLIF_SEEDS is FIRST..END")
-    }
-
-    fn program(&self, seed: u64) -> String {
-        (self.generate)(&Recipe { seed, ..Recipe::default() }, &format!("seed{seed}")).text
-    }
-
-    /// The `target` lines of a batch.
-    fn targets(&self, batch: u64) -> Vec<String> {
-        let random = &mut values::Random(batch);
-        let lines = TARGETS.iter().zip(batch as usize..).map(|(&(name, setups), turn)| {
-            let settings = self.settings[turn % self.settings.len()];
-            let level = random.pick(&["none", "speed"]);
-            (name, format!("{} opt_level={level} {settings}", random.pick(setups)))
-        });
-        let selected = lines.filter(|(name, _)| batch::is_selected("SCLIF_TARGETS", name));
-        selected.map(|(_, line)| line.trim_end().into()).collect()
-    }
-
-    fn run(&self) {
-        let (folder, seeds) = (batch::folder(&format!("differential/{}", self.name)), self.seeds());
-        let scratch = folder.join("batch.clif");
-        let to_shrink = env::var("SCLIF_SHRINK").map_or(2, |count| count.parse().unwrap());
-        assert!(!seeds.is_empty() && !self.targets(0).is_empty(), "the variables select nothing");
-
-        let mut failed = 0;
-        for seeds in seeds.clone().collect::<Vec<_>>().chunk_by(|a, b| a / BATCH == b / BATCH) {
-            let targets = self.targets(seeds[0] / BATCH);
-            let programs: Vec<_> = seeds.iter().map(|&seed| self.program(seed)).collect();
-            for (index, message) in batch::run(&header(&targets), &programs, &scratch) {
-                let recipe = Recipe { seed: seeds[index], ..Recipe::default() };
-                let mut headers = targets.chunks(1).map(header).filter(|_| failed < to_shrink);
-                let shrunk = headers.find_map(|header| {
-                    let shrunk = shrink::shrink(self.generate, recipe.clone(), &header, &scratch)?;
-                    Some((header + &shrunk.0, shrunk.1))
-                });
-                let whole = || (header(&targets) + &programs[index], message);
-                let (filetest, message) = shrunk.unwrap_or_else(whole);
-                let path = folder.join(format!("seed{}.clif", recipe.seed));
-                fs::write(&path, &filetest).unwrap();
-                println!("FAIL {}: {}", path.display(), summary(&message));
-                if failed < to_shrink {
-                    println!("{filetest}");
-                }
-                failed += 1;
-            }
-        }
-        println!("{}: {failed} of {} programs fail", self.name, seeds.count());
-        assert_eq!(failed, 0, "some programs fail");
-    }
-}
-
-/// A complaint without the middle, which holds long lists of lanes.
-fn summary(message: &str) -> String {
-    let words: Vec<_> = message.split_whitespace().collect();
-    let start = words.iter().position(|&word| word == "on").filter(|_| message.starts_with('%'));
-    match &words[start.unwrap_or(0)..] {
-        words if words.len() <= 50 => words.join(" "),
-        words => format!("{} ... {}", words[..30].join(" "), words[words.len() - 20..].join(" ")),
-    }
-}
+/// Stock Cranelift, which is given a scalar function as it stands.
+const STOCK: &str = "portable passthrough opt_level=none";
 
 const LOOPS: Suite = Suite {
     name: "loops",
@@ -141,7 +58,8 @@ const LOOPS: Suite = Suite {
         "force-vectorize strict-faults",
         "vectorize",
     ],
-    default_seeds: 0..60,
+    other_targets: &[("stock", STOCK)],
+    default_count: 64,
 };
 
 #[test]
@@ -155,7 +73,26 @@ fn vector_functions() {
             "",
             "enable_pinned_reg preserve_frame_pointers",
         ],
-        default_seeds: 0..100,
+        other_targets: &[],
+        default_count: 96,
+    };
+    suite.run();
+}
+
+#[test]
+fn integer_chains() {
+    let suite = Suite {
+        name: "chains",
+        generate: chains::generate,
+        settings: &[""],
+        // Code for all but the first is only compiled.
+        other_targets: &[
+            ("portable-sse2", "portable x86_64"),
+            ("portable-s390x", "portable s390x"),
+            ("portable-riscv64", "portable riscv64"),
+            ("portable-riscv64v", "portable riscv64 has_v"),
+        ],
+        default_count: 32,
     };
     suite.run();
 }
@@ -171,7 +108,8 @@ fn reassociated_sums() {
         name: "sums",
         generate: |recipe, name| loops::generate(recipe, name, loops::Sums::Exact),
         settings: &["force-vectorize reassociate", "force-vectorize fold-tail reassociate"],
-        default_seeds: 0..10,
+        default_count: 12,
+        ..LOOPS
     };
     suite.run();
 }

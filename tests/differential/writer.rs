@@ -4,8 +4,9 @@
 //! shrinker can cut any part, and the rest stays as it was, and stays valid.
 
 use crate::calls::{Argument, Calls};
+use crate::common::random::Random;
 use crate::types::{I64, Lane, Ty};
-use crate::values::{Random, Range, draw, literal, ones};
+use crate::values::{Range, draw, literal, ones};
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::mem;
@@ -19,10 +20,16 @@ pub const ADDRESS: Ty = I64.scalar();
 pub struct Part(u64);
 
 /// Which program to write.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Recipe {
     pub seed: u64,
     pub cuts: BTreeSet<Part>,
+}
+
+impl Recipe {
+    pub fn whole(seed: u64) -> Self {
+        Self { seed, cuts: BTreeSet::new() }
+    }
 }
 
 /// Functions with their `; run:` lines.
@@ -171,7 +178,7 @@ pub trait Generator: Sized {
     // Choices.
 
     fn below(&mut self, limit: usize) -> usize {
-        self.writer().random.below(limit) as usize
+        self.writer().random.below(limit)
     }
 
     fn one_in(&mut self, count: usize) -> bool {
@@ -183,7 +190,7 @@ pub trait Generator: Sized {
     }
 
     fn word(&mut self, words: &'static str) -> &'static str {
-        self.pick(&words.split_whitespace().collect::<Vec<_>>())
+        self.writer().random.word(words)
     }
 
     /// Does `work` with a stream of its own, so that later choices do not depend on it.
@@ -262,7 +269,7 @@ pub trait Generator: Sized {
         if let Some(&(_, value)) = known.find(|(other, value)| *other == number && value.ty == ty) {
             return value;
         }
-        let random = &mut Random::new(&format!("{} {ty} {number}", writer.recipe.seed));
+        let random = &mut Random::named(&format!("{} {ty} {number}", writer.recipe.seed));
         let arguments = (0..writer.calls.len()).map(|_| Argument::any(random, ty)).collect();
         let value = self.param(ty, arguments);
         self.writer().body.inputs.push((number, value));

@@ -1,28 +1,21 @@
 //! The passes before legalization keep the meaning of random programs, as the interpreter sees it.
 //!
-//! `FOLD_SEEDS=FIRST..END` tries other programs.
+//! `SCLIF_SEEDS=FIRST..END` tries other programs.
 
+#[path = "../common/mod.rs"]
+pub mod common;
 mod division;
 mod program;
-#[path = "../common/random.rs"]
-mod random;
 
+use common::random::{Random, seeds};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_scalable::interpret::{Datum, Interpreter, Outcome};
 use cranelift_scalable::{Compiler, Error, Options, Target, text};
 use program::{Generator, SLOT_BYTES, SLOTS};
-use random::Random;
-use std::ops::Range;
 
 const BUFFER_BYTES: usize = 8192;
-
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("FOLD_SEEDS") else { return 0..300 };
-    let (first, end) = range.split_once("..").expect("FOLD_SEEDS is FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
-}
 
 fn compiler(target: Target, opt_level: &str) -> Compiler {
     let mut flags = settings::builder();
@@ -63,7 +56,7 @@ fn run(func: &Function, vscale: u32, seed: u64) -> Result<(Outcome, Vec<u8>), Er
 fn agrees(target: Target) {
     let compilers = ["none", "speed"].map(|level| compiler(target, level));
     let (mut runs, mut returns) = (0, 0);
-    for seed in seeds() {
+    for seed in seeds(300) {
         let seed = seed * 3 + target as u64 % 3;
         let source = Generator::program(seed, 5);
         let before = text::parse_functions(&source).unwrap_or_else(|e| panic!("{e}\n{source}"));

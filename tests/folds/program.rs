@@ -3,7 +3,7 @@
 //! Each is `%f(a, b, out, small, large)`. It reads and writes around the middles of the buffers `a`
 //! and `b`, and writes the values that it wants checked to `out`.
 
-use crate::random::Random;
+use crate::common::random::Random;
 use std::fmt::{self, Write};
 
 /// Each value written to `out` has this much room.
@@ -11,12 +11,6 @@ pub const SLOT_BYTES: usize = 2048;
 pub const SLOTS: usize = 8;
 
 const WIDTHS: [u32; 4] = [8, 16, 32, 64];
-
-impl Random {
-    fn word(&mut self, words: &'static str) -> &'static str {
-        self.pick(&words.split(' ').collect::<Vec<_>>())
-    }
-}
 
 /// What a value is good for. Integers have a width.
 #[derive(Clone, Copy, PartialEq)]

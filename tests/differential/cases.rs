@@ -1,9 +1,10 @@
 //! Lists the cases of an operation from its row of the opcode table.
 
+use crate::common::random::Random;
 use crate::opcode_info::{Class, Constraint, Effect, Format};
 use crate::opcodes::Op;
 use crate::types::{FLOATS, I64, INTS, Lane, Ty};
-use crate::values::{Random, ones};
+use crate::values::ones;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 
 /// One operation on particular types.

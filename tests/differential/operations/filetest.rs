@@ -1,10 +1,11 @@
 //! Writes a case as a function and its `; run:` lines.
 
 use crate::cases::{Access, Case, Form, Immediate, Operand};
+use crate::common::random::Random;
 use crate::opcode_info::Effect;
 use crate::opcodes::Op;
 use crate::types::{I64, Lane, Ty};
-use crate::values::{Random, Range, draw, literal, ones};
+use crate::values::{Range, draw, literal, ones};
 
 /// How many lanes of a scalable argument are written out. They repeat, out of step with any
 /// vector length.
@@ -129,12 +130,12 @@ impl Function<'_> {
             Form::MaskTrue if is_mask => self.constant(ty, 1),
             Form::MaskFalse if is_mask => self.constant(ty, 0),
             Form::MaskPartial if is_mask && ty.scalable => {
-                let count = 1 + self.random.below(2 * ty.lanes as usize);
+                let count = 1 + self.random.below(2 * u64::from(ty.lanes));
                 let [index, limit] = [0, count].map(|bits| self.constant(I64.scalar(), bits));
                 self.define(format!("lane_mask.{ty} {index}, {limit}"))
             }
             Form::MaskPartial if is_mask => {
-                let bits = 1 + self.random.below(ones(ty.lanes) as usize - 1);
+                let bits = 1 + self.random.below(ones(ty.lanes) - 1);
                 self.define(format!("mask_const.{ty} {bits:#x}"))
             }
             _ => self.param(operand),
@@ -204,7 +205,7 @@ impl<'f, 'a> Call<'f, 'a> {
         let is_constant = matches!(form, Form::MaskTrue | Form::MaskFalse | Form::MaskPartial);
         let random = &mut *function.random;
         let mask = function.case.mask().filter(|_| !is_constant).map(|_| {
-            let (most, one) = (ty.most_lanes(), random.below(ty.most_lanes()) as usize);
+            let (most, one) = (ty.most_lanes(), random.below(ty.most_lanes()));
             match (number, random.below(4)) {
                 (0, _) => (0..most).map(|i| i < 3 && i != one).collect(),
                 (1, 0) => vec![false],

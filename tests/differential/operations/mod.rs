@@ -13,26 +13,15 @@
 //!
 //! Each failing function is left in a filetest of its own.
 
-#![cfg(feature = "cli")]
-
-mod batch;
-mod cases;
 mod filetest;
-#[path = "../../src/ir/opcode_info.rs"]
-#[expect(dead_code, reason = "the reference text is of no use here")]
-mod opcode_info;
-#[path = "../../src/ir/opcodes.rs"]
-mod opcodes;
-mod types;
-mod values;
 
-use batch::is_selected;
-use cases::Case;
-use opcode_info::Origin;
-use opcodes::Op;
+use crate::batch::{self, is_selected};
+use crate::cases::{self, Case};
+use crate::common::random::Random;
+use crate::opcode_info::Origin;
+use crate::opcodes::Op;
 use std::collections::BTreeMap;
 use std::{env, fs};
-use values::Random;
 
 /// Each target's name here, and in a filetest.
 const TARGETS: [(&str, &str); 6] = [
@@ -71,7 +60,7 @@ struct Test {
 
 fn sample(op: Op, target: &str) -> Vec<Test> {
     let seed = env::var("SCLIF_SEED").unwrap_or_default();
-    let mut random = Random::new(&format!("{seed} {target} {}", op.info().name));
+    let mut random = Random::named(&format!("{seed} {target} {}", op.info().name));
     let mut cases: Vec<(usize, Case)> = cases::of(op).into_iter().enumerate().collect();
     assert!(!cases.is_empty(), "`{}` has no cases", op.info().name);
     if env::var_os("SCLIF_TYPES").is_some() {
@@ -81,7 +70,7 @@ fn sample(op: Op, target: &str) -> Vec<Test> {
 
     let test = |(number, case): (usize, Case)| {
         let name = format!("{}_{}_{number}", op.info().name, case.ty);
-        let text = filetest::write(&name, &case, &mut Random::new(&format!("{seed} {name}")));
+        let text = filetest::write(&name, &case, &mut Random::named(&format!("{seed} {name}")));
         Test { name, op, text }
     };
     cases.into_iter().map(test).collect()
@@ -126,7 +115,7 @@ fn test_target(name: &str, target: &str) -> (usize, usize) {
 }
 
 #[test]
-fn operations_agree_with_the_interpreter() {
+fn agree_with_the_interpreter() {
     let targets = TARGETS.iter().filter(|(name, _)| is_selected("SCLIF_TARGETS", name));
     let (counts, failures): (Vec<_>, Vec<_>) =
         targets.map(|(name, target)| test_target(name, target)).unzip();

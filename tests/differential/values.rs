@@ -1,46 +1,8 @@
 //! The values that operands take.
 
+use crate::common::random::Random;
 use crate::types::Lane;
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
-
-/// A generator whose numbers depend on its seed alone.
-#[derive(Clone, Copy)]
-pub struct Random(pub u64);
-
-impl Random {
-    pub fn new(seed: &str) -> Self {
-        let mut random = Self(0);
-        for byte in seed.bytes() {
-            random.0 = random.bits() ^ u64::from(byte);
-        }
-        random
-    }
-
-    /// SplitMix64.
-    pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    pub fn below(&mut self, limit: usize) -> u64 {
-        self.bits() % limit as u64
-    }
-
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len()) as usize]
-    }
-
-    /// Keeps at most `count` of `items`.
-    pub fn keep<T>(&mut self, items: &mut Vec<T>, count: usize) {
-        for i in 0..count.min(items.len()) {
-            let other = i + self.below(items.len() - i) as usize;
-            items.swap(i, other);
-        }
-        items.truncate(count);
-    }
-}
 
 /// Which values of its type an operand takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,11 +41,11 @@ pub fn ones(width: u32) -> u64 {
 }
 
 fn integer(random: &mut Random, width: u32) -> u64 {
-    let power = 1u64 << random.below(width as usize);
+    let power = 1u64 << random.below(width);
     let sign = 1 << (width - 1);
     match random.below(8) {
         0 | 1 => random.pick(&[0, 1, u64::MAX, sign, sign - 1, sign + 1, width.into()]),
-        2 => random.below(36).wrapping_sub(18),
+        2 => random.below(36u64).wrapping_sub(18),
         // Around the limits of narrower lanes, and of immediates.
         3 => {
             let limit: u64 = 1 << random.pick(&[7, 8, 15, 16, 31, 32]);

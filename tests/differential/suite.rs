@@ -1,0 +1,123 @@
+//! Runs the programs of one generator on every target, in batches that differ in their settings.
+
+use crate::common::random::{self, Random};
+use crate::writer::{Program, Recipe};
+use crate::{batch, shrink};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::{env, fs};
+
+/// Each round of seeds is dealt out among so many batches. So a short run tries many settings,
+/// and a long one seldom starts an emulator.
+const SEEDS_PER_ROUND: u64 = 500;
+const BATCHES_PER_ROUND: u64 = 4;
+
+/// Each target's name here, and the ways to set it up.
+const TARGETS: [(&str, &[&str]); 5] = [
+    ("portable", &["portable", "portable", "portable x86_64 x86-64-v2"]),
+    ("portable-aarch64", &["portable aarch64"]),
+    ("avx2", &["avx2 tune=generic", "avx2 tune=zen"]),
+    ("sve", &["sve", "sve", "sve min-vl=256"]),
+    ("sve2", &["sve2", "sve2 min-vl=128", "sve2"]),
+];
+
+/// Which passes run. The targets of a batch take these in turn, so each program meets them all.
+const PASSES: [&str; 3] = ["opt_level=speed", "opt_level=none", "opt_level=none"];
+
+/// A kind of program, and how to run it.
+pub struct Suite {
+    pub name: &'static str,
+    pub generate: fn(&Recipe, &str) -> Program,
+    /// What the usual targets take in turn.
+    pub settings: &'static [&'static str],
+    /// More targets, each with its name, which take no settings.
+    pub other_targets: &'static [(&'static str, &'static str)],
+    pub default_count: u64,
+}
+
+impl Suite {
+    pub fn seeds(&self) -> Range<u64> {
+        random::seeds(self.default_count)
+    }
+
+    pub fn program(&self, seed: u64) -> String {
+        (self.generate)(&Recipe::whole(seed), &format!("seed{seed}")).text
+    }
+
+    pub fn run(&self) {
+        let folder = batch::folder(&format!("differential/{}", self.name));
+        let scratch = folder.join("batch.clif");
+        let to_shrink = env::var("SCLIF_SHRINK")
+            .map_or(2, |count| count.parse().expect("SCLIF_SHRINK is a number"));
+
+        let mut failed = 0;
+        for (number, seeds) in self.batches() {
+            let targets = self.targets(number);
+            let programs: Vec<_> = seeds.iter().map(|&seed| self.program(seed)).collect();
+            for (index, message) in batch::run(&header(&targets), &programs, &scratch) {
+                let (seed, is_shown) = (seeds[index], failed < to_shrink);
+                let shrunk = is_shown.then(|| self.shrink(seed, &targets, &scratch)).flatten();
+                let (filetest, message) =
+                    shrunk.unwrap_or_else(|| (header(&targets) + &programs[index], message));
+                let path = folder.join(format!("seed{seed}.clif"));
+                fs::write(&path, &filetest).unwrap();
+                println!("FAIL {}: {}", path.display(), summary(&message));
+                if is_shown {
+                    println!("{filetest}");
+                }
+                failed += 1;
+            }
+        }
+        println!("{}: {failed} of {} programs fail", self.name, self.seeds().count());
+        assert_eq!(failed, 0, "some programs fail");
+    }
+
+    /// The seeds of each batch, by its number.
+    fn batches(&self) -> BTreeMap<u64, Vec<u64>> {
+        let mut batches: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for seed in self.seeds() {
+            let number = seed / SEEDS_PER_ROUND * BATCHES_PER_ROUND + seed % BATCHES_PER_ROUND;
+            batches.entry(number).or_default().push(seed);
+        }
+        batches
+    }
+
+    /// The `target` lines of a batch.
+    fn targets(&self, batch: u64) -> Vec<String> {
+        let mut random = Random(batch);
+        let usual = TARGETS.iter().zip(batch as usize..).map(|(&(name, setups), turn)| {
+            let settings = self.settings[turn % self.settings.len()];
+            (name, format!("{} {} {settings}", random.pick(setups), PASSES[turn % PASSES.len()]))
+        });
+        let others = self.other_targets.iter().map(|&(name, line)| (name, line.to_owned()));
+        let selected = usual.chain(others).filter(|it| batch::is_selected("SCLIF_TARGETS", it.0));
+        let lines: Vec<_> = selected.map(|(_, line)| line.trim_end().to_owned()).collect();
+        assert!(!lines.is_empty(), "SCLIF_TARGETS selects nothing");
+        lines
+    }
+
+    /// A small filetest for the first of `targets` on which the program fails, and how it fails.
+    fn shrink(&self, seed: u64, targets: &[String], scratch: &Path) -> Option<(String, String)> {
+        targets.chunks(1).map(header).find_map(|header| {
+            let (text, message) =
+                shrink::shrink(self.generate, Recipe::whole(seed), &header, scratch)?;
+            Some((header + &text, message))
+        })
+    }
+}
+
+fn header(targets: &[String]) -> String {
+    let lines: String = targets.iter().map(|target| format!("target {target}\n")).collect();
+    format!("test run\nset regalloc_checker\n{lines}\n")
+}
+
+/// A complaint without the middle, which holds long lists of lanes.
+fn summary(message: &str) -> String {
+    let words: Vec<_> = message.split_whitespace().collect();
+    let start = words.iter().position(|&word| word == "on").filter(|_| message.starts_with('%'));
+    match &words[start.unwrap_or(0)..] {
+        words if words.len() <= 50 => words.join(" "),
+        words => format!("{} ... {}", words[..30].join(" "), words[words.len() - 20..].join(" ")),
+    }
+}
