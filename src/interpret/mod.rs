@@ -47,6 +47,7 @@ pub enum Datum {
 
 /// How a call ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// It returned these values.
     Return(Vec<Datum>),

@@ -26,7 +26,7 @@ use cranelift_codegen::ir::Function;
 
 impl Error {
     /// Names `func`, and shows the instruction of it that is blamed.
-    pub fn in_function(mut self, func: &Function) -> Self {
+    pub(crate) fn in_function(mut self, func: &Function) -> Self {
         if self.0.function.is_none() {
             self.0.function = Some(func.name.to_string());
             self.0.inst_text = self.0.inst.and_then(|inst| print::instruction(func, inst));

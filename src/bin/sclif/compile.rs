@@ -1,15 +1,12 @@
 //! `sclif compile`.
 
-use crate::setup::{Setting, Setup};
+use crate::setup::Setup;
 use crate::source::{Refusal, Report, Source, attempt, symbol};
-use crate::{Result, parallel};
+use crate::{Result, object, parallel};
 use clap::ValueEnum;
 use cranelift_codegen::Context;
-use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserFuncName};
-use cranelift_module::{Linkage, Module, ModuleError, default_libcall_names};
-use cranelift_object::{ObjectBuilder, ObjectModule};
 use cranelift_scalable::text::{self, ParsedFunction};
-use cranelift_scalable::{CompiledFunction, Compiler, Optimized, Remark, ScalableModule};
+use cranelift_scalable::{CompiledFunction, Compiler, Optimized, Remark};
 use std::io::IsTerminal;
 use std::path::Path;
 
@@ -56,7 +53,7 @@ pub fn command(
         Emit::Obj if output.is_none() && std::io::stdout().is_terminal() => {
             return Err("an object is not for the terminal: name a file with `-o`".into());
         }
-        Emit::Obj => write_object(source, setup, remarks, report)?,
+        Emit::Obj => object::write(source, setup, remarks, report)?,
     };
     match output {
         None => report.write(bytes),
@@ -136,77 +133,4 @@ fn write_text(
         }
     }
     Ok(texts.join("\n").into_bytes())
-}
-
-fn write_object(
-    source: &Source,
-    setup: &Setup,
-    remarks: bool,
-    report: &mut Report,
-) -> Result<Vec<u8>> {
-    source.index()?;
-    let isa = setup.clone().with([&Setting::Flag("is_pic".into(), None)]).isa()?;
-    let name = source.path.file_name().unwrap_or_default().as_encoded_bytes();
-    let builder = ObjectBuilder::new(isa, name, default_libcall_names());
-    let inner = ObjectModule::new(builder.map_err(|error| error.to_string())?);
-    let mut module =
-        ScalableModule::new(inner, setup.options.clone()).map_err(|error| error.to_string())?;
-
-    let declare = |parsed: &ParsedFunction| {
-        let Function { name, stencil, .. } = &parsed.func;
-        let id = module.declare_function(&symbol(name), Linkage::Export, &stencil.signature);
-        id.map_err(|error| source.at(parsed.line, error))
-    };
-    let ids = source.functions().iter().map(declare).collect::<Result<Vec<_>>>()?;
-    for (parsed, id) in source.functions().iter().zip(ids) {
-        let mut context = Context::for_function(parsed.func.clone());
-        spell_out_names(&mut context.func);
-        let defined = attempt(parsed, || {
-            let declared = module.declare_names_in_func(&mut context.func);
-            Ok(declared.and_then(|()| module.define_function(id, &mut context)))
-        });
-        if let Err(refusal) = defined.and_then(|done| done.map_err(|e| refusal(parsed, e))) {
-            report.fail(source.describe(parsed, &refusal));
-        } else if let Some(record) = module.record(id).filter(|_| remarks) {
-            report.remarks(&parsed.func.name, &record.remarks);
-        }
-    }
-    if !report.is_success() {
-        return Ok(Vec::new());
-    }
-    module.finish().map_err(|error| error.to_string())?.emit().map_err(|error| error.to_string())
-}
-
-fn refusal(parsed: &ParsedFunction, error: ModuleError) -> Refusal {
-    let ours = match &error {
-        ModuleError::Backend(error) => error.downcast_ref().cloned(),
-        ModuleError::Compilation(cause) => {
-            Some(cranelift_scalable::Error::from_codegen(cause, &parsed.func))
-        }
-        _ => None,
-    };
-    ours.map_or_else(
-        || Refusal {
-            position: None,
-            message: format!("in function {}: {error}", parsed.func.name),
-        },
-        |error| Refusal::new(parsed, &error),
-    )
-}
-
-/// Turns `u0:1` into `%u0_1`: in a module, such numbers would mean its own declarations.
-fn spell_out_names(func: &mut Function) {
-    let Function { stencil, params, .. } = func;
-    let callees = stencil.dfg.ext_funcs.values_mut().map(|callee| &mut callee.name);
-    let data = stencil.global_values.values_mut().filter_map(|value| match value {
-        GlobalValueData::Symbol { name, .. } => Some(name),
-        _ => None,
-    });
-    for name in callees.chain(data) {
-        if let ExternalName::User(reference) = *name
-            && let Some(user) = params.user_named_funcs().get(reference)
-        {
-            *name = ExternalName::testcase(symbol(&UserFuncName::User(user.clone())));
-        }
-    }
 }

@@ -3,7 +3,9 @@
 mod compile;
 mod filetest;
 mod header;
+mod object;
 mod parallel;
+mod pure;
 mod run;
 mod setup;
 mod source;
@@ -11,6 +13,7 @@ mod wasm;
 
 use clap::{Args, Parser, Subcommand};
 use cranelift_scalable::{Target, Tuning};
+use pure::Pure;
 use setup::Setting;
 use source::Report;
 use std::path::PathBuf;
@@ -110,6 +113,12 @@ struct Flags {
     /// Vectorizes, and leaves memory at a fault exactly as the scalar loop would
     #[arg(long)]
     strict_faults: bool,
+    /// Vectorizes, even loops that call this function, which depends only on its arguments
+    #[arg(long, value_name = "NAME[,VARIANT,LANES]")]
+    pure: Vec<Pure>,
+    /// Leaves out the folds and the hoisting of vector code
+    #[arg(long)]
+    no_optimize: bool,
     /// Sends even purely scalar functions through this crate's back end
     #[arg(long)]
     no_passthrough: bool,
@@ -126,9 +135,11 @@ impl Flags {
             self.fold_tail.then_some(Setting::FoldTail),
             self.reassociate.then_some(Setting::Reassociate),
             self.strict_faults.then_some(Setting::StrictFaults),
+            self.no_optimize.then_some(Setting::Optimize(false)),
             self.no_passthrough.then_some(Setting::Passthrough(false)),
         ];
-        settings.into_iter().flatten().chain(self.set.iter().cloned()).collect()
+        let pure = self.pure.iter().cloned().map(Setting::Pure);
+        settings.into_iter().flatten().chain(pure).chain(self.set.iter().cloned()).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! From options, on the command line or in a file's header, to a compiler.
 
 use crate::Result;
+use crate::pure::Pure;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable, SetError};
 use cranelift_scalable::{Compiler, Options, Target, Tuning};
@@ -33,6 +34,8 @@ pub enum Setting {
     FoldTail,
     Reassociate,
     StrictFaults,
+    Pure(Pure),
+    Optimize(bool),
     Passthrough(bool),
     /// One of Cranelift's flags, which is turned on if it has no value.
     Flag(String, Option<String>),
@@ -55,6 +58,9 @@ impl FromStr for Setting {
             ("fold-tail", None) => Self::FoldTail,
             ("reassociate", None) => Self::Reassociate,
             ("strict-faults", None) => Self::StrictFaults,
+            ("pure", Some(declaration)) => Self::Pure(declaration.parse()?),
+            ("optimize", None) => Self::Optimize(true),
+            ("no-optimize", None) => Self::Optimize(false),
             ("passthrough", None) => Self::Passthrough(true),
             ("no-passthrough", None) => Self::Passthrough(false),
             _ => Self::Flag(name.into(), value.map(String::from)),
@@ -95,6 +101,8 @@ pub struct Setup {
     /// Whether a plain function that our back end refuses may go to Cranelift after all.
     pub is_lenient: bool,
     pub lengths: Option<Vec<u32>>,
+    /// The pure functions of `options`, for a module to rename.
+    pub pure: Vec<Pure>,
     triple: Option<Triple>,
     flags: Vec<(String, Option<String>)>,
 }
@@ -108,6 +116,7 @@ impl Setup {
             options,
             is_lenient: false,
             lengths: None,
+            pure: Vec::new(),
             triple: None,
             flags: Vec::new(),
         }
@@ -126,6 +135,11 @@ impl Setup {
             Setting::FoldTail => vectorize.get_or_insert_default().fold_tail = true,
             Setting::Reassociate => vectorize.get_or_insert_default().reassociate = true,
             Setting::StrictFaults => vectorize.get_or_insert_default().strict_faults = true,
+            Setting::Pure(pure) => {
+                vectorize.get_or_insert_default().pure_functions.push(pure.clone().into());
+                self.pure.push(pure);
+            }
+            Setting::Optimize(is_on) => self.options.optimize = is_on,
             Setting::MinLength(bits) => self.options.min_vector_bits = Some(bits),
             Setting::Tuning(tuning) => self.options.tuning = tuning,
             Setting::Passthrough(is_on) => self.options.passthrough = is_on,

@@ -29,6 +29,7 @@ pub struct File {
 
 /// A line of a file's header.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Line {
     /// Its number, counted from 1.
     pub number: usize,
@@ -57,6 +58,7 @@ impl ParsedFunction {
 
 /// A comment in or after a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Comment {
     /// Its line.
     pub line: usize,

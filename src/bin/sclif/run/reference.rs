@@ -64,6 +64,7 @@ fn observe(
     let ending = match interpreter.call(&func.name, &arguments.collect::<Vec<_>>())? {
         Outcome::Return(results) => Ending::Returned(results.into_iter().map(lanes).collect()),
         Outcome::Trap(code) => Ending::Trapped { code, is_precise: true },
+        other => unreachable!("a call cannot end in {other:?}"),
     };
     let buffers = call.buffers.iter().zip(&addresses).map(|(buffer, &address)| {
         let bytes = interpreter.memory(address, buffer.size()).unwrap_or_default();
