@@ -1,8 +1,7 @@
 //! Generates code from the AVX2 instruction table, whose header explains the notation.
 
-use crate::{Out, Result};
+use crate::{Out, Result, table};
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::PathBuf;
 
 const TABLE: &str = "isle/avx2/instructions.txt";
@@ -43,13 +42,16 @@ struct Operand {
 /// Writes the table as Rust, and gives the ISLE file that declares its constructors.
 pub fn generate(out: &Out) -> Result<PathBuf> {
     let mut rows = Vec::new();
-    for (index, line) in fs::read_to_string(TABLE)?.lines().enumerate() {
-        if !line.is_empty() && !line.starts_with('#') {
-            rows.extend(parse(line).map_err(|error| format!("{TABLE}:{}: {error}", index + 1))?);
+    table::read(TABLE, |line| {
+        if !table::is_remark(line) {
+            rows.extend(parse(line)?);
         }
-    }
-    out.write("avx2_forms.rs", &forms(&rows))?;
-    out.write("avx2_constructors.rs", &constructors(&rows))?;
+        Ok(())
+    })?;
+    let variants: String = rows.iter().map(|row| row.variant() + ",").collect();
+    let data: String = rows.iter().map(Row::data).collect();
+    let methods: String = rows.iter().map(Row::method).collect();
+    out.write("avx2_instructions.rs", &table::rust(&variants, &data, &methods))?;
     out.write("avx2_instructions.isle", &terms(&rows))
 }
 
@@ -177,7 +179,7 @@ fn opcode(text: &str) -> Result<String> {
 impl Row {
     /// Its variant of `Form`.
     fn variant(&self) -> String {
-        self.name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
+        table::camel_case(&self.name)
     }
 
     fn term(&self) -> String {
@@ -202,45 +204,32 @@ impl Row {
             _ => "Pair",
         }
     }
-}
 
-/// The `Form` enum and its rows.
-fn forms(rows: &[Row]) -> String {
-    let variants: String = rows.iter().map(|row| format!("{},", row.variant())).collect();
-    let mut code =
-        format!("#[derive(Clone, Copy, Debug, PartialEq)] pub enum Form {{ {variants} }}");
-    code += "\npub static ROWS: &[Row] = &[\n";
-    for row in rows {
-        let mnemonic = row.name.split('_').next().unwrap_or_default();
-        let slots: String = row.operands.iter().map(|it| format!("{}, ", it.slot)).collect();
-        let opcode = &row.opcode;
-        code +=
-            &format!("Row {{ mnemonic: {mnemonic:?}, slots: &[{slots}], opcode: {opcode} }},\n");
+    /// The `Row`, as Rust.
+    fn data(&self) -> String {
+        let mnemonic = self.name.split('_').next().unwrap_or_default();
+        let slots: String = self.operands.iter().map(|it| format!("{}, ", it.slot)).collect();
+        format!("Row {{ mnemonic: {mnemonic:?}, slots: &[{slots}], opcode: {} }},\n", self.opcode)
     }
-    code + "];\n"
-}
 
-/// A macro with the Rust half of each constructor.
-fn constructors(rows: &[Row]) -> String {
-    let mut code = String::from("macro_rules! instruction_methods { () => {\n");
-    for row in rows {
-        let (sized, ty) = if row.is_sized() { (", ty: Type", "ty") } else { ("", "I32") };
-        let params: String = (row.inputs())
+    /// The Rust half of its constructor.
+    fn method(&self) -> String {
+        let (sized, ty) = if self.is_sized() { (", ty: Type", "ty") } else { ("", "I32") };
+        let params: String = (self.inputs())
             .map(|(name, ty)| {
                 let borrow = if matches!(ty, "RegMem" | "Cc") { "&" } else { "" };
                 format!(", {name}: {borrow}{ty}")
             })
             .collect();
-        let inputs: String = row.inputs().map(|(name, _)| format!("{name}.into(), ")).collect();
-        let call = format!("self.form(Form::{}, {ty}, &[{inputs}])", row.variant());
-        let body = match row.output() {
+        let inputs: String = self.inputs().map(|(name, _)| format!("{name}.into(), ")).collect();
+        let call = format!("self.emit_form(Form::{}, {ty}, &[{inputs}])", self.variant());
+        let body = match self.output() {
             "Unit" => format!("{{ {call}; }}"),
             "Reg" => format!("-> Reg {{ {call}[0] }}"),
             _ => format!("-> Pair {{ let regs = {call}; Pair {{ a: regs[0], b: regs[1] }} }}"),
         };
-        code += &format!("fn {}(&mut self{sized}{params}) {body}\n", row.term());
+        format!("fn {}(&mut self{sized}{params}) {body}\n", self.term())
     }
-    code + "}}\n"
 }
 
 /// The ISLE declaration of each constructor, and the rules of each family.

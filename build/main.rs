@@ -9,6 +9,7 @@ mod opcode_info;
 #[path = "../src/ir/opcodes.rs"]
 mod opcodes;
 mod sve;
+mod table;
 
 use coverage::RuleLog;
 use cranelift_isle::codegen::CodegenOptions;

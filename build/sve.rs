@@ -1,49 +1,31 @@
 //! Generates code from the SVE instruction table, whose header describes its format.
 
+use crate::table::{self, camel_case};
 use crate::{Out, Result};
 use std::fmt::Write;
-use std::fs;
 use std::path::PathBuf;
 
 const TABLE: &str = "isle/sve/instructions.txt";
 
 /// Writes the table as Rust, and gives the ISLE file that declares its constructors.
 pub fn generate(out: &Out) -> Result<PathBuf> {
-    let table = fs::read_to_string(TABLE)?;
     let mut code = Code::default();
     let mut has_constructors = true;
-    for (index, line) in table.lines().enumerate() {
+    table::read(TABLE, |line| {
         has_constructors &= !line.starts_with("## For the emitter");
-        let parsed = match line.strip_prefix("choice ") {
+        match line.strip_prefix("choice ") {
             Some(choice) => code.add_choice(choice),
-            None if line.is_empty() || line.starts_with('#') => Ok(()),
-            None => {
-                Row::parse(line, &code.choices).and_then(|row| code.add_row(&row, has_constructors))
-            }
-        };
-        parsed.map_err(|error| format!("{TABLE}:{}: {error}", index + 1))?;
-    }
+            None if table::is_remark(line) => Ok(()),
+            None => code.add_row(&Row::parse(line, &code.choices)?, has_constructors),
+        }
+    })?;
 
     let Code { enums, variants, forms, methods, isle, .. } = code;
-    let rust = format!(
-        "{enums}
-        /// A row of the instruction table.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Form {{ {variants} }}
-        static ROWS: &[Row] = &[{forms}];
-        /// The constructors of the instructions.
-        macro_rules! instruction_methods {{ () => {{ {methods} }}; }}
-        pub(super) use instruction_methods;"
-    );
-    out.write("sve_instructions.rs", &rust)?;
+    out.write("sve_instructions.rs", &(enums + &table::rust(&variants, &forms, &methods)))?;
     out.write(
         "sve_instructions.isle",
         &format!("(type Form extern (enum {}))\n{isle}", variants.replace(',', "")),
     )
-}
-
-fn camel_case(name: &str) -> String {
-    name.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
 }
 
 /// An operand, a size included.

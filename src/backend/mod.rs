@@ -44,6 +44,20 @@ pub(crate) struct MachineCode {
     pub helpers: Vec<Function>,
 }
 
+impl MachineCode {
+    /// Makes all that points into the bytes follow them to where they have `moved`.
+    fn move_offsets(&mut self, moved: impl Fn(CodeOffset) -> CodeOffset) {
+        let relocations = self.relocations.iter_mut().map(|it| &mut it.offset);
+        let traps = self.traps.iter_mut().map(|it| &mut it.offset);
+        let unwind = self.unwind.iter_mut().map(|(offset, _)| offset);
+        let sources =
+            self.source_locations.iter_mut().flat_map(|(it, _)| [&mut it.start, &mut it.end]);
+        for offset in relocations.chain(traps).chain(unwind).chain(sources) {
+            *offset = moved(*offset);
+        }
+    }
+}
+
 /// A place in the code that refers to a symbol.
 pub(crate) struct Relocation {
     pub offset: CodeOffset,

@@ -5,9 +5,8 @@
 
 use super::operand::{R15, RAX, RBX, RCX, RDI, RDX, RSI, gpr, xmm};
 use crate::backend::native::{Convention, Location, Passing};
-use crate::error::{Error, Result};
 use crate::ir::VectorType;
-use cranelift_codegen::ir::{ArgumentPurpose, Signature, Type, types};
+use cranelift_codegen::ir::{Signature, Type, types};
 use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::settings::Flags;
 use regalloc2::{MachineEnv, PReg, PRegSet, RegClass};
@@ -32,7 +31,7 @@ pub fn callee_saved(flags: &Flags) -> impl Iterator<Item = PReg> + use<> {
 }
 
 fn set(registers: impl IntoIterator<Item = PReg>) -> PRegSet {
-    registers.into_iter().fold(PRegSet::empty(), PRegSet::with)
+    PRegSet::from_iter(registers)
 }
 
 pub fn registers(flags: &Flags) -> MachineEnv {
@@ -46,17 +45,7 @@ pub fn registers(flags: &Flags) -> MachineEnv {
     }
 }
 
-pub fn convention(signature: &Signature, flags: &Flags) -> Result<Convention> {
-    if !matches!(signature.call_conv, CallConv::SystemV | CallConv::Fast) {
-        return Err(Error::unsupported(format!(
-            "the avx2 target has the calling conventions system_v and fast, but not {}",
-            signature.call_conv
-        )));
-    }
-    if signature.params.iter().any(|it| matches!(it.purpose, ArgumentPurpose::StructArgument(_))) {
-        return Err(Error::unsupported("an `sarg` parameter cannot be beside vector code"));
-    }
-
+pub fn convention(signature: &Signature, flags: &Flags) -> Convention {
     let integers = &[RAX, RDX, RCX][..2 + usize::from(flags.enable_llvm_abi_extensions())];
     let is_ours = signature.returns.iter().any(|result| result.value_type.is_scalable());
     let mut returned = Assigner::new(integers, if is_ours { 8 } else { 2 });
@@ -73,7 +62,7 @@ pub fn convention(signature: &Signature, flags: &Flags) -> Result<Convention> {
         })
         .collect();
 
-    Ok(Convention {
+    Convention {
         params,
         results,
         stack_bytes: passed.bytes.next_multiple_of(16),
@@ -81,7 +70,7 @@ pub fn convention(signature: &Signature, flags: &Flags) -> Result<Convention> {
         return_area,
         struct_return: Some(RAX),
         clobbers: set(CALLER_SAVED.into_iter().chain((0..16).map(xmm))),
-    })
+    }
 }
 
 /// Hands out registers while they last, and then memory.

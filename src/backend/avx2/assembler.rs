@@ -1,9 +1,11 @@
 //! Puts instructions, branches and constants into a function's code and its listing.
 
+use super::compact::{Filling, Gaps};
 use super::constant::Constant;
 use super::encode::Instruction;
 use super::form::{Form, Size};
 use super::frame::Frame;
+use super::listing::data_directive;
 use super::operand::{Address, Arg, Base, Cc};
 use crate::backend::native::{Label, Sink};
 use core::cmp::Reverse;
@@ -28,6 +30,7 @@ pub struct Assembler<'a, 'f> {
     pub out: &'a mut Out<'f>,
     pub frame: &'a Frame,
     pub pool: &'a mut Pool,
+    pub gaps: &'a mut Gaps,
 }
 
 /// Emits a row of the table: `emit!(assembler, Add, Size::Qword, RAX, RCX)`.
@@ -91,6 +94,7 @@ impl Assembler<'_, '_> {
     /// Adds the distance from the end of the 32 bits at `offset` to `label` to those bits.
     fn refer(&mut self, offset: u32, label: Label) {
         self.out.refer(offset, label, <x64::Inst as MachInst>::LabelUse::JmpRel32);
+        self.gaps.add_distance(offset, label);
     }
 
     /// Says what a fault in the next instruction means.
@@ -102,18 +106,7 @@ impl Assembler<'_, '_> {
 
     /// Goes to `to` if `condition` holds, or without one always.
     pub fn branch(&mut self, condition: Option<Cc>, to: Label) {
-        let end = i64::from(self.out.offset()) + 2;
-        let near = self.out.offset_of(to).and_then(|at| i8::try_from(i64::from(at) - end).ok());
-        let buffer = &mut self.out.buffer;
-        match (condition, near) {
-            (None, Some(distance)) => buffer.put_data(&[0xeb, distance as u8]),
-            (Some(cc), Some(distance)) => buffer.put_data(&[0x70 + cc as u8, distance as u8]),
-            (None, None) => buffer.put_data(&[0xe9, 0, 0, 0, 0]),
-            (Some(cc), None) => buffer.put_data(&[0x0f, 0x80 + cc as u8, 0, 0, 0, 0]),
-        }
-        if near.is_none() {
-            self.refer(self.out.offset() - 4, to);
-        }
+        self.gap(Filling::Branch(condition, to));
         if self.out.is_listing() {
             let suffix = condition.map_or("mp".into(), Cc::suffix);
             self.out.list(format!("j{suffix} {}", self.out.label_text(to)));
@@ -170,24 +163,15 @@ impl Assembler<'_, '_> {
         format!("\"{}\"", self.out.symbol_text(name))
     }
 
-    /// Pads the code to a multiple of `alignment` with as few instructions as possible.
-    pub fn align(&mut self, alignment: u32) {
-        const NOPS: [&[u8]; 9] = [
-            &[0x90],
-            &[0x66, 0x90],
-            &[0x0f, 0x1f, 0x00],
-            &[0x0f, 0x1f, 0x40, 0],
-            &[0x0f, 0x1f, 0x44, 0, 0],
-            &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
-            &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
-            &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
-            &[0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
-        ];
-        let end = self.out.offset().next_multiple_of(alignment);
-        while let gap @ 1.. = (end - self.out.offset()) as usize {
-            self.out.buffer.put_data(NOPS[gap.min(NOPS.len()) - 1]);
-        }
-        self.out.list(format_args!(".p2align {}", alignment.ilog2()));
+    /// Leaves room for what is settled once the code is complete.
+    fn gap(&mut self, filling: Filling) {
+        self.gaps.add(self.out.offset(), filling);
+        self.out.buffer.get_appended_space(filling.most_bytes() as usize);
+    }
+
+    /// Pads the code if the loop that starts here gains by it.
+    pub fn align_loop(&mut self) {
+        self.gap(Filling::Loop { listed_at: self.out.listed() });
     }
 
     fn constant(&mut self, constant: Constant, length: u8) -> Label {
@@ -198,12 +182,14 @@ impl Assembler<'_, '_> {
         })
     }
 
-    /// Emits the constants, longest first so that each is aligned. Gives the longest's length.
-    pub fn flush_pool(&mut self) -> Option<u32> {
+    /// Emits the constants, longest first so that each is aligned.
+    pub fn flush_pool(&mut self) {
         let mut entries = core::mem::take(&mut self.pool.entries);
         entries.sort_by_key(|&(_, length, _)| Reverse(length));
-        let longest = entries.first()?.1.into();
-        self.align(longest);
+        if let Some(&(_, longest, _)) = entries.first() {
+            self.gap(Filling::Alignment(longest.into()));
+            self.out.list(format_args!(".p2align {}", longest.ilog2()));
+        }
         for (Constant(bytes), length, label) in entries {
             let bytes = &bytes[..length.into()];
             self.out.bind(label);
@@ -212,13 +198,5 @@ impl Assembler<'_, '_> {
                 self.out.list(data_directive(bytes));
             }
         }
-        Some(longest)
     }
-}
-
-fn data_directive(bytes: &[u8]) -> String {
-    let name = [".byte", ".short", ".long", ".quad"][bytes.len().min(8).ilog2() as usize];
-    let number = |chunk: &[u8]| chunk.iter().rfold(0u64, |high, &low| high << 8 | u64::from(low));
-    let numbers: Vec<_> = bytes.chunks(8).map(|chunk| format!("{:#x}", number(chunk))).collect();
-    format!("{name} {}", numbers.join(", "))
 }

@@ -2,14 +2,16 @@
 
 use super::abi;
 use super::assembler::{Assembler, Out, Pool, emit};
+use super::compact::Gaps;
 use super::constant::Constant;
 use super::form::{Form, Kind, Role, Size};
 use super::frame::Frame;
 use super::operand::{Address, Arg, Base, Cc};
-use super::select::Avx2;
-use super::{Machine, Plain};
-use crate::backend::Request;
-use crate::backend::native::{Call, Emitter, FrameNeeds, Label, Place, Spill, Symbol};
+use super::select::{Avx2, MachineInst, Plain};
+use crate::backend::native::{
+    Call, Direction, Emitter, FrameNeeds, Label, Opening, Place, Spill, Symbol,
+};
+use crate::backend::{MachineCode, Request};
 use crate::error::Result;
 use crate::ir::VectorType;
 use cranelift_codegen::binemit::Reloc;
@@ -18,69 +20,50 @@ use cranelift_codegen::isa::x64;
 use regalloc2::{PReg, RegClass};
 use smallvec::SmallVec;
 
-/// Processors fetch and cache decoded instructions in blocks of this many bytes, or twice as many.
-const LOOP_ALIGNMENT: u32 = 32;
+/// The least alignment of a function. Its loops and constants may ask for more.
+const FUNCTION_ALIGNMENT: u32 = 16;
 
-pub(super) struct Encoder {
+pub(super) struct Avx2Emitter {
     frame: Frame,
     pool: Pool,
-    alignment: u32,
+    gaps: Gaps,
+    /// How much of the vector registers may be in use in the current block.
+    in_use: Size,
     is_pic: bool,
     returns_ymm: bool,
 }
 
-impl Encoder {
+impl Avx2Emitter {
     fn assembler<'a, 'f>(&'a mut self, out: &'a mut Out<'f>) -> Assembler<'a, 'f> {
-        Assembler { out, frame: &self.frame, pool: &mut self.pool }
+        Assembler { out, frame: &self.frame, pool: &mut self.pool, gaps: &mut self.gaps }
     }
 
     /// Clears the upper halves of the ymm registers, whose use slows down SSE code.
     fn leave_ymm(&mut self, out: &mut Out) {
-        if self.frame.vector_size == Size::Ymm {
+        if self.in_use == Size::Ymm {
             emit!(self.assembler(out), Vzeroupper, Size::Xmm);
         }
     }
-
-    /// How much of `register` a spill takes.
-    fn whole(&self, register: PReg) -> Size {
-        if register.class() == RegClass::Int { Size::Qword } else { self.frame.vector_size }
-    }
 }
 
-/// Whether any value of `func` needs a ymm register.
-fn uses_ymm(func: &Function) -> bool {
-    let dfg = &func.dfg;
-    func.layout.blocks().any(|block| {
-        let results = func.layout.block_insts(block).flat_map(|inst| dfg.inst_results(inst));
-        dfg.block_params(block).iter().chain(results).any(|&it| dfg.value_type(it).is_scalable())
-    })
-}
-
-fn place_address(place: Place, regs: &[PReg]) -> Address<PReg> {
-    match place {
-        Place::Pointer(offset) => Address::at(regs[1], offset as i32),
-        _ => Address::new(Base::Frame(place), 0),
-    }
-}
-
-impl Emitter for Encoder {
+impl Emitter for Avx2Emitter {
     type Selector = Avx2;
     type Stock = x64::Inst;
 
     fn new(func: &Function, needs: &FrameNeeds, request: Request) -> Result<Self> {
         let flags = request.isa.flags();
-        let vector_size = if uses_ymm(func) { Size::Ymm } else { Size::Xmm };
         Ok(Self {
-            frame: Frame::new(needs, vector_size, flags)?,
+            frame: Frame::new(needs, flags)?,
             pool: Pool::default(),
-            alignment: 16,
+            gaps: Gaps::default(),
+            in_use: Size::Xmm,
             is_pic: flags.is_pic(),
             returns_ymm: func.signature.returns.iter().any(|it| it.value_type.is_scalable()),
         })
     }
 
-    fn alignment(&self) -> u32 {
-        self.alignment
+    fn has_frame(&self) -> bool {
+        self.frame.exists
     }
 
     fn prologue(&mut self, out: &mut Out) {
@@ -88,41 +71,47 @@ impl Emitter for Encoder {
         self.assembler(out).open_frame();
     }
 
-    fn ret(&mut self, out: &mut Out, _: &[PReg]) {
+    fn ret(&mut self, out: &mut Out) {
         if !self.returns_ymm {
             self.leave_ymm(out);
         }
         self.assembler(out).close_frame_and_return();
     }
 
-    fn align_loop(&mut self, out: &mut Out) {
-        self.alignment = self.alignment.max(LOOP_ALIGNMENT);
-        self.assembler(out).align(LOOP_ALIGNMENT);
+    fn open_block(&mut self, out: &mut Out, opening: Opening) {
+        self.in_use = if opening.follows_scalable { Size::Ymm } else { Size::Xmm };
+        if opening.starts_loop {
+            self.assembler(out).align_loop();
+        }
     }
 
-    fn finish(&mut self, out: &mut Out) {
-        let longest = self.assembler(out).flush_pool();
-        self.alignment = self.alignment.max(longest.unwrap_or(0));
+    fn finish(mut self, mut out: Out) -> MachineCode {
+        self.assembler(&mut out).flush_pool();
+        let places = out.take_places();
+        let mut code = out.finish(FUNCTION_ALIGNMENT);
+        self.gaps.close(&mut code, places);
+        code
     }
 
-    fn instruction(&mut self, out: &mut Out, inst: &Machine, regs: &[PReg]) {
+    fn instruction(&mut self, out: &mut Out, inst: &MachineInst, regs: &[PReg]) {
+        let in_use = self.in_use;
         let mut asm = self.assembler(out);
         match *inst {
-            Machine::Plain(ref plain) => asm.plain(plain, regs),
-            Machine::Idiom(form, size) => {
+            MachineInst::Plain(ref plain) => asm.plain(plain, regs),
+            MachineInst::Idiom(form, size) => {
                 asm.form(form, size, &[regs[0].into(); 3][..form.row().slots.len()]);
             }
-            Machine::Sum(size, terms) => {
+            MachineInst::Sum(size, terms) => {
                 let mut sources = regs[1..].iter().copied();
                 asm.sum(size, regs[0], terms.map(|()| sources.next().unwrap_or(regs[0])));
             }
-            Machine::MoveIf(cc) => {
+            MachineInst::MoveIf(cc) => {
                 let skip = asm.out.new_label();
                 asm.branch(Some(cc.invert()), skip);
-                asm.copy(regs[0], regs[2]);
+                asm.copy(in_use, regs[0], regs[2]);
                 asm.out.bind(skip);
             }
-            Machine::Gather { form, size, shift, trap } => {
+            MachineInst::Gather { form, size, shift, trap } => {
                 let &[result, pending, base, index, mask] = regs else {
                     unreachable!("a gather has five registers");
                 };
@@ -131,34 +120,38 @@ impl Emitter for Encoder {
                 emit!(asm, Vmovaps, size, pending, mask);
                 asm.form(form, size, &[result.into(), address.into(), pending.into()]);
             }
-            Machine::CopyLanes(copy) => asm.copy_lanes(copy, regs),
+            MachineInst::CopyLanes(copy) => asm.copy_lanes(copy, regs),
         }
     }
 
     fn copy(&mut self, out: &mut Out, to: PReg, from: PReg) {
-        self.assembler(out).copy(to, from);
+        let in_use = self.in_use;
+        self.assembler(out).copy(in_use, to, from);
     }
 
-    fn spill(&mut self, out: &mut Out, to: Spill, from: PReg) {
-        let (size, address) = (self.whole(from), self.frame.spill(to));
-        self.assembler(out).store(size, address, from);
+    fn transfer_spill(&mut self, out: &mut Out, direction: Direction, reg: PReg, spill: Spill) {
+        // A store fills the slot, since a wider load of it would stall.
+        let vector_size = direction.pick(self.in_use, self.frame.vector_size);
+        let size = if reg.class() == RegClass::Int { Size::Qword } else { vector_size };
+        let address = self.frame.spill(spill);
+        self.assembler(out).transfer(direction, size, reg, address);
     }
 
-    fn reload(&mut self, out: &mut Out, to: PReg, from: Spill) {
-        let (size, address) = (self.whole(to), self.frame.spill(from));
-        self.assembler(out).load(size, to, address);
-    }
-
-    // Each place has room for four bytes at least.
-
-    fn load(&mut self, out: &mut Out, ty: Type, place: Place, regs: &[PReg]) {
+    fn transfer(
+        &mut self,
+        out: &mut Out,
+        direction: Direction,
+        ty: Type,
+        place: Place,
+        regs: &[PReg],
+    ) {
+        let address = match place {
+            Place::Pointer(offset) => Address::at(regs[1], offset as i32),
+            _ => Address::new(Base::Frame(place), 0),
+        };
+        // Each place has room for four bytes at least.
         let size = Size::within(abi::register_bytes(ty).max(4));
-        self.assembler(out).load(size, regs[0], place_address(place, regs));
-    }
-
-    fn store(&mut self, out: &mut Out, ty: Type, place: Place, regs: &[PReg]) {
-        let size = Size::within(abi::register_bytes(ty).max(4));
-        self.assembler(out).store(size, place_address(place, regs), regs[0]);
+        self.assembler(out).transfer(direction, size, regs[0], address);
     }
 
     fn address(&mut self, out: &mut Out, to: PReg, place: Place) {
@@ -255,29 +248,24 @@ impl Assembler<'_, '_> {
         }
     }
 
-    fn copy(&mut self, to: PReg, from: PReg) {
+    fn copy(&mut self, vector_size: Size, to: PReg, from: PReg) {
         match to.class() {
             _ if to == from => {}
             RegClass::Int => emit!(self, Mov, Size::Qword, to, from),
-            _ => emit!(self, Vmovaps, self.frame.vector_size, to, from),
+            _ => emit!(self, Vmovaps, vector_size, to, from),
         }
     }
 
-    fn load(&mut self, size: Size, to: PReg, from: Address<PReg>) {
-        match (to.class(), size) {
-            (RegClass::Int, _) => emit!(self, Mov, size, to, from),
-            (_, Size::Dword) => emit!(self, VmovssLoad, size, to, from),
-            (_, Size::Qword) => emit!(self, VmovsdLoad, size, to, from),
-            _ => emit!(self, Vmovups, size, to, from),
-        }
-    }
-
-    fn store(&mut self, size: Size, to: Address<PReg>, from: PReg) {
-        match (from.class(), size) {
-            (RegClass::Int, _) => emit!(self, MovStore, size, to, from),
-            (_, Size::Dword) => emit!(self, VmovssStore, size, to, from),
-            (_, Size::Qword) => emit!(self, VmovsdStore, size, to, from),
-            _ => emit!(self, VmovupsStore, size, to, from),
+    fn transfer(&mut self, direction: Direction, size: Size, reg: PReg, address: Address<PReg>) {
+        let (load, store) = match (reg.class(), size) {
+            (RegClass::Int, _) => (Form::Mov, Form::MovStore),
+            (_, Size::Dword) => (Form::VmovssLoad, Form::VmovssStore),
+            (_, Size::Qword) => (Form::VmovsdLoad, Form::VmovsdStore),
+            _ => (Form::Vmovups, Form::VmovupsStore),
+        };
+        match direction {
+            Direction::Load => self.form(load, size, &[reg.into(), address.into()]),
+            Direction::Store => self.form(store, size, &[address.into(), reg.into()]),
         }
     }
 }

@@ -11,7 +11,7 @@
 use super::assembler::{Assembler, emit};
 use super::form::{Form, Size};
 use super::operand::{Address, Arg, Base, Cc};
-use crate::backend::native::Place;
+use crate::backend::native::{Direction, Place};
 use crate::ir::{Signedness, low_bits, sign_extend};
 use cranelift_codegen::ir::TrapCode;
 use regalloc2::PReg;
@@ -35,12 +35,6 @@ pub struct LaneCopy {
     pub bytes: u32,
     pub scratch: Place,
     pub trap: Option<TrapCode>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Direction {
-    Load,
-    Store,
 }
 
 /// Where the lanes lie in memory.
@@ -150,10 +144,7 @@ impl Assembler<'_, '_> {
                 emit!(self, ImulImm, Size::Dword, lane, lane, factor);
             }
             let [memory, scratch] = [memory, scratch].map(|it| it.indexed(lane, shift));
-            let (from, to) = match copy.direction {
-                Direction::Load => (memory, scratch),
-                Direction::Store => (scratch, memory),
-            };
+            let (from, to) = copy.direction.pick((memory, scratch), (scratch, memory));
             let mut offset = 0;
             while offset < copy.bytes {
                 let size = Size::within((copy.bytes - offset).min(8));

@@ -3,13 +3,7 @@
 use super::operand::{RAX, RCX, RDX};
 use regalloc2::{PReg, RegClass};
 
-include!(concat!(env!("OUT_DIR"), "/avx2_forms.rs"));
-
-impl Form {
-    pub fn row(self) -> &'static Row {
-        &ROWS[self as usize]
-    }
-}
+include!(concat!(env!("OUT_DIR"), "/avx2_instructions.rs"));
 
 /// One form of an instruction.
 pub struct Row {

@@ -31,7 +31,8 @@ const RECORD_BYTES: i32 = 16;
 pub struct Frame {
     /// How much of a vector register is in use, and is spilled.
     pub vector_size: Size,
-    exists: bool,
+    /// Whether there is any: a leaf that needs no memory has none.
+    pub exists: bool,
     saved: Vec<PReg>,
     /// Offsets from `rsp`.
     slots: u32,
@@ -45,7 +46,8 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(needs: &FrameNeeds, vector_size: Size, flags: &Flags) -> Result<Self> {
+    pub fn new(needs: &FrameNeeds, flags: &Flags) -> Result<Self> {
+        let vector_size = if needs.has_scalable { Size::Ymm } else { Size::Xmm };
         let locals = needs.locals;
         let saved: Vec<_> =
             abi::callee_saved(flags).filter(|&it| needs.written.contains(it)).collect();
@@ -64,10 +66,9 @@ impl Frame {
             return Err(Error::unsupported("the stack frame is larger than 2 GiB"));
         }
 
-        let is_needed = size + pushed > 0 || needs.makes_calls || locals.needs_frame_pointer;
         Ok(Self {
             vector_size,
-            exists: is_needed || flags.preserve_frame_pointers(),
+            exists: size + pushed > 0 || needs.needs_record(flags),
             saved,
             slots: slots as u32,
             vector_spills: vector_spills as u32,

@@ -8,14 +8,17 @@
 
 mod abi;
 mod assembler;
+mod compact;
 mod constant;
 mod emit;
 mod emulate;
 mod encode;
 mod form;
 mod frame;
+mod listing;
 mod operand;
 mod prepare;
+mod rules;
 mod select;
 
 pub(crate) use prepare::prepare;
@@ -23,40 +26,9 @@ pub(crate) use prepare::prepare;
 use super::{MachineCode, Request, native};
 use crate::error::Result;
 use crate::ir::flow::Flow;
-use cranelift_codegen::ir::{Function, TrapCode};
-use emulate::LaneCopy;
-use form::{Form, Size};
-use operand::{Address, Cc};
+use cranelift_codegen::ir::Function;
 
 /// Compiles a legalized function.
 pub(crate) fn compile(func: &mut Function, flow: &Flow, request: Request) -> Result<MachineCode> {
-    native::compile::<emit::Encoder>(func, flow, request)
-}
-
-/// An instruction without its registers, which lie beside it.
-enum Machine {
-    Plain(Plain),
-    /// A form with its result in every slot, which gives the same whatever that held.
-    Idiom(Form, Size),
-    /// The sum of an address's terms. The flags hold anything after it.
-    Sum(Size, Address<()>),
-    /// Its second register, or by way of a branch its third if the condition holds.
-    MoveIf(Cc),
-    /// A hardware gather over zeros: the result, a temporary, the base, the indices and the mask.
-    Gather {
-        form: Form,
-        size: Size,
-        shift: u8,
-        trap: Option<TrapCode>,
-    },
-    CopyLanes(LaneCopy),
-}
-
-/// One row of the table. A slot that is read and written has two registers, the result first.
-struct Plain {
-    form: Form,
-    size: Size,
-    memory: Option<Address<()>>,
-    /// The immediate or the condition.
-    number: i64,
+    native::compile::<emit::Avx2Emitter>(func, flow, request)
 }

@@ -1,13 +1,12 @@
 //! Lowering of parameters, returns and calls, given their [`Convention`].
 
-use super::lower::beside_vectors;
+use super::beside_vectors;
 use super::vcode::Call;
 use super::{Callee, Convention, Inst, Location, Lower, Passing, Place, Reg, Regs, Selector};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ir::{Signedness, VectorType};
 use cranelift_codegen::ir::{
-    AbiParam, ArgumentExtension, ArgumentPurpose, Block, InstructionData, Opcode, Type, Value,
-    types,
+    AbiParam, ArgumentExtension, ArgumentPurpose, Block, InstructionData, Type, Value, types,
 };
 use regalloc2::{Operand, PReg};
 use smallvec::smallvec;
@@ -91,23 +90,15 @@ impl<S: Selector> Lower<'_, S> {
     pub(super) fn call(&mut self) -> Result<Regs> {
         let dfg = &self.func.dfg;
         if dfg.user_stack_map_entries(self.current).is_some_and(|entries| !entries.is_empty()) {
-            return Err(Error::unsupported(
-                "a stack map cannot share a function with vector code on this target; \
-                 move the vector code into a function of its own",
-            ));
+            return Err(beside_vectors("a stack map"));
         }
-        let signature =
-            dfg.call_signature(self.current).ok_or_else(|| beside_vectors(Opcode::Call))?;
+        let signature = dfg.call_signature(self.current).expect("a call has a signature");
         let signature = &dfg.signatures[signature];
-        let convention = S::convention(signature, self.request.isa.flags())?;
+        let convention = Convention::of::<S>(signature, self.request.isa.flags())?;
 
         let (callee, address) = match dfg.insts[self.current] {
             InstructionData::Call { func_ref, .. } => match &dfg.ext_funcs[func_ref] {
-                callee if callee.patchable => {
-                    return Err(Error::unsupported(
-                        "a patchable call cannot be beside vector code",
-                    ));
-                }
+                callee if callee.patchable => return Err(beside_vectors("a patchable call")),
                 callee if callee.colocated => (Callee::Near(callee.name.clone()), None),
                 callee => (Callee::Register, Some(self.symbol(&callee.name, 0, false))),
             },

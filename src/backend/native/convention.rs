@@ -1,5 +1,10 @@
 //! Where a signature's values travel.
 
+use super::{Selector, beside_vectors};
+use crate::error::{Error, Result};
+use cranelift_codegen::ir::{ArgumentPurpose, Signature};
+use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::settings::Flags;
 use regalloc2::{PReg, PRegSet};
 
 /// A register, or memory at an offset: among the stack arguments for a parameter, and in the
@@ -45,4 +50,22 @@ pub(crate) struct Convention {
     pub struct_return: Option<PReg>,
     /// The registers that the callee may overwrite, wholly or in part.
     pub clobbers: PRegSet,
+}
+
+impl Convention {
+    /// Where the values of `signature` travel, or why that is not supported.
+    pub(super) fn of<S: Selector>(signature: &Signature, flags: &Flags) -> Result<Self> {
+        if !matches!(signature.call_conv, CallConv::SystemV | CallConv::Fast) {
+            return Err(Error::unsupported(format!(
+                "vector code on this target has the calling conventions system_v and fast, \
+                 but not {}",
+                signature.call_conv
+            )));
+        }
+        let mut purposes = signature.params.iter().map(|param| param.purpose);
+        if purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_))) {
+            return Err(beside_vectors("an `sarg` parameter"));
+        }
+        S::convention(signature, flags)
+    }
 }

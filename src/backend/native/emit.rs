@@ -1,5 +1,6 @@
 //! The walk that turns allocated [`VCode`] into bytes.
 
+use super::arrange::{Arrangement, Entry, Exit, Onward, arrange};
 use super::vcode::VCode;
 use super::{Call, Callee, FrameNeeds, Inst, Label, Place, Selector, Sink, Spill, Symbol};
 use crate::backend::{MachineCode, Request};
@@ -20,6 +21,28 @@ pub(crate) struct Copied {
     pub to: PReg,
 }
 
+/// Whether a register comes from memory or goes to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Load,
+    Store,
+}
+
+impl Direction {
+    pub fn pick<T>(self, load: T, store: T) -> T {
+        if self == Direction::Load { load } else { store }
+    }
+}
+
+/// What is known of a block as it starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Opening {
+    /// Whether a loop branches back to here.
+    pub starts_loop: bool,
+    /// Whether a scalable value is defined in the block, or on some way to it.
+    pub follows_scalable: bool,
+}
+
 /// A back end's encoder. A value of this type is its state for one function: the frame, mostly.
 ///
 /// `regs` are the registers of an instruction's operands, in the order that they were given.
@@ -31,17 +54,16 @@ pub(crate) trait Emitter: Sized {
 
     /// Lays out the frame.
     fn new(func: &Function, needs: &FrameNeeds, request: Request) -> Result<Self>;
-    /// What the function's address must be a multiple of.
-    fn alignment(&self) -> u32;
+    /// Whether there is a frame to take down before returning.
+    fn has_frame(&self) -> bool;
     fn prologue(&mut self, out: Out<Self>);
-    /// Leaves the function, whose results are in `regs`.
-    fn ret(&mut self, out: Out<Self>, regs: &[PReg]);
-    /// Comes before the label of a loop's first block.
-    fn align_loop(&mut self, _out: Out<Self>) {}
+    fn ret(&mut self, out: Out<Self>);
+    /// Comes before the label of each block.
+    fn open_block(&mut self, _out: Out<Self>, _opening: Opening) {}
     /// Comes after the label of a block that a table leads to.
     fn landing_pad(&mut self, _out: Out<Self>) {}
-    /// Comes after all the code.
-    fn finish(&mut self, _out: Out<Self>) {}
+    /// Completes the code.
+    fn finish(self, out: Sink<Self::Stock>) -> MachineCode;
 
     fn instruction(&mut self, out: Out<Self>, inst: &Machine<Self>, regs: &[PReg]);
     /// Emits an instruction along with the copy into the operand that it overwrites.
@@ -56,12 +78,17 @@ pub(crate) trait Emitter: Sized {
         self.instruction(out, inst, regs);
     }
     fn copy(&mut self, out: Out<Self>, to: PReg, from: PReg);
-    fn spill(&mut self, out: Out<Self>, to: Spill, from: PReg);
-    fn reload(&mut self, out: Out<Self>, to: PReg, from: Spill);
-    /// Loads `regs[0]`. A `Place::Pointer` counts from `regs[1]`.
-    fn load(&mut self, out: Out<Self>, ty: Type, place: Place, regs: &[PReg]);
-    /// Stores `regs[0]`. A `Place::Pointer` counts from `regs[1]`.
-    fn store(&mut self, out: Out<Self>, ty: Type, place: Place, regs: &[PReg]);
+    /// Reloads or spills a register.
+    fn transfer_spill(&mut self, out: Out<Self>, direction: Direction, reg: PReg, spill: Spill);
+    /// Loads or stores `regs[0]`. A `Place::Pointer` counts from `regs[1]`.
+    fn transfer(
+        &mut self,
+        out: Out<Self>,
+        direction: Direction,
+        ty: Type,
+        place: Place,
+        regs: &[PReg],
+    );
     fn address(&mut self, out: Out<Self>, to: PReg, place: Place);
     fn symbol(&mut self, out: Out<Self>, to: PReg, symbol: &Symbol);
     /// Calls a colocated function, or without one the address in `regs[0]`.
@@ -73,16 +100,6 @@ pub(crate) trait Emitter: Sized {
     fn table(&mut self, out: Out<Self>, regs: &[PReg], default: Label, targets: &[Label]);
 }
 
-/// How a block is reached.
-#[derive(Clone, Copy, Default)]
-struct Entry {
-    /// Its label, if something may branch to it.
-    label: Option<Label>,
-    from_table: bool,
-    /// Whether a loop branches back to here.
-    starts_loop: bool,
-}
-
 struct Walk<'a, E: Emitter> {
     emitter: E,
     out: Sink<'a, E::Stock>,
@@ -90,9 +107,8 @@ struct Walk<'a, E: Emitter> {
     allocation: &'a Output,
     needs: FrameNeeds,
     helper_names: &'a [ExternalName],
-    /// For each block, where control goes on to if the block is nothing but a jump.
-    forwards: Vec<Block>,
-    entries: Vec<Entry>,
+    /// By block number.
+    labels: Vec<Option<Label>>,
     /// Conditional traps, which come after the code.
     traps: Vec<(Label, TrapCode, SourceLoc)>,
 }
@@ -105,137 +121,66 @@ pub(super) fn emit<E: Emitter>(
     request: Request,
 ) -> Result<MachineCode> {
     let needs = FrameNeeds::new(vcode, allocation);
-    let mut walk = Walk {
-        emitter: E::new(func, &needs, request)?,
-        out: Sink::new(func, request.listing),
-        vcode,
-        allocation,
-        needs,
-        helper_names,
-        forwards: forwards(vcode, allocation),
-        entries: vec![Entry::default(); vcode.blocks.len()],
-        traps: Vec::new(),
-    };
-
-    let sequence = walk.arrange();
-    let with_next =
-        || sequence.iter().enumerate().map(|(i, &block)| (block, sequence.get(i + 1).copied()));
-    for (block, next) in with_next() {
-        walk.label_successors(block, next);
+    let emitter = E::new(func, &needs, request)?;
+    let Arrangement { sequence, entries } = arrange(vcode, allocation, !emitter.has_frame());
+    let mut out = Sink::new(func, request.listing);
+    let mut labels = vec![None; entries.len()];
+    for (block, _) in sequence.iter().filter(|(block, _)| entries[block.index()].is_target) {
+        labels[block.index()] = Some(out.new_label());
     }
 
+    let traps = Vec::new();
+    let mut walk = Walk { emitter, out, vcode, allocation, needs, helper_names, labels, traps };
     walk.emitter.prologue(&mut walk.out);
-    for (block, next) in with_next() {
-        walk.block(block, next);
+    for (block, exit) in &sequence {
+        walk.block(*block, entries[block.index()], exit);
     }
     walk.flush_traps();
-    walk.emitter.finish(&mut walk.out);
 
+    let mut code = walk.emitter.finish(walk.out);
     let least = 1 << request.isa.flags().log2_min_function_alignment().min(16);
-    Ok(walk.out.finish(walk.emitter.alignment().max(least)))
-}
-
-/// Sees through the blocks that allocation left with nothing but a jump.
-fn forwards<S: Selector>(vcode: &VCode<S>, allocation: &Output) -> Vec<Block> {
-    let mut forwards: Vec<_> = (0..vcode.blocks.len()).map(Block::new).collect();
-    let is_empty = |block: Block| {
-        let first = allocation.block_insts_and_edits(vcode, block).next();
-        matches!(first, Some(InstOrEdit::Inst(inst)) if matches!(vcode.insts[inst.index()].inst, Inst::Jump))
-    };
-    // Every cycle has a block that a later one jumps to. Keeping those keeps empty loops.
-    for (index, data) in vcode.blocks.iter().enumerate().skip(1).rev() {
-        let is_jumped_back_to = data.predecessors.iter().any(|from| from.index() >= index);
-        if !is_jumped_back_to && is_empty(Block::new(index)) {
-            forwards[index] = forwards[data.successors[0].index()];
-        }
-    }
-    forwards
+    code.alignment = code.alignment.max(least);
+    Ok(code)
 }
 
 impl<E: Emitter> Walk<'_, E> {
-    /// The blocks to emit, in order. Cold ones come last, and the moves on a loop's back edge go
-    /// just before its head, so that each turn takes one branch.
-    fn arrange(&mut self) -> Vec<Block> {
-        let vcode = self.vcode;
-        let is_kept = |block: &Block| self.forwards[block.index()] == *block;
-        let mut sequence = Vec::with_capacity(vcode.blocks.len());
-        let mut is_placed = vec![false; vcode.blocks.len()];
-        for block in (0..vcode.blocks.len()).map(Block::new).filter(is_kept) {
-            if vcode.blocks[block.index()].is_loop_head {
-                let is_latch = |from: &Block| {
-                    from.index() > block.index()
-                        && is_kept(from)
-                        && vcode.block_succs(*from) == [block]
-                        && vcode.block_insns(*from).len() == 1
-                        && vcode.is_block_cold(*from) == vcode.is_block_cold(block)
-                };
-                let latch = vcode.block_preds(block).iter().copied().rfind(is_latch);
-                self.entries[latch.unwrap_or(block).index()].starts_loop = true;
-                if let Some(latch) = latch {
-                    is_placed[latch.index()] = true;
-                    sequence.push(latch);
-                }
-            }
-            if !is_placed[block.index()] {
-                sequence.push(block);
-            }
-        }
-        sequence.sort_by_key(|&block| vcode.is_block_cold(block));
-        sequence
-    }
-
-    fn successors(&self, block: Block) -> SmallVec<[Block; 2]> {
-        self.vcode.block_succs(block).iter().map(|to| self.forwards[to.index()]).collect()
-    }
-
-    /// Gives a label to each successor that `block` does not fall into.
-    fn label_successors(&mut self, block: Block, next: Option<Block>) {
-        let terminator = self.vcode.block_insns(block).last();
-        let from_table = matches!(self.vcode.insts[terminator.index()].inst, Inst::Table);
-        for to in self.successors(block).into_iter().filter(|&to| from_table || Some(to) != next) {
-            let entry = &mut self.entries[to.index()];
-            entry.label.get_or_insert_with(|| self.out.new_label());
-            entry.from_table |= from_table;
-        }
-    }
-
     fn label(&self, block: Block) -> Label {
-        self.entries[block.index()].label.expect("each block that is branched to has a label")
+        self.labels[block.index()].expect("each block that is branched to has a label")
     }
 
-    fn block(&mut self, block: Block, next: Option<Block>) {
-        let entry = self.entries[block.index()];
-        if entry.starts_loop {
-            self.emitter.align_loop(&mut self.out);
-        }
-        if let Some(label) = entry.label {
+    fn block(&mut self, block: Block, entry: Entry, exit: &Exit) {
+        let follows_scalable = self.vcode.blocks[block.index()].follows_scalable;
+        let opening = Opening { starts_loop: entry.starts_loop, follows_scalable };
+        self.emitter.open_block(&mut self.out, opening);
+        if let Some(label) = self.labels[block.index()] {
             self.out.bind(label);
         }
         if entry.from_table {
             self.emitter.landing_pad(&mut self.out);
         }
 
+        let table_bytes = 4 * self.vcode.block_succs(block).len() as u32;
         let mut items = self.allocation.block_insts_and_edits(self.vcode, block).peekable();
         while let Some(item) = items.next() {
-            self.make_room(block);
+            self.make_room(if items.peek().is_none() { table_bytes } else { 0 });
             match (item, items.peek()) {
                 (InstOrEdit::Edit(edit), Some(&InstOrEdit::Inst(inst)))
                     if let Some(copy) = self.copy_for(edit, inst) =>
                 {
                     items.next();
-                    self.instruction(block, next, inst, Some(copy));
+                    self.instruction(inst, Some(copy), exit);
                 }
                 (InstOrEdit::Edit(edit), _) => self.edit(edit),
-                (InstOrEdit::Inst(inst), _) => self.instruction(block, next, inst, None),
+                (InstOrEdit::Inst(inst), _) => self.instruction(inst, None, exit),
             }
         }
     }
 
-    /// Emits the veneers that far branches need before they go out of range.
-    fn make_room(&mut self, block: Block) {
-        const LONGEST_SEQUENCE: usize = 1024;
-        let table_bytes = 4 * self.vcode.block_succs(block).len();
-        let distance = (LONGEST_SEQUENCE + table_bytes) as u32;
+    /// Emits the veneers that far branches need, if the next instruction and `data_bytes` more
+    /// might take them out of range.
+    fn make_room(&mut self, data_bytes: u32) {
+        const LONGEST_SEQUENCE: u32 = 1024;
+        let distance = LONGEST_SEQUENCE + data_bytes;
         if self.out.buffer.island_needed(distance) {
             let after = self.out.new_label();
             self.emitter.jump(&mut self.out, after);
@@ -257,19 +202,17 @@ impl<E: Emitter> Walk<'_, E> {
         let out = &mut self.out;
         match (to.as_reg(), from.as_reg()) {
             (Some(to), Some(from)) => self.emitter.copy(out, to, from),
-            (Some(to), None) => self.emitter.reload(out, to, self.needs.spill(from)),
-            (None, Some(from)) => self.emitter.spill(out, self.needs.spill(to), from),
+            (Some(to), None) => {
+                self.emitter.transfer_spill(out, Direction::Load, to, self.needs.spill(from))
+            }
+            (None, Some(from)) => {
+                self.emitter.transfer_spill(out, Direction::Store, from, self.needs.spill(to))
+            }
             (None, None) => unreachable!("the allocator never moves from memory to memory"),
         }
     }
 
-    fn instruction(
-        &mut self,
-        block: Block,
-        next: Option<Block>,
-        inst: regalloc2::Inst,
-        copy: Option<Copied>,
-    ) {
+    fn instruction(&mut self, inst: regalloc2::Inst, copy: Option<Copied>, exit: &Exit) {
         let data = &self.vcode.insts[inst.index()];
         let regs: SmallVec<[PReg; 8]> = (self.allocation.inst_allocs(inst).iter())
             .map(|at| at.as_reg().expect("every operand asks for a register"))
@@ -283,8 +226,8 @@ impl<E: Emitter> Walk<'_, E> {
             },
             Inst::Parameters => {}
             Inst::Copy => emitter.copy(out, regs[0], regs[1]),
-            Inst::Load(ty, place) => emitter.load(out, *ty, *place, &regs),
-            Inst::Store(ty, place) => emitter.store(out, *ty, *place, &regs),
+            Inst::Load(ty, place) => emitter.transfer(out, Direction::Load, *ty, *place, &regs),
+            Inst::Store(ty, place) => emitter.transfer(out, Direction::Store, *ty, *place, &regs),
             Inst::Address(place) => emitter.address(out, regs[0], *place),
             Inst::Symbol(symbol) => emitter.symbol(out, regs[0], symbol),
             Inst::Call(call) => {
@@ -301,49 +244,46 @@ impl<E: Emitter> Walk<'_, E> {
                 self.traps.push((label, *code, data.source));
             }
             Inst::Trap(code) => emitter.trap(out, *code),
-            Inst::Return => emitter.ret(out, &regs),
-            Inst::Jump => self.jump(self.successors(block)[0], next),
-            Inst::Branch(condition) => self.branch(*condition, &regs, block, next),
-            Inst::Table => {
-                let labels: Vec<_> =
-                    self.successors(block).iter().map(|&to| self.label(to)).collect();
-                self.emitter.table(&mut self.out, &regs, labels[0], &labels[1..]);
+            Inst::Return => emitter.ret(out),
+            terminator @ (Inst::Jump | Inst::Branch(_) | Inst::Table) => {
+                self.leave(terminator, &regs, exit);
             }
         }
         self.out.attribute(start, data.source);
     }
 
-    fn jump(&mut self, to: Block, next: Option<Block>) {
-        if Some(to) != next {
-            let label = self.label(to);
-            self.emitter.jump(&mut self.out, label);
+    fn leave(&mut self, terminator: &Inst<E::Selector>, regs: &[PReg], exit: &Exit) {
+        match (exit, terminator) {
+            (&Exit::Always(onward), _) => self.go(onward),
+            (&Exit::Branch { to, is_inverted, otherwise }, &Inst::Branch(condition)) => {
+                let condition =
+                    if is_inverted { E::Selector::invert(condition) } else { condition };
+                let label = self.label(to);
+                self.emitter.branch(&mut self.out, condition, regs, label);
+                self.go(otherwise);
+            }
+            (Exit::Table(blocks), _) => {
+                let labels: Vec<_> = blocks.iter().map(|&to| self.label(to)).collect();
+                self.emitter.table(&mut self.out, regs, labels[0], &labels[1..]);
+            }
+            (Exit::Branch { .. } | Exit::Final, _) => unreachable!("the exit fits the terminator"),
         }
     }
 
-    fn branch(
-        &mut self,
-        mut condition: Condition<E>,
-        regs: &[PReg],
-        block: Block,
-        next: Option<Block>,
-    ) {
-        let mut successors = self.successors(block);
-        // Branch to the successor that does not follow, or else to the one that loops.
-        let loops = |to: Block| self.entries[to.index()].starts_loop;
-        if Some(successors[0]) == next || (Some(successors[1]) != next && loops(successors[1])) {
-            successors.reverse();
-            condition = E::Selector::invert(condition);
+    fn go(&mut self, onward: Onward) {
+        match onward {
+            Onward::Next => {}
+            Onward::Jump(to) => {
+                let label = self.label(to);
+                self.emitter.jump(&mut self.out, label);
+            }
+            Onward::Return => self.emitter.ret(&mut self.out),
         }
-        if successors[0] != successors[1] {
-            let label = self.label(successors[0]);
-            self.emitter.branch(&mut self.out, condition, regs, label);
-        }
-        self.jump(successors[1], next);
     }
 
     fn flush_traps(&mut self) {
         for (label, code, source) in core::mem::take(&mut self.traps) {
-            self.make_room(Block::new(0));
+            self.make_room(0);
             self.out.bind(label);
             let start = self.out.offset();
             self.emitter.trap(&mut self.out, code);

@@ -5,6 +5,7 @@ use super::{Inst, Selector};
 use crate::error::{Error, Result};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, StackSlot};
+use cranelift_codegen::settings::Flags;
 use regalloc2::{Allocation, Edit, Function as _, OperandKind, Output, PRegSet, RegClass};
 
 /// Keeps every offset in the frame, spills included, well within 32 bits.
@@ -68,7 +69,9 @@ pub(crate) struct FrameNeeds {
     pub written: PRegSet,
     /// The registers that its callees may overwrite.
     pub clobbered: PRegSet,
-    pub makes_calls: bool,
+    makes_calls: bool,
+    /// Whether any value is a scalable vector or mask.
+    pub has_scalable: bool,
     spill_counts: [u32; 3],
     /// By the allocator's slot number.
     spills: Vec<Option<Spill>>,
@@ -81,6 +84,7 @@ impl FrameNeeds {
             written: PRegSet::empty(),
             clobbered: PRegSet::empty(),
             makes_calls: false,
+            has_scalable: vcode.blocks.iter().any(|block| block.follows_scalable),
             spill_counts: [0; 3],
             spills: vec![None; allocation.num_spillslots],
         };
@@ -117,6 +121,11 @@ impl FrameNeeds {
             *count += 1;
             Spill { class, index: *count - 1 }
         });
+    }
+
+    /// Whether the function needs a frame record even if it has nothing else in its frame.
+    pub fn needs_record(&self, flags: &Flags) -> bool {
+        self.makes_calls || self.locals.needs_frame_pointer || flags.preserve_frame_pointers()
     }
 
     /// How many spill slots hold registers of `class`.

@@ -8,7 +8,7 @@ use super::order::{Order, Origin, edges};
 use super::outline::Helpers;
 use super::uses::{self, Uses};
 use super::vcode::{BlockData, InstData, VCode};
-use super::{Convention, Inst, Place, Reg, Regs, Symbol};
+use super::{Convention, Inst, Place, Reg, Regs, Symbol, beside_vectors};
 use crate::backend::Request;
 use crate::error::{Error, Result};
 use crate::ir::flow::Flow;
@@ -39,7 +39,8 @@ pub(crate) trait Selector: Default + Sized {
     /// The class of the registers that hold `ty`.
     fn class(ty: Type) -> RegClass;
 
-    /// Where the values of `signature` travel, or why the back end cannot say.
+    /// Where the values of `signature` travel, or why the back end cannot say. It has the C
+    /// calling convention and no `sarg` parameter.
     fn convention(signature: &Signature, flags: &Flags) -> Result<Convention>;
 
     /// Emits an operation and gives the registers of its results. Without a rule for it, this
@@ -105,7 +106,7 @@ pub(super) fn lower<S: Selector>(
 ) -> Result<(VCode<S>, Vec<Function>)> {
     let Order { origins, mut blocks, outside_loops } = Order::new(func, flow);
     let (locals, slots) = Locals::new(func)?;
-    let convention = S::convention(&func.signature, request.isa.flags())?;
+    let convention = Convention::of::<S>(&func.signature, request.isa.flags())?;
     let mut lower = Lower {
         func,
         request,
@@ -337,7 +338,7 @@ impl<S: Selector> Lower<'_, S> {
             }
             InstructionData::Trap { code, .. } => self.emit(Inst::Trap(code), []),
             InstructionData::MultiAry { opcode: Opcode::Return, .. } => self.ret(convention),
-            other => return Err(beside_vectors(other.opcode())),
+            other => return Err(beside_vectors(format_args!("`{}`", other.opcode()))),
         }
         Ok(())
     }
@@ -516,12 +517,4 @@ fn resolve(aliases: &mut [Option<Reg>], mut index: usize) -> usize {
 fn is_big_endian(def: &Def) -> bool {
     let endianness = def.node.access().and_then(|access| access.flags.explicit_endianness());
     endianness == Some(ir::Endianness::Big)
-}
-
-/// The error for a stock opcode that can be neither lowered nor outlined.
-pub(super) fn beside_vectors(opcode: Opcode) -> Error {
-    Error::unsupported(format!(
-        "`{opcode}` cannot share a function with vector code on this target; \
-         move the vector code into a function of its own"
-    ))
 }

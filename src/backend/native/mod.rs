@@ -1,12 +1,13 @@
 //! What the SVE and AVX2 back ends share: everything but the instructions.
 //!
 //! ```text
-//! legal function ─ lower ─ VCode ─ regalloc2 ─ emit ─ MachineCode
+//! legal function ─ schedule ─ lower ─ VCode ─ regalloc2 ─ arrange ─ emit ─ MachineCode
 //! ```
 //!
 //! A back end selects instructions as a [`Selector`] and encodes them as an [`Emitter`]. Control
 //! flow, calls, the frame's contents and the outlining of rare opcodes are handled here.
 
+mod arrange;
 mod calls;
 mod convention;
 mod emit;
@@ -15,12 +16,13 @@ pub(super) mod isle;
 mod lower;
 mod order;
 mod outline;
+mod schedule;
 mod sink;
 mod uses;
 mod vcode;
 
 pub(super) use convention::{Convention, Location, Passing};
-pub(super) use emit::{Copied, Emitter};
+pub(super) use emit::{Copied, Direction, Emitter, Opening};
 pub(super) use frame::{FrameNeeds, Place, Spill};
 pub(super) use lower::{Lower, Selector, Test};
 pub(super) use sink::{Label, Sink};
@@ -30,6 +32,7 @@ use super::{MachineCode, Request, helper_name};
 use crate::error::{Error, Result};
 use crate::ir::flow::Flow;
 use core::cell::RefCell;
+use core::fmt::Display;
 use cranelift_codegen::ir::{ExternalName, Function};
 use regalloc2::checker::Checker;
 use regalloc2::{Algorithm, Ctx, RegallocOptions};
@@ -46,8 +49,9 @@ pub(super) fn compile<E: Emitter>(
     request: Request,
 ) -> Result<MachineCode> {
     if func.stack_limit.is_some() {
-        return Err(Error::unsupported("a function with vector code cannot have a stack limit"));
+        return Err(beside_vectors("a stack limit"));
     }
+    schedule::delay_steps(func, flow);
     let (vcode, helpers) = lower::lower::<E::Selector>(func, flow, request)?;
 
     let helper_names: Vec<_> = (request.helpers..request.helpers + helpers.len())
@@ -73,4 +77,12 @@ pub(super) fn compile<E: Emitter>(
         let code = emit::emit::<E>(func, &vcode, allocation, &helper_names, request)?;
         Ok(MachineCode { helpers, ..code })
     })
+}
+
+/// The error for something of stock Cranelift's that can be neither lowered nor outlined.
+fn beside_vectors(what: impl Display) -> Error {
+    Error::unsupported(format!(
+        "{what} cannot share a function with vector code on this target; \
+         move the vector code into a function of its own"
+    ))
 }

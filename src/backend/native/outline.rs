@@ -4,8 +4,8 @@
 //! runs the instruction and stores the results in the same cells. Memory spares it the rules
 //! that conventions have for `i128`, `f128` and several results.
 
+use super::beside_vectors;
 use super::calls::part_type;
-use super::lower::beside_vectors;
 use super::{Call, Callee, Inst, Location, Lower, Passing, Place, Regs, Selector};
 use crate::error::{Error, Result};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -137,7 +137,7 @@ fn copy_entities(
         }
         InstructionData::DynamicStackAddr { .. }
         | InstructionData::ExceptionHandlerAddress { .. } => {
-            return Err(beside_vectors(opcode));
+            return Err(beside_vectors(format_args!("`{opcode}`")));
         }
         // These mean something else in another frame, or under other flags.
         _ if matches!(
@@ -148,7 +148,7 @@ fn copy_entities(
                 | Opcode::SetPinnedReg
         ) =>
         {
-            return Err(beside_vectors(opcode));
+            return Err(beside_vectors(format_args!("`{opcode}`")));
         }
         _ => {}
     }

@@ -21,7 +21,7 @@ pub(crate) struct Sink<'a, I: VCodeInst> {
     pub buffer: MachBuffer<I>,
     func: &'a Function,
     /// Where each label is, once it is bound.
-    labels: SecondaryMap<MachLabel, Option<CodeOffset>>,
+    labels: SecondaryMap<MachLabel, CodeOffset>,
     listing: Option<String>,
     relocations: Vec<Relocation>,
     unwind: Vec<(CodeOffset, CallFrameInstruction)>,
@@ -49,14 +49,15 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
         Label(self.buffer.get_label())
     }
 
-    /// Where `label` is, if it lies behind.
-    pub fn offset_of(&self, label: Label) -> Option<CodeOffset> {
-        self.labels[label.0]
+    /// Tells where each label is. All must be bound by now.
+    pub fn take_places(&mut self) -> impl Fn(Label) -> CodeOffset + use<I> {
+        let places = core::mem::take(&mut self.labels);
+        move |label| places[label.0]
     }
 
     /// Puts `label` here.
     pub fn bind(&mut self, label: Label) {
-        self.labels[label.0] = Some(self.offset());
+        self.labels[label.0] = self.offset();
         self.buffer.bind_label(label.0, &mut ControlPlane::default());
         if self.is_listing() {
             let line = format!("{}:\n", self.label_text(label));
@@ -89,6 +90,11 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
         self.listing.is_some()
     }
 
+    /// The length of the listing so far.
+    pub fn listed(&self) -> usize {
+        self.listing.as_ref().map_or(0, String::len)
+    }
+
     /// Adds a line to the listing, if one is kept.
     pub fn list(&mut self, line: impl fmt::Display) {
         if let Some(listing) = &mut self.listing {
@@ -116,7 +122,8 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
         }
     }
 
-    pub(super) fn finish(self, alignment: u32) -> MachineCode {
+    /// Gives the code, whose address must be a multiple of `alignment`.
+    pub fn finish(self, alignment: u32) -> MachineCode {
         let buffer = self.buffer.finish(&VCodeConstants::default(), &mut ControlPlane::default());
         MachineCode {
             bytes: buffer.data().to_vec(),

@@ -109,6 +109,8 @@ pub(super) struct BlockData {
     pub arguments: SmallVec<[VReg; 4]>,
     pub is_cold: bool,
     pub is_loop_head: bool,
+    /// Whether a scalable value is defined here, or on some way here.
+    pub follows_scalable: bool,
 }
 
 /// A lowered function, with its blocks in reverse postorder and no critical edge.

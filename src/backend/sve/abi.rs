@@ -9,7 +9,6 @@ use crate::error::{Error, Result};
 use crate::ir::VectorType;
 use core::ops::Range;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Signature, Type, types};
-use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::settings::Flags;
 use regalloc2::{MachineEnv, PReg, PRegSet, RegClass};
 
@@ -27,7 +26,7 @@ pub(super) const REGISTER_31: PReg = PReg::new(31, X);
 pub(super) const MAX_VECTOR_BYTES: u32 = 256;
 
 pub(super) fn set(class: RegClass, numbers: Range<usize>) -> PRegSet {
-    numbers.fold(PRegSet::empty(), |set, number| set.with(PReg::new(number, class)))
+    numbers.map(|number| PReg::new(number, class)).collect()
 }
 
 pub(super) fn class(ty: Type) -> RegClass {
@@ -63,17 +62,10 @@ pub(super) fn is_sizeless(ty: Type) -> bool {
 }
 
 pub(super) fn convention(signature: &Signature) -> Result<Convention> {
-    if !matches!(signature.call_conv, CallConv::SystemV | CallConv::Fast) {
-        let cause = format!(
-            "SVE code has no `{}` calling convention: use `system_v` or `fast`",
-            signature.call_conv
-        );
-        return Err(Error::unsupported(cause));
-    }
     let (mut arguments, mut results) = (Assigner::default(), Assigner::default());
     let mut convention = Convention { stack_alignment: 16, ..Convention::default() };
     for param in &signature.params {
-        convention.params.push(arguments.parameter(param)?);
+        convention.params.push(arguments.parameter(param));
     }
     convention
         .results
@@ -106,18 +98,15 @@ struct Assigner {
 }
 
 impl Assigner {
-    fn parameter(&mut self, param: &AbiParam) -> Result<Passing> {
+    fn parameter(&mut self, param: &AbiParam) -> Passing {
         let ty = param.value_type;
-        Ok(match param.purpose {
-            ArgumentPurpose::StructArgument(_) => {
-                return Err(Error::unsupported("AArch64 has no `sarg` parameters: pass a pointer"));
-            }
+        match param.purpose {
             ArgumentPurpose::StructReturn => Passing::Direct(Location::Register(RESULT_POINTER)),
             _ if is_sizeless(ty) && self.is_exhausted(class(ty)) => {
                 Passing::Reference(self.location(types::I64), bytes(ty))
             }
             _ => self.value(ty),
-        })
+        }
     }
 
     fn value(&mut self, ty: Type) -> Passing {

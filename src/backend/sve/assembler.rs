@@ -1,10 +1,11 @@
 //! Emits rows of the instruction table on physical registers.
 
 use super::abi::{self, P, X};
-use super::form::{Cond, Form, Instruction, Size};
+use super::encode::Instruction;
+use super::form::{Cond, Form, Size};
 use super::immediates::{self, Move};
 use super::listing::Listed;
-use crate::backend::native::{Label, Sink};
+use crate::backend::native::{Direction, Label, Sink};
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{ExternalName, Type};
 use cranelift_codegen::isa::aarch64::inst::{Inst, LabelUse};
@@ -24,19 +25,6 @@ pub(super) const DOUBLE: i64 = Size::D as i64;
 
 pub(super) fn number(register: PReg) -> i64 {
     register.hw_enc() as i64
-}
-
-/// Whether a register goes to memory or comes from it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Direction {
-    Load,
-    Store,
-}
-
-impl Direction {
-    pub fn pick(self, load: Form, store: Form) -> Form {
-        if self == Direction::Load { load } else { store }
-    }
 }
 
 /// None of these change the flags. Those that say so overwrite the scratch registers.

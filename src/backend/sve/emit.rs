@@ -1,12 +1,15 @@
 //! Turns allocated instructions into bytes.
 
 use super::abi::{P, X, Z};
-use super::assembler::{DOUBLE, Direction, Out, SCRATCH, SECOND_SCRATCH, WORD, ZERO, number};
-use super::form::{Bank, Cond, Form, Instruction, Kind, MAX_OPERANDS, Register, Role, Which};
+use super::assembler::{DOUBLE, Out, SCRATCH, SECOND_SCRATCH, WORD, ZERO, number};
+use super::encode::Instruction;
+use super::form::{Bank, Cond, Form, Kind, MAX_OPERANDS, Register, Role, Which};
 use super::frame::Frame;
 use super::select::{Condition, MachineInst, Sve, isa_flags};
-use crate::backend::Request;
-use crate::backend::native::{Call, Copied, Emitter, FrameNeeds, Label, Place, Spill, Symbol};
+use crate::backend::native::{
+    Call, Copied, Direction, Emitter, FrameNeeds, Label, Place, Spill, Symbol,
+};
+use crate::backend::{MachineCode, Request};
 use crate::error::{Error, Result};
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{ExternalName, Function, TrapCode, Type};
@@ -14,6 +17,8 @@ use cranelift_codegen::isa::aarch64::inst::{Inst, LabelUse};
 use gimli::write::CallFrameInstruction;
 use regalloc2::PReg;
 use smallvec::SmallVec;
+
+const FUNCTION_ALIGNMENT: u32 = 32;
 
 type OperandValues = SmallVec<[i64; MAX_OPERANDS]>;
 
@@ -100,8 +105,12 @@ impl Emitter for SveEmitter {
         })
     }
 
-    fn alignment(&self) -> u32 {
-        32
+    fn has_frame(&self) -> bool {
+        self.frame.exists
+    }
+
+    fn finish(self, out: Out) -> MachineCode {
+        out.finish(FUNCTION_ALIGNMENT)
     }
 
     fn prologue(&mut self, out: &mut Out) {
@@ -117,7 +126,7 @@ impl Emitter for SveEmitter {
         }
     }
 
-    fn ret(&mut self, out: &mut Out, _: &[PReg]) {
+    fn ret(&mut self, out: &mut Out) {
         if self.frame.exists {
             self.frame.leave(out);
         }
@@ -181,22 +190,20 @@ impl Emitter for SveEmitter {
         }
     }
 
-    fn spill(&mut self, out: &mut Out, to: Spill, from: PReg) {
-        self.frame.transfer_spill(out, Direction::Store, from, to);
+    fn transfer_spill(&mut self, out: &mut Out, direction: Direction, reg: PReg, spill: Spill) {
+        self.frame.transfer_spill(out, direction, reg, spill);
     }
 
-    fn reload(&mut self, out: &mut Out, to: PReg, from: Spill) {
-        self.frame.transfer_spill(out, Direction::Load, to, from);
-    }
-
-    fn load(&mut self, out: &mut Out, ty: Type, place: Place, regs: &[PReg]) {
+    fn transfer(
+        &mut self,
+        out: &mut Out,
+        direction: Direction,
+        ty: Type,
+        place: Place,
+        regs: &[PReg],
+    ) {
         let (base, offset) = self.frame.locate(place, regs.get(1));
-        out.transfer(Direction::Load, ty, regs[0], base, offset);
-    }
-
-    fn store(&mut self, out: &mut Out, ty: Type, place: Place, regs: &[PReg]) {
-        let (base, offset) = self.frame.locate(place, regs.get(1));
-        out.transfer(Direction::Store, ty, regs[0], base, offset);
+        out.transfer(direction, ty, regs[0], base, offset);
     }
 
     fn address(&mut self, out: &mut Out, to: PReg, place: Place) {

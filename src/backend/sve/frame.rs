@@ -14,9 +14,9 @@
 //! Each part is thus a constant away from one base, in bytes or in lengths but never in both.
 
 use super::abi::{self, MAX_VECTOR_BYTES, P, X, Z};
-use super::assembler::{DOUBLE, Direction, FP, Out, SCRATCH, SP, ZERO, number};
+use super::assembler::{DOUBLE, FP, Out, SCRATCH, SP, ZERO, number};
 use super::form::{Cond, Form};
-use crate::backend::native::{FrameNeeds, Place, Spill};
+use crate::backend::native::{Direction, FrameNeeds, Place, Spill};
 use cranelift_codegen::ir::{Signature, types};
 use cranelift_codegen::settings::Flags;
 use gimli::write::{CallFrameInstruction, Expression};
@@ -72,9 +72,7 @@ impl Frame {
         let slots = (integer_spills + 8 * needs.spill_count(X)).next_multiple_of(locals.alignment);
         let lower_bytes = (slots + locals.slot_bytes).next_multiple_of(16);
         Self {
-            exists: needs.makes_calls
-                || locals.needs_frame_pointer
-                || flags.preserve_frame_pointers()
+            exists: needs.needs_record(flags)
                 || !saved_words.is_empty()
                 || lengths + lower_bytes > 0,
             upper_bytes: 16 + 8 * saved_words.len().next_multiple_of(2) as i64,

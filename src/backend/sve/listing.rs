@@ -1,6 +1,7 @@
 //! Instructions in the assembler's syntax.
 
-use super::form::{Bank, Instruction, Kind, Piece, Register, Size, Which};
+use super::encode::Instruction;
+use super::form::{Bank, Kind, Piece, Register, Size, Which};
 use super::immediates;
 use core::fmt;
 

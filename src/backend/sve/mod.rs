@@ -7,6 +7,7 @@
 mod abi;
 mod assembler;
 mod emit;
+mod encode;
 mod form;
 mod frame;
 mod immediates;

@@ -1,8 +1,8 @@
-//! The bytes and the text of one instruction, both derived from its row.
+//! The bytes of one instruction, derived from its row.
 
 use super::form::{Bit, Field, File, Kind, Map, Prefix, Row, Size, Width};
-use super::operand::{Address, Arg, Base, Cc, RBP, RCX, RSP};
-use regalloc2::{PReg, RegClass};
+use super::operand::{Address, Arg, Base, RBP, RSP};
+use regalloc2::PReg;
 use smallvec::SmallVec;
 
 /// An instruction whose addresses all start at a register or at `rip`.
@@ -122,54 +122,6 @@ impl Instruction<'_> {
             Map::X0F3A => &[0x0f, 0x3a],
         });
     }
-
-    /// The instruction in Intel's syntax. `target` names what `rip` counts to.
-    pub fn text(self, target: &str) -> String {
-        let mut mnemonic = self.row.mnemonic.to_owned();
-        let mut operands = Vec::new();
-        for (slot, &arg) in self.row.slots.iter().zip(self.args) {
-            operands.push(match (slot.kind, arg) {
-                (Kind::Fixed(RCX), _) => "cl".into(),
-                (Kind::Fixed(_), _) => continue,
-                (Kind::Condition, Arg::Number(cc)) => {
-                    mnemonic = mnemonic.replace("cc", &Cc::ALL[cc as usize].suffix());
-                    continue;
-                }
-                (_, Arg::Number(value @ -255..=255)) => value.to_string(),
-                (_, Arg::Number(value @ ..0)) => format!("-{:#x}", value.unsigned_abs()),
-                (_, Arg::Number(value)) => format!("{value:#x}"),
-                (kind, Arg::Register(register)) => match kind.file() {
-                    Some(File::General(width) | File::Vector(width)) => {
-                        register_name(register, width.bytes(self.size))
-                    }
-                    None => unreachable!("{mnemonic} takes no register there"),
-                },
-                (kind, Arg::Memory(address)) => self.address_text(kind, address, target),
-            });
-        }
-        format!("{mnemonic} {}", operands.join(", ")).trim_end().into()
-    }
-
-    fn address_text(self, kind: Kind, address: Address<PReg>, target: &str) -> String {
-        let mut text = match address.base {
-            Base::Register(base) => register_name(base, 8),
-            _ => format!("rip + {target}"),
-        };
-        if let Some((index, shift)) = address.index {
-            let bytes = if kind == Kind::Gathered { self.size as u8 } else { 8 };
-            let scale = if shift == 0 { String::new() } else { format!("{}*", 1 << shift) };
-            text += &format!(" + {scale}{}", register_name(index, bytes));
-        }
-        if address.offset != 0 {
-            let sign = if address.offset < 0 { '-' } else { '+' };
-            text += &format!(" {sign} {}", address.offset.unsigned_abs());
-        }
-        const EXTENTS: [&str; 6] = ["byte", "word", "dword", "qword", "xmmword", "ymmword"];
-        match kind.memory_bytes(self.size) {
-            Some(bytes) => format!("{} ptr [{text}]", EXTENTS[bytes.ilog2() as usize]),
-            None => format!("[{text}]"),
-        }
-    }
 }
 
 impl Fields {
@@ -238,24 +190,6 @@ impl Encoding {
             None => self.bytes.push(mode | reg | base),
         }
         self.bytes.extend_from_slice(&displacement[..length]);
-    }
-}
-
-/// The name of the low `bytes` of a register.
-fn register_name(register: PReg, bytes: u8) -> String {
-    const NAMES: [&str; 8] = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"];
-    let number = register.hw_enc();
-    match (register.class(), NAMES.get(number), bytes) {
-        (RegClass::Int, Some(name), 1) => format!("{}l", name.trim_end_matches('x')),
-        (RegClass::Int, Some(name), 2) => name.to_string(),
-        (RegClass::Int, Some(name), 4) => format!("e{name}"),
-        (RegClass::Int, Some(name), _) => format!("r{name}"),
-        (RegClass::Int, None, 1) => format!("r{number}b"),
-        (RegClass::Int, None, 2) => format!("r{number}w"),
-        (RegClass::Int, None, 4) => format!("r{number}d"),
-        (RegClass::Int, None, _) => format!("r{number}"),
-        (_, _, 32) => format!("ymm{number}"),
-        _ => format!("xmm{number}"),
     }
 }
 

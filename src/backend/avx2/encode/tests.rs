@@ -1,7 +1,7 @@
 //! `llvm-mc` assembles the text of every row, with varied operands, to our bytes.
 
 use super::super::form::{Bit, ROWS, Slot};
-use super::super::operand::{gpr, xmm};
+use super::super::operand::{Cc, gpr, xmm};
 use super::*;
 use std::io::Write;
 use std::process::Command;

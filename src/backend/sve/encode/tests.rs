@@ -1,5 +1,6 @@
 //! Has `llvm-mc` assemble the listing of every row, and compares its bytes with ours.
 
+use super::super::form::{Bank, ROWS, Role};
 use super::super::listing::Listed;
 use super::*;
 use std::fs;
