@@ -3,11 +3,12 @@
 use core::fmt;
 use cranelift_codegen::ir::Inst;
 
-pub(crate) type Result<T> = core::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = core::result::Result<T, E>;
 
 /// Why a function could not be read, compiled or interpreted.
 ///
 /// It displays as one message that names the function, the instruction and the cause.
+/// The wording may change; [`Error::kind`] is for programs.
 #[derive(Clone, Debug)]
 pub struct Error(pub(crate) Box<Details>);
 
@@ -23,7 +24,7 @@ pub(crate) struct Details {
 }
 
 /// What kind of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The text does not parse.
@@ -32,12 +33,12 @@ pub enum ErrorKind {
     Invalid,
     /// The function or the options ask for something that the target lacks.
     Unsupported,
-    /// A fault in this crate.
+    /// A fault in this crate, which is worth reporting.
     Internal,
 }
 
 /// A place in a text, counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
     /// The line.
     pub line: usize,
@@ -72,6 +73,12 @@ impl Error {
     /// Blames `inst`, unless another instruction is blamed already.
     pub(crate) fn at(mut self, inst: Inst) -> Self {
         self.0.inst.get_or_insert(inst);
+        self
+    }
+
+    /// Calls the function by another name than its own.
+    pub(crate) fn in_function_named(mut self, name: String) -> Self {
+        self.0.function = Some(name);
         self
     }
 

@@ -2,7 +2,14 @@
 
 use crate::{Target, Tuning, VectorizeOptions};
 
-/// How functions are compiled.
+/// How functions are compiled. Start from the default, and set the fields that you want:
+///
+/// ```
+/// use cranelift_scalable::{Options, VectorizeOptions};
+///
+/// let mut options = Options::default();
+/// options.vectorize = Some(VectorizeOptions::default());
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
@@ -10,21 +17,23 @@ pub struct Options {
     pub target: Target,
     /// Whose costs guide the choice of instructions.
     pub tuning: Tuning,
-    /// The shortest SVE vector, in bits, that the code will run with. Stating it keeps
-    /// fixed-width gathers and scatters as SVE instructions.
+    /// The shortest SVE vector, in bits, that the code will run with: a multiple of 128 up to
+    /// 2048. Stating it keeps fixed-width gathers and scatters as SVE instructions. Other targets
+    /// ignore it.
     pub min_vector_bits: Option<u32>,
-    /// Turns scalar loops into vector loops.
+    /// Turns scalar loops into vector loops. It is off by default.
     ///
     /// Where an access that may trap does fault, it still reports its trap code, but the stores
     /// of that one vector may be only partly done. A runtime that catches faults and then looks
     /// at memory sets [`VectorizeOptions::strict_faults`].
     pub vectorize: Option<VectorizeOptions>,
-    /// Whether a function without vector code goes to stock Cranelift. Turn it off to test.
+    /// Whether a function without vector code goes to stock Cranelift, as it does by default.
+    /// Turn it off to test this crate's back ends on scalar code.
     pub passthrough: bool,
-    /// Whether vector code is folded and its invariants hoisted, whatever the ISA's `opt_level`.
-    /// Turn it off to test: the code is slower, and computes the same.
+    /// Whether vector code is folded and its invariants hoisted, as it is by default whatever
+    /// the ISA's `opt_level`. Turn it off to test: the code is slower, and computes the same.
     pub optimize: bool,
-    /// Whether to keep a listing of each function.
+    /// Whether to keep each function's assembly in [`Record::listing`](crate::Record::listing).
     pub listing: bool,
 }
 

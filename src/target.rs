@@ -7,7 +7,7 @@ use core::str::FromStr;
 use cranelift_codegen::isa::TargetIsa;
 use target_lexicon::{Aarch64Architecture, Architecture, HOST, OperatingSystem};
 
-/// Which instructions vector code uses.
+/// Which instructions vector code uses. It displays and parses as its name in lower case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target {
@@ -38,7 +38,8 @@ impl Target {
         (Self::Portable, "portable"),
     ];
 
-    /// Whether this machine's processor has the target's instructions.
+    /// Whether this machine's processor has the target's instructions. It always has those of
+    /// `Native` and `Portable`.
     pub fn runs_on_host(self) -> bool {
         match self {
             Self::Native | Self::Portable => true,
@@ -54,6 +55,7 @@ impl Target {
                     && is_x86_feature_detected!("bmi1")
                     && is_x86_feature_detected!("bmi2")
                     && is_x86_feature_detected!("lzcnt")
+                    && is_x86_feature_detected!("popcnt")
             }
             _ => false,
         }
@@ -102,8 +104,7 @@ fn is_for_host(isa: &dyn TargetIsa) -> bool {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (_, name) = Self::NAMES.iter().find(|(target, _)| target == self).ok_or(fmt::Error)?;
-        f.pad(name)
+        write_name(&Self::NAMES, self, f)
     }
 }
 
@@ -115,6 +116,11 @@ impl FromStr for Target {
     }
 }
 
+fn write_name<T: PartialEq>(names: &[(T, &str)], value: &T, f: &mut fmt::Formatter) -> fmt::Result {
+    let (_, name) = names.iter().find(|(named, _)| named == value).ok_or(fmt::Error)?;
+    f.pad(name)
+}
+
 fn by_name<T: Copy>(what: &str, names: &[(T, &str)], text: &str) -> Result<T> {
     let found = names.iter().find(|(_, name)| *name == text);
     found.map(|&(value, _)| value).ok_or_else(|| {
@@ -123,7 +129,8 @@ fn by_name<T: Copy>(what: &str, names: &[(T, &str)], text: &str) -> Result<T> {
     })
 }
 
-/// The family of processors whose costs guide the choice of instructions.
+/// The family of processors whose costs guide the choice of instructions. It never changes
+/// which processors can run the code. It displays and parses as its name in lower case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Tuning {
@@ -137,6 +144,9 @@ pub enum Tuning {
 }
 
 impl Tuning {
+    const NAMES: [(Self, &str); 3] =
+        [(Self::Auto, "auto"), (Self::Generic, "generic"), (Self::Zen, "zen")];
+
     #[cfg(target_arch = "x86_64")]
     fn of_host() -> Self {
         use core::arch::x86_64::{__cpuid, __cpuid_count};
@@ -161,12 +171,17 @@ impl Tuning {
     }
 }
 
+impl fmt::Display for Tuning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write_name(&Self::NAMES, self, f)
+    }
+}
+
 impl FromStr for Tuning {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let names = [(Self::Auto, "auto"), (Self::Generic, "generic"), (Self::Zen, "zen")];
-        by_name("tuning", &names, text)
+        by_name("tuning", &Self::NAMES, text)
     }
 }
 

@@ -11,7 +11,9 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::unwind::systemv;
 use gimli::write::{Address, CallFrameInstruction, FrameDescriptionEntry};
 
-/// The machine code of a function, not yet linked.
+/// The machine code of a function, not yet linked, as [`Compiler::compile`] gives it.
+///
+/// [`Compiler::compile`]: crate::Compiler::compile
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CompiledFunction {
@@ -143,7 +145,8 @@ impl Record {
     }
 
     /// How to unwind the function when it lies at `address`, as DWARF. The entry belongs under
-    /// the CIE that the ISA's `create_systemv_cie` gives.
+    /// the CIE that the ISA's `create_systemv_cie` gives. The types are those of
+    /// [`cranelift_codegen::gimli`].
     ///
     /// There is none for Windows, or if the ISA's `unwind_info` flag is off.
     pub fn frame_description(&self, address: Address) -> Option<FrameDescriptionEntry> {

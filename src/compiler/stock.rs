@@ -40,7 +40,7 @@ pub(crate) fn compile(
     context.want_disasm |= listing;
     context
         .compile(isa, &mut ControlPlane::default())
-        .map_err(|e| Error::from_codegen(&e.inner, e.func))?;
+        .map_err(|error| Error::from_codegen(&error.inner, error.func))?;
     let code = context.compiled_code().expect("compiling leaves its result in the context");
     let relocations = code.buffer.relocs().iter().map(|reloc| Relocation {
         offset: reloc.offset,
@@ -61,6 +61,23 @@ pub(crate) fn compile(
     })
 }
 
+/// Runs `compile` with `func` in the context, and puts the old function back if that fails.
+pub(crate) fn with_function<T, E>(
+    context: &mut Context,
+    func: Function,
+    compile: impl FnOnce(&mut Context) -> Result<T, E>,
+) -> Result<T, E> {
+    // The verifier would hold the old function's analyses against the new one.
+    let install = |context: &mut Context, func| {
+        context.cfg.clear();
+        context.domtree.clear();
+        mem::replace(&mut context.func, func)
+    };
+    let original = install(context, func);
+    compile(context).inspect_err(|_| drop(install(context, original)))
+}
+
+/// The record of what Cranelift compiled, as yet without remarks.
 pub(crate) fn record(code: &CompiledCode, isa: &dyn TargetIsa) -> Record {
     let locations = code.buffer.get_srclocs_sorted().iter();
     let unwind = isa.flags().unwind_info().then(|| code.create_unwind_info(isa));
@@ -82,9 +99,9 @@ fn without_unwind_notes(listing: &str) -> String {
 }
 
 impl Error {
-    /// Explains an error that stock Cranelift found in `func`, such as the one in a
-    /// `ModuleError::Compilation`, naming the instruction where there is one.
-    pub fn from_codegen(cause: &CodegenError, func: &Function) -> Error {
+    /// Explains an error that stock Cranelift found in `func`, naming
+    /// the instruction where there is one.
+    pub(crate) fn from_codegen(cause: &CodegenError, func: &Function) -> Error {
         let error = match cause {
             CodegenError::Verifier(errors) => match errors.0.first() {
                 Some(first) => match first.location {

@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{MemFlagsData, Type, Value, types};
 
 /// The flags of a vector load or store, and the type of its lanes in memory.
 ///
-/// Flags convert to an access whose lanes are the same in memory as in the vector.
+/// [`MemFlagsData`] converts to an access whose lanes are the same in memory as in the vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     pub(crate) flags: MemFlagsData,
@@ -101,6 +101,7 @@ pub enum Signedness {
 
 /// What the index of a gather or scatter counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Scale {
     /// Bytes.
     Bytes,

@@ -1,11 +1,12 @@
 //! The builder extension.
 
 use super::{Access, Addresses, Def, Node, Op, Values};
+use core::fmt;
 use core::marker::PhantomData;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Inst, InstBuilderBase, Type, Value};
 
-/// Adds [`vector`](Self::vector) to Cranelift's instruction builders.
+/// Adds [`vector`](Self::vector) to every one of Cranelift's instruction builders.
 ///
 /// ```
 /// use cranelift_codegen::ir::{MemFlagsData, Value};
@@ -33,20 +34,29 @@ impl<'f, B: InstBuilderBase<'f>> VectorInstBuilder<'f> for B {}
 /// No method checks types: compiling the function does, and names what is wrong.
 /// A lane that is off touches no memory and never traps. Shifts and rotations take their
 /// amount modulo the lane width.
+#[must_use = "it builds nothing until one of its methods is called"]
 pub struct VectorBuilder<'f, B> {
     inner: B,
     function: PhantomData<&'f ()>,
+}
+
+impl<B> fmt::Debug for VectorBuilder<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("VectorBuilder").finish_non_exhaustive()
+    }
 }
 
 // The methods of operations that have nothing but operands, and the `doc!` macro.
 include!(concat!(env!("OUT_DIR"), "/builder.rs"));
 
 impl<'f, B: InstBuilderBase<'f>> VectorBuilder<'f, B> {
+    /// Builds an operation whose result has the type `ty`.
     fn typed(self, ty: Type, node: Node) -> Value {
         let (inst, dfg) = Def::new(ty, node).build_vector(self.inner);
         dfg.first_result(inst)
     }
 
+    /// Builds an operation whose operands decide its type.
     fn inferred(self, node: Node) -> Value {
         let ty = Def::infer(self.inner.data_flow_graph(), node).ty;
         self.typed(ty, node)

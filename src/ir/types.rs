@@ -8,6 +8,9 @@
 //! `T x 16N`, its size on the longest SVE machine, and a mask has `i128` lanes.
 //! Fixed vectors therefore stop at 16 lanes. [`Type::bytes`] gives room enough
 //! for a scalable vector on any machine.
+//!
+//! `cranelift_codegen::ir::types` has constants of the same names for Cranelift's own
+//! dynamic types. They are other types, and cannot be mixed with these.
 
 use core::fmt;
 use cranelift_codegen::ir::Type;
@@ -30,7 +33,8 @@ pub(crate) const LANE_COUNTS: [u32; 4] = [2, 4, 8, 16];
 
 /// [`Type::by`], which is not a `const fn`.
 const fn by(lane: Type, count: u32) -> Type {
-    // SAFETY: `Type` wraps a `u16` and gives every value of it a meaning.
+    // SAFETY: `Type` is one `u16` with no invariant, and `transmute` checks that the sizes agree.
+    // A test below compares the encoding with Cranelift's.
     unsafe {
         let bits = core::mem::transmute::<Type, u16>(lane) + 16 * count.ilog2() as u16;
         core::mem::transmute::<u16, Type>(bits)

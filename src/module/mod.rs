@@ -1,46 +1,35 @@
 //! The module wrapper.
 
+mod definitions;
 mod names;
 #[cfg(feature = "object")]
 mod object;
 
-use crate::compiler::{Body, Lowered, has_vectors, stock, with_function};
-use crate::{CompiledFunction, Compiler, Error, Options, Record, Target};
+use crate::compiler::has_vectors;
+use crate::{Compiler, Error, Options, Record, Target};
+use core::{any, fmt};
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, Function, Signature};
-use cranelift_codegen::isa::{IsaBuilder, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::isa::{IsaBuilder, OwnedTargetIsa, TargetFrontendConfig, TargetIsa};
 use cranelift_codegen::{CodegenError, Context};
 use cranelift_module::{
-    DataDescription, DataId, FuncId, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc,
-    ModuleResult,
+    DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations,
+    ModuleError, ModuleReloc, ModuleResult,
 };
-use names::{bind_helpers, check_names, module_reloc};
+use definitions::Definitions;
+use target_lexicon::HOST;
 
 /// Wraps a [`Module`], so that its functions may use scalable vectors and have their loops
 /// vectorized.
 ///
-/// A function with nothing of ours to do goes to the inner module as it is. Any other that
-/// fails to compile gives a [`ModuleError::Backend`] that holds an [`Error`], and leaves both
-/// the function and the module as usable as they were.
+/// A function with no vector code of this crate's and no loop to vectorize goes to the inner
+/// module as it is. Any other that fails to compile gives a [`ModuleError::Backend`] that holds
+/// an [`Error`], and leaves both the function and the module as usable as they were.
+///
+/// The [crate's documentation](crate) has an example.
 pub struct ScalableModule<M> {
     compiler: Compiler,
     definitions: Definitions<M>,
-}
-
-/// The inner module, and what we know of the functions in it.
-struct Definitions<M> {
-    module: M,
-    functions: SecondaryMap<FuncId, Option<Definition>>,
-}
-
-#[derive(Clone)]
-struct Definition {
-    record: Record,
-    helpers: Vec<FuncId>,
-    /// Whether the inner module did the compiling, and so knows more than the bytes.
-    #[cfg_attr(not(feature = "object"), expect(dead_code, reason = "only objects care"))]
-    is_inner: bool,
 }
 
 impl<M: Module> ScalableModule<M> {
@@ -48,10 +37,18 @@ impl<M: Module> ScalableModule<M> {
     ///
     /// # Errors
     ///
-    /// Fails if the target does not fit the module's ISA, or an option is out of range.
+    /// Fails if the target does not fit the module's ISA, or an option is out of range. A
+    /// `JITModule` is also refused a target that this processor cannot run.
     pub fn new(module: M, options: Options) -> Result<Self, Error> {
         let compiler = Compiler::new(copy_isa(module.isa())?, options)?;
-        Ok(Self { compiler, definitions: Definitions { module, functions: SecondaryMap::new() } })
+        let target = compiler.target();
+        let runs_here = is_jit::<M>() && module.isa().triple().architecture == HOST.architecture;
+        if runs_here && !target.runs_on_host() {
+            return Err(Error::unsupported(format!(
+                "this processor cannot run {target} code: the native target is the best that it can"
+            )));
+        }
+        Ok(Self { compiler, definitions: Definitions::new(module) })
     }
 
     /// The target in use, which is never [`Target::Native`].
@@ -111,6 +108,41 @@ impl<M: Module> ScalableModule<M> {
     pub fn into_inner(self) -> M {
         self.definitions.module
     }
+
+    /// Compiles and defines a function. The outer error is ours, and the inner one the module's.
+    fn define(
+        &mut self,
+        id: FuncId,
+        context: &mut Context,
+        control: &mut ControlPlane,
+    ) -> Result<ModuleResult<()>, Error> {
+        context.want_disasm |= self.options().listing;
+        // Our errors go back to the compiler, which may have another way.
+        self.compiler.drive(context, |context, lowered| {
+            match self.definitions.define(id, lowered, context, control) {
+                Err(ModuleError::Compilation(cause @ CodegenError::Unsupported(_)))
+                    if has_vectors(&context.func) =>
+                {
+                    Err(Error::from_codegen(&cause, &context.func))
+                }
+                Err(ModuleError::Backend(error)) => match error.downcast::<Error>() {
+                    Ok(ours) => Err(ours),
+                    Err(other) => Ok(Err(ModuleError::Backend(other))),
+                },
+                defined => Ok(defined),
+            }
+        })
+    }
+}
+
+/// Whether `M` is Cranelift's JIT, or is made of it.
+///
+/// Neither `Module` nor an ISA tells code that will run here from an object for a like machine
+/// with more features, and a dependency on `cranelift-jit` would burden those who write objects.
+/// The name is enough for a diagnostic: a JIT that it misses merely goes unchecked.
+fn is_jit<M>() -> bool {
+    let name = any::type_name::<M>();
+    name.contains("cranelift_jit::") && name.contains("JITModule")
 }
 
 /// A module only lends its ISA.
@@ -119,64 +151,9 @@ fn copy_isa(isa: &dyn TargetIsa) -> Result<OwnedTargetIsa, Error> {
     builder.finish(isa.flags().clone()).map_err(Error::unsupported)
 }
 
-impl<M: Module> Definitions<M> {
-    fn define(
-        &mut self,
-        id: FuncId,
-        lowered: Lowered,
-        context: &mut Context,
-        control: &mut ControlPlane,
-    ) -> ModuleResult<()> {
-        let helpers = self.define_helpers(lowered.helpers)?;
-        let mut compile = |context: &mut Context| {
-            self.module.define_function_with_control_plane(id, context, control)?;
-            Ok(context.compiled_code().map(|code| stock::record(code, self.module.isa())))
-        };
-        let is_inner = !matches!(lowered.body, Body::Native(_));
-        let record = match lowered.body {
-            Body::Untouched => compile(context),
-            Body::Plain(mut func) => {
-                check_names(&func)?;
-                bind_helpers(&mut func, &helpers);
-                with_function(context, *func, |context| match compile(context) {
-                    Err(ModuleError::Compilation(cause)) => {
-                        Err(Error::from_codegen(&cause, &context.func).into())
-                    }
-                    compiled => compiled,
-                })
-            }
-            Body::Native(compiled) => self.define_bytes(id, *compiled, &helpers).map(Some),
-        };
-        self.functions[id] = record?.map(|mut record| {
-            record.remarks = lowered.remarks;
-            Definition { record, helpers, is_inner }
-        });
-        Ok(())
-    }
-
-    /// Helpers are declared only once compiled, so that an error leaves none undefined.
-    fn define_helpers(&mut self, helpers: Vec<CompiledFunction>) -> ModuleResult<Vec<FuncId>> {
-        let define = |mut helper: CompiledFunction| {
-            let helpers = self.define_helpers(core::mem::take(&mut helper.helpers))?;
-            let id = self.module.declare_anonymous_function(&helper.signature)?;
-            let record = self.define_bytes(id, helper, &helpers)?;
-            self.functions[id] = Some(Definition { record, helpers, is_inner: false });
-            Ok(id)
-        };
-        helpers.into_iter().map(define).collect()
-    }
-
-    fn define_bytes(
-        &mut self,
-        id: FuncId,
-        compiled: CompiledFunction,
-        helpers: &[FuncId],
-    ) -> ModuleResult<Record> {
-        let relocations = compiled.relocations.iter().map(|r| module_reloc(r, id, helpers));
-        let relocations = relocations.collect::<Result<Vec<_>, _>>()?;
-        let alignment = compiled.alignment.into();
-        self.module.define_function_bytes(id, alignment, &compiled.bytes, &relocations)?;
-        Ok(compiled.record)
+impl<M> fmt::Debug for ScalableModule<M> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("ScalableModule").field("compiler", &self.compiler).finish_non_exhaustive()
     }
 }
 
@@ -193,29 +170,14 @@ impl<M: Module> Module for ScalableModule<M> {
         context: &mut Context,
         control: &mut ControlPlane,
     ) -> ModuleResult<()> {
-        context.want_disasm |= self.options().listing;
-        let defined = self.compiler.drive(context, |context, lowered| {
-            match self.definitions.define(id, lowered, context, control) {
-                // These errors go back to the compiler, which may have another way.
-                Err(ModuleError::Compilation(cause @ CodegenError::Unsupported(_)))
-                    if has_vectors(&context.func) =>
-                {
-                    Err(Error::from_codegen(&cause, &context.func))
-                }
-                Err(ModuleError::Backend(error)) => match error.downcast::<Error>() {
-                    Ok(ours) => Err(ours),
-                    Err(other) => Ok(Err(ModuleError::Backend(other))),
-                },
-                defined => Ok(defined),
-            }
-        });
-        defined.map_err(|mut error| {
+        self.define(id, context, control).map_err(|error| {
             // Few users of a module give the function itself a name.
-            let name = self.declarations().get_function_decl(id).name.clone();
-            error.0.function = name.or(Some(id.to_string()));
-            error
+            let name = &self.declarations().get_function_decl(id).name;
+            error.in_function_named(name.clone().unwrap_or_else(|| id.to_string()))
         })?
     }
+
+    // All else is the inner module's, which may have its own versions of the provided methods.
 
     fn isa(&self) -> &dyn TargetIsa {
         self.inner().isa()
@@ -223,6 +185,30 @@ impl<M: Module> Module for ScalableModule<M> {
 
     fn declarations(&self) -> &ModuleDeclarations {
         self.inner().declarations()
+    }
+
+    fn get_name(&self, name: &str) -> Option<FuncOrDataId> {
+        self.inner().get_name(name)
+    }
+
+    fn target_config(&self) -> TargetFrontendConfig {
+        self.inner().target_config()
+    }
+
+    fn make_context(&self) -> Context {
+        self.inner().make_context()
+    }
+
+    fn clear_context(&self, context: &mut Context) {
+        self.inner().clear_context(context);
+    }
+
+    fn make_signature(&self) -> Signature {
+        self.inner().make_signature()
+    }
+
+    fn clear_signature(&self, signature: &mut Signature) {
+        self.inner().clear_signature(signature);
     }
 
     fn declare_function(
@@ -258,6 +244,14 @@ impl<M: Module> Module for ScalableModule<M> {
 
     fn declare_data_in_func(&self, id: DataId, func: &mut Function) -> ir::GlobalValue {
         self.inner().declare_data_in_func(id, func)
+    }
+
+    fn declare_func_in_data(&self, id: FuncId, data: &mut DataDescription) -> ir::FuncRef {
+        self.inner().declare_func_in_data(id, data)
+    }
+
+    fn declare_data_in_data(&self, id: DataId, data: &mut DataDescription) -> ir::GlobalValue {
+        self.inner().declare_data_in_data(id, data)
     }
 
     fn define_function_bytes(

@@ -17,6 +17,8 @@ impl<M: Module> ScalableModule<M> {
     /// Declares each `%name` that a parsed function refers to, as an import unless the module
     /// knows the name already, and makes the function refer to those declarations.
     ///
+    /// A function that was built with `declare_func_in_func` has no need of this.
+    ///
     /// # Errors
     ///
     /// Fails if the inner module refuses a name.
@@ -96,6 +98,7 @@ pub(super) fn bind_helpers(func: &mut Function, helpers: &[FuncId]) {
     }
 }
 
+/// A relocation of the function `id`, in the module's terms.
 pub(super) fn module_reloc(
     reloc: &Relocation,
     id: FuncId,

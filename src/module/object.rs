@@ -1,8 +1,8 @@
 //! What an object file needs beyond the bytes of our functions.
 
-use super::{Definitions, ScalableModule};
-use crate::Record;
-use crate::error::{Error, Result};
+use super::ScalableModule;
+use super::definitions::Definitions;
+use crate::{Error, Record};
 use cranelift_codegen::ir::Endianness;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncId, Module};
@@ -15,7 +15,8 @@ use gimli::write::{Address, EhFrame, EndianVec, FrameTable, RelocateWriter, Relo
 use gimli::{DW_EH_PE_pcrel, DW_EH_PE_sdata4, RunTimeEndian};
 
 impl ScalableModule<ObjectModule> {
-    /// Finishes the object. Use this instead of the inner module's `finish`.
+    /// Finishes the object. Use this instead of the inner module's `finish`. It needs the `object`
+    /// feature.
     ///
     /// In an ELF object it describes every function in `.eh_frame`, unless the ISA's
     /// `unwind_info` flag is off. It also marks the functions that pass SVE registers, imports
@@ -24,7 +25,7 @@ impl ScalableModule<ObjectModule> {
     /// # Errors
     ///
     /// Fails if the unwind data cannot be encoded.
-    pub fn finish(self) -> Result<ObjectProduct> {
+    pub fn finish(self) -> Result<ObjectProduct, Error> {
         let Definitions { module, functions } = self.definitions;
         let declarations = module.declarations().get_functions();
         let variant_pcs: Vec<_> = declarations
@@ -58,11 +59,12 @@ impl ScalableModule<ObjectModule> {
     }
 }
 
+/// Describes the functions of `records` in `.eh_frame`.
 fn append_frames<'a>(
     product: &mut ObjectProduct,
     isa: &dyn TargetIsa,
     records: impl Iterator<Item = (FuncId, &'a Record)>,
-) -> Result<()> {
+) -> Result<(), Error> {
     let Some(mut cie) = isa.create_systemv_cie() else { return Ok(()) };
     // Relative addresses need no relocation at load time.
     cie.fde_address_encoding = DW_EH_PE_pcrel | DW_EH_PE_sdata4;
@@ -107,6 +109,7 @@ fn append_frames<'a>(
     Ok(())
 }
 
+/// The bytes of a section, and the places in them that name a function by its `FuncId`.
 struct Section {
     bytes: EndianVec<RunTimeEndian>,
     relocations: Vec<gimli::write::Relocation>,

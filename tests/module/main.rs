@@ -2,7 +2,9 @@
 
 #![cfg(feature = "cli")]
 
+mod api;
 mod flags;
+mod host;
 mod jit;
 mod object;
 

@@ -1,0 +1,223 @@
+//! The way that each function takes.
+//!
+//! A function with nothing for us to do goes to stock Cranelift as it is. Any other is copied
+//! and goes through the [pipeline](crate::pipeline). If vector loops then fail to compile, they
+//! move into helpers, and failing that the loops stay scalar.
+
+use super::{CompiledFunction, Compiler, stock};
+use crate::error::{ErrorKind, Result};
+use crate::ir::{self, Stage};
+use crate::vectorize::{Placement, Vectorized, vectorize};
+use crate::{Options, Remark};
+use core::mem;
+use cranelift_codegen::Context;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::Function;
+
+/// A function of which only the work of stock Cranelift remains.
+pub(crate) struct Lowered {
+    pub body: Body,
+    pub helpers: Vec<CompiledFunction>,
+    pub remarks: Vec<Remark>,
+}
+
+pub(crate) enum Body {
+    /// The user's own function, which is plain CLIF.
+    Untouched,
+    /// Plain CLIF to compile in its place.
+    Plain(Box<Function>),
+    /// The code of one of our back ends.
+    Native(Box<CompiledFunction>),
+}
+
+impl Compiler {
+    /// Lowers the function in `context` and hands it to `finish`, which may be called again
+    /// with another version if it fails.
+    pub(crate) fn drive<T>(
+        &self,
+        context: &mut Context,
+        mut finish: impl FnMut(&mut Context, Lowered) -> Result<T>,
+    ) -> Result<T> {
+        context.take_compiled_code();
+        match self.attempt(context, &mut finish) {
+            // Cranelift's verifier takes more operations on 128-bit vectors than its back ends.
+            Err(error)
+                if error.kind() == ErrorKind::Unsupported
+                    && self.passes_through(&context.func)
+                    && has_vectors(&context.func) =>
+            {
+                let options = Options { passthrough: false, ..self.options.clone() };
+                self.with_options(options)?.attempt(context, &mut finish)
+            }
+            done => done,
+        }
+    }
+
+    /// Tries vector loops in the function, then in helpers, then none.
+    fn attempt<T>(
+        &self,
+        context: &mut Context,
+        finish: &mut impl FnMut(&mut Context, Lowered) -> Result<T>,
+    ) -> Result<T> {
+        let imported = self.import(&context.func)?;
+        let mut remarks = Vec::new();
+        for placement in [Placement::Anywhere, Placement::Helpers] {
+            let source = imported.as_ref().unwrap_or(&context.func);
+            let Some(vectorized) = self.vectorize(source, placement) else { break };
+            let Some(function) = vectorized.function else {
+                // The remarks of a failed attempt say more.
+                if remarks.is_empty() {
+                    remarks = vectorized.remarks;
+                }
+                break;
+            };
+            remarks = vectorized.remarks;
+            let lowered = self.lower_vectorized(source, function, vectorized.helpers);
+            let remarked = lowered.map(|lowered| Lowered { remarks: remarks.clone(), ..lowered });
+            match remarked.and_then(|lowered| finish(context, lowered)) {
+                // Falling back would hide our own faults from our tests.
+                Err(error) if cfg!(debug_assertions) && error.kind() == ErrorKind::Internal => {
+                    return Err(error);
+                }
+                Err(error) => remarks.iter_mut().for_each(|remark| remark.abandon(&error)),
+                done => return done,
+            }
+        }
+
+        let lowered = match imported {
+            Some(func) => self.lower(func, Vec::new())?,
+            None => Lowered::new(Body::Untouched, Vec::new()),
+        };
+        finish(context, Lowered { remarks, ..lowered })
+    }
+
+    /// An imported copy of `func`, unless stock Cranelift is to take it as it is.
+    pub(super) fn import(&self, func: &Function) -> Result<Option<Function>> {
+        // Cranelift would panic on a function without a body, which importing refuses.
+        let has_body = func.layout.entry_block().is_some();
+        if has_body && self.passes_through(func) {
+            return Ok(None);
+        }
+        let mut copy = func.clone();
+        match self.pipeline().import(&mut copy) {
+            Ok(()) => Ok(Some(copy)),
+            Err(_) if has_body && self.is_left_to_stock(func) => Ok(None),
+            Err(error) => Err(error.in_function(&copy)),
+        }
+    }
+
+    /// Whether `func` has nothing of ours in it.
+    fn passes_through(&self, func: &Function) -> bool {
+        self.options.passthrough
+            && !ir::needs_import(func)
+            && (self.has_vector_unit || !has_vectors(func))
+    }
+
+    /// Whether a function that we refuse is good stock CLIF: `swiden_low` of a 64-bit vector is.
+    fn is_left_to_stock(&self, func: &Function) -> bool {
+        self.options.passthrough
+            && ir::is_stock_with_short_vectors(func)
+            && stock::verify(func, self.isa()).is_ok()
+    }
+
+    /// What the vectorizer makes of a plain or imported function, if it has a loop to look at.
+    pub(super) fn vectorize(&self, func: &Function, placement: Placement) -> Option<Vectorized> {
+        let options = self.options.vectorize.as_ref().filter(|_| branches_backward(func))?;
+        // Whatever is wrong with a plain function is for stock Cranelift to report.
+        let is_invalid = self.isa.flags().enable_verifier()
+            && self.passes_through(func)
+            && stock::verify(func, self.isa()).is_err();
+        (!is_invalid).then(|| vectorize(func, self.isa(), &self.machine, options, placement))
+    }
+
+    /// Imports what the vectorizer made of `source`, unless it is plain CLIF. Says whether it did.
+    pub(super) fn import_vectorized(&self, source: &Function, func: &mut Function) -> Result<bool> {
+        if self.passes_through(func) {
+            return Ok(false);
+        }
+        // The vectorizer builds only our operations, but there may be stock ones beside them.
+        let is_mixed = source.dfg.values().any(|value| !source.dfg.value_type(value).is_lane());
+        let imported = if is_mixed { ir::import(func) } else { Ok(()) };
+        imported
+            .and_then(|()| self.pipeline().check("vectorization", func, Stage::Source))
+            .map_err(|error| error.in_function(func))?;
+        Ok(true)
+    }
+
+    /// Lowers what the vectorizer made of `source`, and compiles its helpers.
+    fn lower_vectorized(
+        &self,
+        source: &Function,
+        mut func: Function,
+        helpers: Vec<Function>,
+    ) -> Result<Lowered> {
+        let compile_helper = |helper| {
+            let lowered = self.lower_vectorized(source, helper, Vec::new())?;
+            self.finish(&mut Context::new(), lowered)
+        };
+        let helpers = helpers.into_iter().map(compile_helper).collect::<Result<_>>()?;
+        if self.import_vectorized(source, &mut func)? {
+            self.lower(func, helpers)
+        } else {
+            Ok(Lowered::new(Body::Plain(Box::new(func)), helpers))
+        }
+    }
+
+    /// Takes an imported function through the pipeline, and adds to its helpers those that a
+    /// back end asks for.
+    fn lower(&self, mut func: Function, mut helpers: Vec<CompiledFunction>) -> Result<Lowered> {
+        let pipeline = self.pipeline();
+        let code = pipeline.optimize(&mut func).and_then(|mut flow| {
+            pipeline.legalize(&mut func, &mut flow)?;
+            pipeline.lower(&mut func, &flow, helpers.len())
+        });
+        let Some(mut code) = code.map_err(|error| error.in_function(&func))? else {
+            return Ok(Lowered::new(Body::Plain(Box::new(func)), helpers));
+        };
+
+        for mut helper in mem::take(&mut code.helpers) {
+            // An error should name a function that the user knows.
+            helper.name = func.name.clone();
+            let mut context = Context::for_function(helper);
+            helpers.push(stock::compile(&mut context, self.isa(), self.options.listing)?);
+        }
+        let compiled = CompiledFunction::native(code, &func);
+        Ok(Lowered::new(Body::Native(Box::new(compiled)), helpers))
+    }
+
+    /// Has stock Cranelift do what remains.
+    pub(super) fn finish(
+        &self,
+        context: &mut Context,
+        lowered: Lowered,
+    ) -> Result<CompiledFunction> {
+        let compile = |context: &mut _| stock::compile(context, self.isa(), self.options.listing);
+        let mut compiled = match lowered.body {
+            Body::Untouched => compile(context)?,
+            Body::Plain(func) => stock::with_function(context, *func, compile)?,
+            Body::Native(compiled) => *compiled,
+        };
+        compiled.helpers = lowered.helpers;
+        compiled.record.remarks = lowered.remarks;
+        Ok(compiled)
+    }
+}
+
+impl Lowered {
+    fn new(body: Body, helpers: Vec<CompiledFunction>) -> Self {
+        Self { body, helpers, remarks: Vec::new() }
+    }
+}
+
+pub(crate) fn has_vectors(func: &Function) -> bool {
+    func.dfg.values().any(|value| func.dfg.value_type(value).is_vector())
+}
+
+/// Whether some branch goes up the layout, as one of every loop must.
+fn branches_backward(func: &Function) -> bool {
+    let mut seen = EntitySet::with_capacity(func.dfg.num_blocks());
+    func.layout.blocks().any(|block| {
+        seen.insert(block);
+        func.block_successors(block).any(|successor| seen.contains(successor))
+    })
+}
