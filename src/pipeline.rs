@@ -36,19 +36,43 @@ impl Pipeline<'_> {
         if self.isa.flags().enable_nan_canonicalization() {
             passes::canonicalize_nans(func);
         }
-        if self.options.optimize {
-            passes::fold(func, &mut flow, self.machine);
-            self.check("folding", func, Stage::Source)?;
+        self.fold(func, &mut flow)?;
+        if let Some(scalarizer) = passes::Scalarizer::needed_by(func, self.machine) {
+            if self.options.optimize {
+                // Once an access has become branches, it can be neither hoisted nor merged.
+                self.clean_up(func, &mut flow);
+                scalarizer.test_for_full_masks(func);
+            }
+            flow = scalarizer.expand(func);
+            self.check("scalarization", func, Stage::Source)?;
+            // Masks that are now constant fold away, as do the lanes of many an index.
+            self.fold(func, &mut flow)?;
         }
-        passes::scalarize(func, &mut flow, self.machine);
-        self.check("scalarization", func, Stage::Source)?;
         Ok(flow)
+    }
+
+    fn fold(self, func: &mut Function, flow: &mut Flow) -> Result<()> {
+        if !self.options.optimize {
+            return Ok(());
+        }
+        passes::fold(func, flow, self.machine);
+        self.check("folding", func, Stage::Source)
+    }
+
+    /// Even with the passes off, what follows expects no dead code and no aliases.
+    fn clean_up(self, func: &mut Function, flow: &mut Flow) {
+        if self.options.optimize {
+            passes::clean_up(func, flow);
+        } else {
+            passes::remove_dead_code(func, flow);
+        }
+        func.dfg.resolve_all_aliases();
     }
 
     /// Cleans up an optimized function that is to be shown. One that is compiled can wait until
     /// it is legal.
     pub fn tidy(self, func: &mut Function, flow: &mut Flow) -> Result<()> {
-        passes::clean_up(func, flow);
+        self.clean_up(func, flow);
         self.check("cleaning up", func, Stage::Source)
     }
 
@@ -58,7 +82,7 @@ impl Pipeline<'_> {
             backend::avx2::prepare(func);
         }
         legalize::legalize(func, flow, self.machine)?;
-        passes::clean_up(func, flow);
+        self.clean_up(func, flow);
         self.check("legalization", func, Stage::Legalized)
     }
 

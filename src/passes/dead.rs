@@ -7,7 +7,7 @@ use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Function, Inst, Val
 use smallvec::SmallVec;
 
 /// Removes whatever has no effect and feeds none, including cycles through block parameters.
-pub(super) fn remove_dead_code(func: &mut Function, flow: &Flow) {
+pub(crate) fn remove_dead_code(func: &mut Function, flow: &Flow) {
     let live = Liveness::of(func, flow);
     for &block in &flow.order {
         let mut next = func.layout.first_inst(block);

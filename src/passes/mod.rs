@@ -10,9 +10,10 @@ mod nans;
 mod number;
 mod scalarize;
 
+pub(crate) use dead::remove_dead_code;
 pub(crate) use fold::fold;
 pub(crate) use nans::canonicalize_nans;
-pub(crate) use scalarize::scalarize;
+pub(crate) use scalarize::Scalarizer;
 
 use crate::ir::flow::Flow;
 use cranelift_codegen::ir::Function;
@@ -26,5 +27,4 @@ pub(crate) fn clean_up(func: &mut Function, flow: &mut Flow) {
         *flow = Flow::of(func);
     }
     number::number_values(func, flow);
-    func.dfg.resolve_all_aliases();
 }

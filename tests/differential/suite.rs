@@ -23,7 +23,7 @@ const TARGETS: [(&str, &[&str]); 5] = [
 ];
 
 /// Which passes run. The targets of a batch take these in turn, so each program meets them all.
-const PASSES: [&str; 3] = ["opt_level=speed", "opt_level=none", "opt_level=none"];
+const PASSES: [&str; 3] = ["opt_level=speed", "opt_level=none no-optimize", "opt_level=none"];
 
 /// A kind of program, and how to run it.
 pub struct Suite {

@@ -10,7 +10,7 @@
 //!                                                        masked_store v3, v0, v1
 //! ```
 
-use super::Support;
+use super::Scalarizer;
 use super::emit::{Emit, arguments, replace};
 use super::transfer::Location;
 use crate::ir::{Def, Effect, Node, Op, VectorType, View, low_bits};
@@ -27,8 +27,8 @@ use std::ops::Range;
 const REACH: usize = 64;
 
 /// Puts a test for a full mask before each illegal contiguous access whose mask is not constant.
-pub(super) fn test_for_full_masks(func: &mut Function, support: Support) {
-    let mut tester = Tester { func, support, settled: EntitySet::new() };
+pub(super) fn test_for_full_masks(func: &mut Function, scalarizer: Scalarizer) {
+    let mut tester = Tester { func, scalarizer, settled: EntitySet::new() };
     // The copies may hold accesses under other masks. Each of those gets a test of its own, since
     // copying again would double the code for every mask.
     for reach in [REACH, 0] {
@@ -43,7 +43,7 @@ pub(super) fn test_for_full_masks(func: &mut Function, support: Support) {
 
 struct Tester<'a> {
     func: &'a mut Function,
-    support: Support,
+    scalarizer: Scalarizer,
     /// The instructions for which no test is worth making.
     settled: EntitySet<Inst>,
 }
@@ -65,7 +65,7 @@ impl Tester<'_> {
     }
 
     fn mask_to_test(&self, inst: Inst) -> Option<Value> {
-        let transfer = self.support.lacks(&self.func.dfg, inst)?;
+        let transfer = self.scalarizer.lacks(&self.func.dfg, inst)?;
         let needs_test = matches!(transfer.location, Location::Contiguous(_))
             && constant_lanes(&self.func.dfg, transfer.mask).is_none()
             && !self.settled.contains(inst);

@@ -15,21 +15,43 @@ mod full;
 mod lanes;
 mod transfer;
 
-use super::{clean_up, dead, fold};
+use super::dead;
 use crate::ir::flow::Flow;
 use crate::ir::{Def, Node, VectorType, View};
 use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst};
 use transfer::Transfer;
 
-/// Which masked accesses of fixed width a target has.
+/// The pass, which knows the masked accesses of fixed width that a target has.
 #[derive(Clone, Copy)]
-struct Support {
+pub(crate) struct Scalarizer {
     loads_and_stores: bool,
     gathers_and_scatters: bool,
 }
 
-impl Support {
+impl Scalarizer {
+    /// The pass for `machine`, unless that has every access of `func`.
+    pub fn needed_by(func: &Function, machine: &Machine) -> Option<Self> {
+        Some(Self::of(machine)).filter(|this| this.lacking(func).next().is_some())
+    }
+
+    /// Gives the contiguous accesses a faster path, for when every lane is on.
+    pub fn test_for_full_masks(self, func: &mut Function) {
+        full::test_for_full_masks(func, self);
+    }
+
+    /// Turns the accesses that the target lacks into scalar ones, and gives the new control flow.
+    pub fn expand(self, func: &mut Function) -> Flow {
+        // Splitting a block visits what follows the split, so going backward visits each part once.
+        for (inst, transfer) in Vec::from_iter(self.lacking(func)).into_iter().rev() {
+            lanes::expand(func, inst, &transfer);
+        }
+        // A tail's own copy of its mask must not be merged with an original that nothing uses.
+        let flow = Flow::of(func);
+        dead::remove_dead_code(func, &flow);
+        flow
+    }
+
     fn of(machine: &Machine) -> Self {
         match machine.backend {
             Backend::Sve => Self {
@@ -64,26 +86,6 @@ impl Support {
         let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
         insts.filter_map(move |inst| Some((inst, self.lacks(&func.dfg, inst)?)))
     }
-}
-
-/// Turns the fixed-width masked accesses that the target lacks into scalar ones.
-pub(crate) fn scalarize(func: &mut Function, flow: &mut Flow, machine: &Machine) {
-    let support = Support::of(machine);
-    if support.lacking(func).next().is_none() {
-        return;
-    }
-    // Once an access has become branches, it can be neither hoisted nor merged.
-    clean_up(func, flow);
-    full::test_for_full_masks(func, support);
-    // Splitting a block visits what follows the split, so going backward visits each part once.
-    for (inst, transfer) in Vec::from_iter(support.lacking(func)).into_iter().rev() {
-        lanes::expand(func, inst, &transfer);
-    }
-    // A tail's own copy of its mask must not be merged with an original that nothing uses.
-    *flow = Flow::of(func);
-    dead::remove_dead_code(func, flow);
-    // Masks that are now constant fold away, as do the lanes of many an index.
-    fold(func, flow, machine);
 }
 
 /// Whether an operand or a result has a lane count that is unknown until run time.
