@@ -92,6 +92,8 @@ impl Vectors {
                 put!(self, "fence");
                 Vec::new()
             }
+            // On AArch64, stock Cranelift 0.135 compares the bits above a narrow operand too.
+            "umin" if ty.bits() < 32 => Vec::new(),
             op => vec![emit!(self, ty, "atomic_rmw.{ty} {op} {address}, {value}")],
         }
     }

@@ -12,7 +12,7 @@ const LANES_SHOWN: usize = 16;
 pub struct Observed {
     pub ending: Ending,
     /// The contents of each buffer afterwards.
-    pub buffers: Vec<Lanes>,
+    pub buffers: Vec<Vec<u8>>,
     /// Where each buffer lay.
     pub addresses: Vec<u64>,
 }
@@ -77,7 +77,7 @@ impl Observed {
             (_, Ending::Trapped { code, .. }) => return Err(format!("got trap {code}")),
         }
         for (buffer, literal) in &call.contents {
-            let actual = &self.buffers[*buffer];
+            let actual = &call.buffers[*buffer].elements(&self.buffers[*buffer]);
             if let Some((index, bits)) = literal.mismatch(actual, &self.addresses) {
                 let (place, lane) = (element_place(call, *buffer, index), literal.lane);
                 let (actual, expected) = (lane.show(actual[index]), lane.show(bits));
@@ -120,8 +120,12 @@ impl Observed {
             _ => return Err(disagreement(String::new())),
         }
         for (buffer, (ours, theirs)) in self.buffers.iter().zip(&reference.buffers).enumerate() {
+            if ours == theirs {
+                continue;
+            }
+            let [ours, theirs] = [ours, theirs].map(|bytes| call.buffers[buffer].elements(bytes));
             let lane = call.buffers[buffer].contents.lane;
-            if let Some(index) = difference(lane, ours, theirs) {
+            if let Some(index) = difference(lane, &ours, &theirs) {
                 let place = element_place(call, buffer, index);
                 let (ours, theirs) = (lane.show(ours[index]), lane.show(theirs[index]));
                 return Err(format!("{place} is {ours}, but the interpreter gives {theirs}"));

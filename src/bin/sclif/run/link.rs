@@ -21,7 +21,7 @@ pub struct Text {
     pub bytes: Vec<u8>,
     /// Every function and helper, by rising address.
     functions: Vec<(u64, UserFuncName, Record)>,
-    missing: Vec<UserFuncName>,
+    missing: Symbols,
     /// The global offset table's entry for each address that has one.
     entries: HashMap<u64, u64>,
 }
@@ -85,11 +85,8 @@ impl Text {
     }
 
     fn missing_address(&mut self, name: UserFuncName) -> u64 {
-        let index = self.missing.iter().position(|other| *other == name).unwrap_or_else(|| {
-            self.missing.push(name);
-            self.missing.len() - 1
-        });
-        MISSING + 8 * index as u64
+        let next = (MISSING + 8 * self.missing.len() as u64).min(TEXT - 8);
+        *self.missing.entry(name).or_insert(next)
     }
 
     fn table_entry(&mut self, address: u64) -> u64 {
@@ -146,7 +143,7 @@ impl Text {
 
     /// Says where `pc` is.
     pub fn describe(&self, pc: u64) -> String {
-        let missing = self.missing.get((pc.wrapping_sub(MISSING) / 8) as usize);
+        let missing = self.missing.iter().find_map(|(name, &at)| (at == pc).then_some(name));
         match (self.locate(pc), missing) {
             (Some((name, _, offset)), _) => format!("at {name}+{offset:#x}"),
             (None, Some(name)) => format!("calling {name}, which is undefined or did not compile"),

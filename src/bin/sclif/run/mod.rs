@@ -8,10 +8,12 @@ pub mod call;
 mod elf;
 pub mod judge;
 mod link;
+mod literal;
 pub mod platform;
 mod process;
 pub mod program;
 pub mod reference;
+mod syntax;
 mod trampoline;
 mod value;
 
@@ -88,8 +90,8 @@ fn vscale(compiler: &Compiler, length: Option<u32>) -> Result<u32> {
 
 /// The line that shows a call's results and its named buffers.
 fn print(call: &Call, observed: &Observed, results: &str) -> String {
-    let buffers = call.buffers.iter().zip(&observed.buffers).filter_map(|(buffer, lanes)| {
-        let contents = judge::show_lanes(buffer.contents.lane, lanes, usize::MAX);
+    let buffers = call.buffers.iter().zip(&observed.buffers).filter_map(|(buffer, bytes)| {
+        let contents = judge::show_lanes(buffer.contents.lane, &buffer.elements(bytes), usize::MAX);
         Some(format!(", {} == {contents}", buffer.name?))
     });
     format!("{} -> {results}{}\n", call.invocation, buffers.collect::<String>())

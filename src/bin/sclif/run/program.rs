@@ -183,7 +183,7 @@ impl<'a> Program<'a> {
         for (index, (buffer, &copy)) in call.buffers.iter().zip(&staged.copies).enumerate() {
             let bytes = memory.bytes(copy, CANARY.len() + buffer.size()).strip_prefix(&CANARY);
             let bytes = bytes.ok_or_else(|| format!("wrote before the start of buffer {index}"))?;
-            buffers.push(value::from_bytes(bytes, buffer.element));
+            buffers.push(bytes.to_vec());
         }
         Ok(Observed { ending, buffers, addresses: staged.addresses })
     }

@@ -2,8 +2,9 @@
 
 use super::call::Call;
 use super::judge::{Ending, Observed};
-use super::value::{self, Shape};
+use super::value::Shape;
 use crate::source::{Source, attempt};
+use cranelift_codegen::ir::Function;
 use cranelift_scalable::interpret::{Datum, Interpreter, Outcome};
 use cranelift_scalable::{Error, ErrorKind};
 
@@ -13,6 +14,17 @@ pub enum Reference {
     /// The call reaches something that the interpreter lacks.
     Unsupported(String),
     Failed(String),
+}
+
+/// Whether some call may do something else at another `vscale`, or be made at only one.
+pub fn depends_on_vscale(source: &Source, calls: &[Call]) -> bool {
+    // Each of our operations is a call, so a function that names no callee has none.
+    let is_scalar = |func: &Function| {
+        func.dfg.ext_funcs.is_empty()
+            && func.dfg.values().all(|value| !func.dfg.value_type(value).is_vector())
+    };
+    calls.iter().any(|call| call.vscale.is_some())
+        || !source.functions().iter().all(|parsed| is_scalar(&parsed.func))
 }
 
 /// Interprets each call that applies at `vscale`.
@@ -67,8 +79,7 @@ fn observe(
         other => unreachable!("a call cannot end in {other:?}"),
     };
     let buffers = call.buffers.iter().zip(&addresses).map(|(buffer, &address)| {
-        let bytes = interpreter.memory(address, buffer.size()).unwrap_or_default();
-        value::from_bytes(bytes, buffer.element)
+        interpreter.memory(address, buffer.size()).unwrap_or_default().to_vec()
     });
     Ok(Observed { ending, buffers: buffers.collect(), addresses })
 }

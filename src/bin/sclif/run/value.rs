@@ -1,4 +1,4 @@
-//! Values as `; run:` lines write them, and as lanes of bits.
+//! Values as lanes of bits: their text, and their bytes in memory.
 
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64, Ieee128};
 use cranelift_codegen::ir::{Type, types};
@@ -94,6 +94,14 @@ impl Lane {
         }
     }
 
+    /// The bits of a whole number, or of a NaN where an `f16` does not hold it.
+    pub fn integer(self, number: i128) -> u128 {
+        if !self.is_float() {
+            return number as u128;
+        }
+        self.parse(&format!("{number}.0")).or_else(|| self.parse("NaN")).unwrap_or(0)
+    }
+
     fn signed(self, bits: u128) -> i128 {
         let unused = 128 - self.bits();
         (bits << unused) as i128 >> unused
@@ -117,7 +125,7 @@ impl Lane {
     }
 
     /// A value that depends on `seed` alone. A quarter of the integers lie at an edge.
-    fn random(self, seed: u64, below: Option<u64>) -> u128 {
+    pub fn random(self, seed: u64, below: Option<u64>) -> u128 {
         let bits = mix(seed);
         let top = 1 << (self.bits() - 1);
         match (self, below) {
@@ -167,69 +175,6 @@ fn from_f64(ty: Type, value: f64) -> Option<u128> {
         types::F64 => Some(value.to_bits().into()),
         types::F32 if f64::from(value as f32) == value => Some((value as f32).to_bits().into()),
         _ => parse_hex_float(ty, &Ieee64::with_float(value).to_string()),
-    }
-}
-
-/// One lane of a literal.
-#[derive(Clone, Copy)]
-pub enum Atom {
-    Bits(u128),
-    Random {
-        seed: u64,
-        below: Option<u64>,
-    },
-    Address {
-        buffer: usize,
-        offset: i64,
-    },
-    /// An expected NaN of any sign and payload.
-    AnyNan,
-    /// An expected lane that is not checked.
-    Any,
-}
-
-impl Atom {
-    /// The bits that it puts in lane `index`, given the address of each buffer.
-    pub fn bits(self, lane: Lane, index: usize, buffers: &[u64]) -> u128 {
-        lane.truncate(match self {
-            Self::Bits(bits) => bits,
-            Self::Random { seed, below } => lane.random(seed.wrapping_add(index as u64), below),
-            Self::Address { buffer, offset } => buffers[buffer].wrapping_add_signed(offset).into(),
-            Self::AnyNan => lane.parse("NaN").unwrap_or(0),
-            Self::Any => 0,
-        })
-    }
-}
-
-/// A scalar, a vector or the contents of a buffer. Only a buffer may have no atoms.
-#[derive(Clone)]
-pub struct Literal {
-    pub lane: Lane,
-    pub atoms: Vec<Atom>,
-    /// Whether, as an expected value, it goes on past its last atom.
-    pub repeats: bool,
-}
-
-impl Literal {
-    /// Repeats the atoms, or cuts them short, to give `count` lanes.
-    pub fn fill(&self, count: usize, buffers: &[u64]) -> Lanes {
-        let atoms = self.atoms.iter().cycle().take(count).enumerate();
-        atoms.map(|(index, atom)| atom.bits(self.lane, index, buffers)).collect()
-    }
-
-    /// The first of `actual` that is not as expected, and what it should be.
-    pub fn mismatch(&self, actual: &[u128], buffers: &[u64]) -> Option<(usize, u128)> {
-        let count = if self.repeats { actual.len() } else { self.atoms.len() };
-        let pairs = self.atoms.iter().cycle().take(count).zip(actual);
-        pairs.enumerate().find_map(|(index, (atom, &actual))| {
-            let expected = atom.bits(self.lane, index, buffers);
-            let matches = match atom {
-                Atom::Any => true,
-                Atom::AnyNan => self.lane.is_nan(actual),
-                _ => actual == expected,
-            };
-            (!matches).then_some((index, expected))
-        })
     }
 }
 
