@@ -1,6 +1,6 @@
 //! Code that a wrapped `JITModule` compiles and this process runs.
 
-use crate::{SCALAR_SUM, VECTOR_SUM, define, options, our_error, parse, vectorizing};
+use crate::{SCALAR_SUM, VECTOR_SUM, define, isa_for, options, our_error, parse, vectorizing};
 use cranelift_codegen::Context;
 use cranelift_codegen::inline::{Inline, InlineCommand};
 use cranelift_codegen::ir::types::{I32, I64};
@@ -12,7 +12,9 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, ModuleError, default_libcall_names};
 use cranelift_scalable::types::{I1X4XN, I1X8XN, I32X4XN};
-use cranelift_scalable::{ErrorKind, Options, ScalableModule, Target, VectorInstBuilder};
+use cranelift_scalable::{
+    Compiler, ErrorKind, Options, ScalableModule, Target, VectorInstBuilder, text,
+};
 use std::borrow::Cow;
 
 const TARGETS: [Target; 2] = [Target::Portable, Target::Native];
@@ -77,10 +79,26 @@ fn runs_scalable_code() {
 }
 
 #[test]
-fn native_is_the_best_target_of_this_machine() {
-    let best = [Target::Sve2, Target::Sve, Target::Avx2].into_iter().find(|t| t.runs_on_host());
-    let best = best.filter(|_| !cfg!(windows)).unwrap_or(Target::Portable);
-    assert_eq!(jit(Options::default()).target(), best);
+fn unoptimized_code_keeps_what_the_folds_remove() {
+    let source = VECTOR_SUM.replace(
+        "v11 = reduce_add v10, v6",
+        "v20 = iconst.i32 0
+         v21 = splat.i32x4xN v20
+         v22 = bxor v10, v21
+         v11 = reduce_add v22, v6",
+    );
+    for (target, optimize) in TARGETS.into_iter().flat_map(|t| [(t, false), (t, true)]) {
+        let mut options = options(target);
+        options.optimize = optimize;
+        let mut module = jit(options.clone());
+        let id = define(&mut module, &source).unwrap();
+        assert_sums(&mut module, id);
+
+        options.target = Target::Sve;
+        let compiler = Compiler::new(isa_for(Target::Sve, &[]), options).unwrap();
+        let shown = compiler.optimize(&parse(&source)).unwrap().function;
+        assert_eq!(text::display(&shown).to_string().contains("bxor"), !optimize);
+    }
 }
 
 #[test]
@@ -127,7 +145,7 @@ fn every_back_end_keeps_a_record() {
         }
         assert_eq!(record.trap_at(record.size), None);
         assert!(record.listing.as_ref().unwrap().contains("ret"));
-        let frame = record.frame_description(gimli::write::Address::Constant(0));
+        let frame = record.frame_description(cranelift_codegen::gimli::write::Address::Constant(0));
         assert_eq!(frame.is_some(), !cfg!(windows));
     }
 }
