@@ -250,6 +250,19 @@ impl<S: Selector> Lower<'_, S> {
         sinkable.then_some(def)
     }
 
+    /// The load or group that gives `value`, if the current instruction would find the same bytes
+    /// by reading them again. It may have other users, and stays as it is.
+    pub fn rereadable(&self, value: Value) -> Option<Def> {
+        let dfg = &self.func.dfg;
+        let load = dfg.value_def(value).inst().filter(|&it| dfg.effect(it) == Effect::Loads)?;
+        let def = dfg.def(load);
+        let keeps_memory = |inst| dfg.effect(inst) != Effect::Stores;
+        let is_rereadable = matches!(def.node, Node::Load { .. } | Node::LoadGroup { .. })
+            && !is_big_endian(&def)
+            && uses::may_sink(self.func, load, self.current, keeps_memory);
+        is_rereadable.then_some(def)
+    }
+
     /// Takes over a [`Self::sinkable_load`]. What is emitted next has its source location.
     pub fn sink_load(&mut self, value: Value) {
         let load = self.func.dfg.value_def(value).unwrap_inst();
