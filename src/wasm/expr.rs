@@ -7,8 +7,9 @@ use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Opcode, Type};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
+use std::collections::BinaryHeap;
 
 /// An expression of a [`Graph`]. It sorts after its operands.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,7 +73,6 @@ struct Info {
     is_boolean: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Graph {
     infos: PrimaryMap<Expr, Info>,
     known: FxHashMap<(Node, Type), Expr>,
@@ -90,6 +90,17 @@ pub(super) fn signed(ty: Type, value: u64) -> i64 {
 }
 
 impl Graph {
+    pub fn new() -> Self {
+        const USUAL_SIZE: usize = 224;
+        let known = FxHashMap::with_capacity_and_hasher(USUAL_SIZE, Default::default());
+        Self { infos: PrimaryMap::with_capacity(USUAL_SIZE), known }
+    }
+
+    /// How many expressions have been made.
+    pub fn size(&self) -> usize {
+        self.infos.len()
+    }
+
     pub fn node(&self, expr: Expr) -> Node {
         self.infos[expr].node
     }
@@ -130,37 +141,61 @@ impl Graph {
         }
     }
 
-    /// `root` and all that it is made of, operands first, short of what `is_known` picks out.
-    pub fn reachable(&self, root: Expr, is_known: impl Fn(Expr) -> bool) -> Vec<Expr> {
-        let mut seen = FxHashSet::default();
-        let mut pending = vec![root];
+    /// The first operand and the second, if that is a constant.
+    pub fn constant_operand(&self, opcode: Opcode, expr: Expr) -> Option<(Expr, u64)> {
+        let (a, b) = self.as_binary(opcode, expr)?;
+        Some((a, self.as_const(b)?))
+    }
+
+    /// `roots` and all that they are made of, operands first, short of what `is_known` picks out.
+    pub fn reachable(
+        &self,
+        roots: impl IntoIterator<Item = Expr>,
+        is_known: impl Fn(Expr) -> bool,
+    ) -> Vec<Expr> {
+        let mut pending = BinaryHeap::from_iter(roots.into_iter().filter(|&it| !is_known(it)));
+        let mut found = Vec::new();
         while let Some(expr) = pending.pop() {
-            if !is_known(expr) && seen.insert(expr) {
-                pending.extend(self.node(expr).operands());
+            if found.last() != Some(&expr) {
+                found.push(expr);
+                pending.extend(self.node(expr).operands().into_iter().filter(|&it| !is_known(it)));
             }
         }
-        let mut found = Vec::from_iter(seen);
-        found.sort_unstable();
+        found.reverse();
         found
     }
 
     /// Makes `root` again, with `replace` given the last word on each of its parts.
     pub fn rewrite(
         &mut self,
-        root: Expr,
-        mut replace: impl FnMut(&mut Self, Expr) -> Expr,
+        mut root: Expr,
+        replace: impl FnMut(&mut Self, Expr) -> Expr,
     ) -> Expr {
-        let mut made = FxHashMap::default();
-        for expr in self.reachable(root, |_| false) {
+        self.rewrite_all(&mut [&mut root], replace);
+        root
+    }
+
+    /// The same for several expressions, in place.
+    pub fn rewrite_all(
+        &mut self,
+        roots: &mut [&mut Expr],
+        mut replace: impl FnMut(&mut Self, Expr) -> Expr,
+    ) {
+        let parts = self.reachable(roots.iter().map(|root| **root), |_| false);
+        let place = |expr| parts.partition_point(|&part| part < expr);
+        let mut made = Vec::with_capacity(parts.len());
+        for &expr in &parts {
+            let new = |operand| made[place(operand)];
             let again = match self.node(expr) {
-                Node::Unary(op, a) => self.unary(op, made[&a]),
-                Node::Binary(op, a, b) => self.apply(op, made[&a], made[&b]),
-                Node::Select(condition, a, b) => self.select(made[&condition], made[&a], made[&b]),
+                node if node.operands().iter().all(|&operand| new(operand) == operand) => expr,
+                Node::Unary(op, a) => self.unary(op, new(a)),
+                Node::Binary(op, a, b) => self.apply(op, new(a), new(b)),
+                Node::Select(condition, a, b) => self.select(new(condition), new(a), new(b)),
                 _ => expr,
             };
-            made.insert(expr, replace(self, again));
+            made.push(replace(self, again));
         }
-        made[&root]
+        roots.iter_mut().for_each(|root| **root = made[place(**root)]);
     }
 
     /// The expression with this node, as it stands.

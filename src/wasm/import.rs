@@ -1,62 +1,77 @@
-//! The host function through which a module calls a kernel.
+//! The host functions through which a module calls its kernels.
 
-use super::analysis::Site;
-use super::kernel::Kernel;
+use super::kernel::{Kernel, Report, Width};
 use super::rewrite::Names;
-use cranelift_codegen::ir::Type;
-use cranelift_codegen::ir::types::{F32, I32, I64};
+use super::scan::Located;
+use std::collections::BTreeSet;
+use std::iter::repeat_n;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use wasmtime::{
     Caller, Extern, FuncType, Linker, Module, ModuleExport, Result, ValRaw, ValType, bail,
 };
 
-pub(super) struct Import {
-    pub kernel: Kernel,
+/// The kernels of a rewritten module.
+#[derive(Default)]
+pub(super) struct Imports {
     namespace: String,
-    number: usize,
-    memory: ModuleExport,
+    /// Each kernel, by its number, with the export of its memory.
+    kernels: Vec<(Kernel, ModuleExport)>,
     counts_fuel: bool,
 }
 
-impl Import {
-    /// The import with this number in a rewritten module.
-    pub fn new(module: &Module, names: &Names, number: usize, site: Site) -> Self {
-        let memory = module.get_export_index(&names.memory(site.memory));
+impl Imports {
+    pub fn new(module: &Module, names: Names, sites: Vec<Located>) -> Self {
+        let with_memory = |Located { site, .. }| {
+            let memory = module.get_export_index(&names.memory(site.memory));
+            (site.kernel, memory.expect("the rewrite exports the memory"))
+        };
         Self {
-            kernel: site.kernel,
-            namespace: names.namespace.clone(),
-            number,
-            memory: memory.expect("the rewrite exports the memory"),
+            kernels: sites.into_iter().map(with_memory).collect(),
+            namespace: names.namespace,
             counts_fuel: module.engine().get_consume_fuel(),
         }
     }
 
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.kernels.iter().map(|(kernel, _)| kernel)
+    }
+
     pub fn define<T: 'static>(self: &Arc<Self>, linker: &mut Linker<T>) -> Result<()> {
-        let Kernel { params, results, .. } = &self.kernel;
-        let [params, results] = [params, results].map(|all| all.iter().copied().map(value_type));
-        let ty = FuncType::new(linker.engine(), params, results);
-        let import = Arc::clone(self);
-        let call = move |mut caller: Caller<T>, values: &mut [MaybeUninit<ValRaw>]| {
-            let Some(Extern::Memory(memory)) = caller.get_module_export(&import.memory) else {
-                bail!("a kernel was called from outside the module that it was made for");
+        for width in BTreeSet::from_iter(self.kernels().map(|kernel| kernel.width)) {
+            let slots_and =
+                |more| repeat_n(ValType::F64, width.slots()).chain(repeat_n(ValType::I32, more));
+            let ty = FuncType::new(linker.engine(), slots_and(1), slots_and(Report::COUNT));
+            let imports = Arc::clone(self);
+            let call = move |caller: Caller<T>, values: &mut [MaybeUninit<ValRaw>]| {
+                // SAFETY: Wasmtime passes arguments of the function's type.
+                unsafe { imports.call(caller, width, values) }
             };
-            let fuel = if import.counts_fuel { caller.get_fuel()? } else { u64::MAX };
-            // SAFETY: Wasmtime passes arguments of the function's type, which is the kernel's.
-            unsafe { import.kernel.call(values, memory.data_mut(&mut caller), fuel) };
-            Ok(())
-        };
-        // SAFETY: the kernel reads and writes `values` by this type, which has only numbers.
-        unsafe { linker.func_new_unchecked(&self.namespace, &self.number.to_string(), ty, call)? };
+            // SAFETY: `call` reads and writes `values` by this type, which has only numbers.
+            unsafe { linker.func_new_unchecked(&self.namespace, &Names::import(width), ty, call)? };
+        }
         Ok(())
     }
-}
 
-fn value_type(ty: Type) -> ValType {
-    match ty {
-        I32 => ValType::I32,
-        I64 => ValType::I64,
-        F32 => ValType::F32,
-        _ => ValType::F64,
+    /// # Safety
+    ///
+    /// `values` must start with an `f64` for each slot, and then an `i32` that numbers the kernel.
+    unsafe fn call<T>(
+        &self,
+        mut caller: Caller<T>,
+        width: Width,
+        values: &mut [MaybeUninit<ValRaw>],
+    ) -> Result<()> {
+        // SAFETY: the caller has promised this value.
+        let number = unsafe { values[width.slots()].assume_init_ref() }.get_u32();
+        let found = self.kernels.get(number as usize).filter(|(kernel, _)| kernel.width == width);
+        let Some((kernel, memory)) = found else { bail!("this import has no kernel {number}") };
+        let Some(Extern::Memory(memory)) = caller.get_module_export(memory) else {
+            bail!("a kernel was called from outside the module that it was made for");
+        };
+        let fuel = if self.counts_fuel { caller.get_fuel()? } else { u64::MAX };
+        // SAFETY: the caller has promised the slots, and the kernel has as many.
+        unsafe { kernel.call(values, memory.data_mut(&mut caller), fuel) };
+        Ok(())
     }
 }

@@ -27,7 +27,8 @@
 //! # Ok::<(), wasmtime::Error>(())
 //! ```
 //!
-//! `docs/wasm.md` says which loops are taken, and why the sandbox holds.
+//! `docs/wasm.md` says which loops are taken, and why the sandbox holds. The types here are those of
+//! Wasmtime 48. The names and types of the imports and exports that a module gains may change.
 
 mod analysis;
 mod expr;
@@ -43,7 +44,7 @@ pub use remark::{Reason, Remark, Taken};
 
 use crate::{Target, Tuning};
 use core::fmt;
-use import::Import;
+use import::Imports;
 use kernel::Backend;
 use rewrite::Names;
 use scan::{Located, Outline};
@@ -66,16 +67,13 @@ pub struct Options {
 
 /// A Wasmtime module with the kernels of its loops.
 ///
-/// The kernels of a module, which its clones and linkers share.
-type Imports = Arc<[Arc<Import>]>;
-
 /// It serves any number of instances and threads, and is cheap to clone. The kernels' code is
 /// freed with the last clone, linker and store that has them.
 #[derive(Clone)]
 pub struct Prepared {
     module: Module,
     target: Target,
-    imports: Imports,
+    imports: Arc<Imports>,
     remarks: Arc<[Remark]>,
 }
 
@@ -104,8 +102,10 @@ impl Prepared {
         if sites.is_empty() {
             return untouched(remarks);
         }
-        match compile_with_kernels(engine, binary, &outline, sites, options) {
-            Ok((module, imports)) => Ok(Self { module, target, imports, remarks: remarks.into() }),
+        match compile_with_kernels(engine, &outline, sites, options) {
+            Ok((module, imports)) => {
+                Ok(Self { module, target, imports: imports.into(), remarks: remarks.into() })
+            }
             Err(reason) => {
                 for remark in remarks.iter_mut().filter(|remark| remark.outcome.is_ok()) {
                     remark.outcome = Err(reason.clone());
@@ -137,7 +137,7 @@ impl Prepared {
     ///
     /// Fails if the linker has them already and does not allow shadowing.
     pub fn add_to_linker<T: 'static>(&self, linker: &mut Linker<T>) -> Result<()> {
-        self.imports.iter().try_for_each(|import| import.define(linker))
+        self.imports.define(linker)
     }
 
     /// Like `Linker::instantiate_pre`, with the kernels added to a copy of the linker. A linker that
@@ -158,15 +158,15 @@ impl Prepared {
     ///
     /// Fails if a kernel does not compile. The module still works: that loop runs as Wasm.
     pub fn compile_kernels(&self) -> Result<()> {
-        let failures = self.imports.iter().filter_map(|import| import.kernel.compile().err());
+        let failures = self.imports.kernels().filter_map(|kernel| kernel.compile().err());
         failures
             .fold(None, |first, failure| first.or(Some(failure)))
             .map_or(Ok(()), |message| Err(format_err!("cannot compile a kernel: {message}")))
     }
 
     /// How many kernels have their machine code so far.
-    pub fn compiled_kernels(&self) -> usize {
-        self.imports.iter().filter(|import| import.kernel.is_compiled()).count()
+    pub fn compiled_kernel_count(&self) -> usize {
+        self.imports.kernels().filter(|kernel| kernel.is_compiled()).count()
     }
 }
 
@@ -179,7 +179,6 @@ impl fmt::Debug for Prepared {
 
 fn compile_with_kernels(
     engine: &Engine,
-    binary: &[u8],
     outline: &Outline,
     sites: Vec<Located>,
     options: &Options,
@@ -187,15 +186,10 @@ fn compile_with_kernels(
     if engine.get_debug_info() || engine.get_guest_debug() {
         return Err(Reason::Debugging);
     }
-    let burner = || rewrite::burner(&options.operator_cost).ok_or(Reason::FreeOperators);
-    let burner = engine.get_consume_fuel().then(burner).transpose()?;
     let names = Names::fresh(outline);
-    let rewritten = rewrite::rewrite(binary, outline, &sites, &names, burner.as_ref());
-    let module =
-        rewritten.map_err(wasmtime::Error::from).and_then(|it| Module::from_binary(engine, &it));
-    let module = module.map_err(|error| Reason::Failed(error.root_cause().to_string()))?;
-    let import =
-        |(number, it): (_, Located)| Arc::new(Import::new(&module, &names, number, it.site));
-    let imports = sites.into_iter().enumerate().map(import).collect();
+    let binary = rewrite::rewrite(outline, &sites, &names, engine, &options.operator_cost)?;
+    let module = Module::from_binary(engine, &binary);
+    let module = module.map_err(|error| Reason::failed(error.root_cause()))?;
+    let imports = Imports::new(&module, names, sites);
     Ok((module, imports))
 }

@@ -1,17 +1,20 @@
 //! A loop as a kernel runs it: counted, and with its branches turned into selections.
 //!
-//! `Place` says where an access goes. It is first an [`Address`], then a [`Route`], and once
+//! The type parameter says where an access goes. It is first an [`Address`], then a [`Route`], and once
 //! `kernel::bounds` has checked that, a host address.
 
-use super::expr::{Expr, Variable};
+use super::expr::{Expr, Graph, Variable};
 use super::operators::Layout;
+use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::types::{I32, I64};
 use smallvec::SmallVec;
 
-pub(super) struct Loop<Place> {
+#[derive(Clone)]
+pub(super) struct Loop<P> {
     /// How many iterations it runs, as an invariant `i64`.
     pub count: Expr,
     pub carried: Vec<Carried>,
-    pub body: Vec<Statement<Place>>,
+    pub body: Vec<Statement<P>>,
     /// What the operators of one iteration come to, without those of inner loops.
     pub weight: Weight,
 }
@@ -34,29 +37,30 @@ pub(super) struct Weight {
     pub fuel: u64,
 }
 
-pub(super) enum Statement<Place> {
+#[derive(Clone)]
+pub(super) enum Statement<P> {
     /// Loads run whatever branch they stood in, since no place can fault.
     Load {
         value: Expr,
         layout: Layout,
-        place: Place,
+        place: P,
     },
     Store {
         value: Expr,
         layout: Layout,
-        place: Place,
+        place: P,
         when: Expr,
     },
     /// If this holds, the iteration is undone and left to the Wasm loop. Never in a nest.
     StopIf(Expr),
     /// An inner loop, which is skipped unless the condition holds.
     Loop {
-        inner: Loop<Place>,
+        inner: Loop<P>,
         when: Expr,
     },
 }
 
-impl<Place> Loop<Place> {
+impl<P> Loop<P> {
     pub fn stops(&self) -> usize {
         self.body.iter().filter(|statement| matches!(statement, Statement::StopIf(_))).count()
     }
@@ -66,6 +70,55 @@ impl<Place> Loop<Place> {
             Statement::Loop { inner, .. } => Some(inner),
             _ => None,
         })
+    }
+}
+
+impl<P: Place> Loop<P> {
+    /// Rewrites what an iteration computes, as [`Graph::rewrite`] does. Inner loops are left out.
+    pub fn rewrite(&mut self, graph: &mut Graph, replace: impl FnMut(&mut Graph, Expr) -> Expr) {
+        let mut roots: Vec<_> = self.carried.iter_mut().map(|it| &mut it.next).collect();
+        for statement in &mut self.body {
+            match statement {
+                Statement::Load { place, .. } => roots.extend(place.moving_parts()),
+                Statement::Store { value, place, when, .. } => {
+                    roots.extend(place.moving_parts().into_iter().chain([value, when]));
+                }
+                Statement::StopIf(when) | Statement::Loop { when, .. } => roots.push(when),
+            }
+        }
+        graph.rewrite_all(&mut roots, replace);
+    }
+}
+
+impl Loop<Route> {
+    /// The addresses of its gathers and scatters.
+    pub fn indexed(&self) -> impl Iterator<Item = Address> {
+        self.body.iter().filter_map(|statement| match *statement {
+            Statement::Load { place: Route::Indexed(address), .. }
+            | Statement::Store { place: Route::Indexed(address), .. } => Some(address),
+            _ => None,
+        })
+    }
+}
+
+pub(super) trait Place {
+    /// Its expressions that may differ between iterations.
+    fn moving_parts(&mut self) -> Vec<&mut Expr>;
+}
+
+impl Place for Address {
+    fn moving_parts(&mut self) -> Vec<&mut Expr> {
+        vec![&mut self.operand, &mut self.when]
+    }
+}
+
+impl Place for Route {
+    fn moving_parts(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Strided(_) | Self::Bits(_) => Vec::new(),
+            Self::Packed(packed) => packed.conditions.iter_mut().collect(),
+            Self::Indexed(address) => address.moving_parts(),
+        }
     }
 }
 
@@ -83,15 +136,18 @@ pub(super) type Strides = SmallVec<[Expr; 3]>;
 
 /// How the address of an access moves. All its expressions are `i32`s.
 pub(super) enum Route {
-    /// It is `anchor + distance + strides[0] * counter(0) + ...`, modulo 2^32.
-    Strided {
-        anchor: Expr,
-        distance: i32,
-        strides: Strides,
-        offset: u32,
-    },
+    Strided(Strided),
     Packed(Packed),
+    Bits(Bits),
     Indexed(Address),
+}
+
+/// The address `anchor + distance + strides[0] * counter(0) + ...`, modulo 2^32.
+pub(super) struct Strided {
+    pub anchor: Expr,
+    pub distance: i32,
+    pub strides: Strides,
+    pub offset: u32,
 }
 
 /// The address `anchor + stride * tally`, where the tally counts the conditions that have held
@@ -106,13 +162,44 @@ pub(super) struct Packed {
     pub passed: usize,
 }
 
+/// The address of the word that holds bit `first + distance + step * counter(0)` of an array. Never
+/// in a nest.
+#[derive(Clone, Copy)]
+pub(super) struct Bits {
+    /// The address of the word that holds bit `first`.
+    pub anchor: Expr,
+    pub offset: u32,
+    pub first: Expr,
+    pub step: u32,
+    pub distance: u32,
+}
+
+impl Bits {
+    /// The number of the bit from the anchor on, as an `i64`, if a word has `size` of them.
+    pub fn position(self, graph: &mut Graph, size: u32) -> Expr {
+        assert!(graph.is_invariant(self.first) && graph.ty(self.first) == I32);
+        let phase = graph.with(Opcode::Band, self.first, u64::from(size - 1));
+        let (phase, counter) = (graph.resize(I64, phase), graph.counter(0));
+        let start = graph.with(Opcode::Iadd, phase, self.distance.into());
+        let travel = graph.with(Opcode::Imul, counter, self.step.into());
+        graph.add(start, travel)
+    }
+}
+
+/// A variable that a kernel is given and gives back.
+#[derive(Clone)]
+pub(super) struct Passed {
+    pub variable: Variable,
+    pub before: Expr,
+    /// In this, `counter(0)` is the number of iterations that were run.
+    pub after: Expr,
+}
+
 /// Whole iterations of a Wasm loop, from its head to its head.
-pub(super) struct Program<Place> {
-    pub root: Loop<Place>,
-    /// The variables that it reads.
-    pub inputs: Vec<(Variable, Expr)>,
-    /// The locals that it changes. `counter(0)` is the number of iterations that were run.
-    pub outputs: Vec<(u32, Expr)>,
+#[derive(Clone)]
+pub(super) struct Program<P> {
+    pub root: Loop<P>,
+    pub variables: Vec<Passed>,
     /// An invariant condition without which it may run no iteration.
     pub premise: Expr,
 }

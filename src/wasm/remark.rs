@@ -2,6 +2,7 @@
 
 use crate::Vectorization;
 use core::fmt;
+use std::sync::Arc;
 
 /// What became of one loop. It displays as `FUNCTION: vectorized ...` or
 /// `FUNCTION: not vectorized: REASON`.
@@ -9,7 +10,7 @@ use core::fmt;
 #[non_exhaustive]
 pub struct Remark {
     /// The function's name in the name section, or else as an export, or else `func[INDEX]`.
-    pub function: String,
+    pub function: Arc<str>,
     /// Where the `loop` instruction is in the binary form of the original module.
     pub offset: usize,
     /// What was done, or why nothing was.
@@ -32,10 +33,14 @@ pub struct Taken {
 pub enum Reason {
     /// It makes a call.
     Call,
-    /// It has an operator, named as in `memory_grow`, that kernels do not model.
-    Operator(&'static str),
+    /// It has an operator that kernels do not model.
+    #[non_exhaustive]
+    Operator {
+        /// Its name, as in `memory_grow`. The spelling is for people, and may change.
+        name: &'static str,
+    },
     /// It uses a variable of type `v128` or of a reference type.
-    NotANumber,
+    VariableType,
     /// It has a block with parameters or with several results.
     MultiValue,
     /// It accesses a shared memory.
@@ -46,14 +51,16 @@ pub enum Reason {
     SeveralMemories,
     /// It accesses no memory.
     NoAccess,
-    /// It has too many operators or variables.
+    /// It has too many operators, branches, accesses or variables.
     TooLarge,
+    /// The module already has as many kernels as one may.
+    TooManyKernels,
     /// It stores, and no exit compares a counter with an invariant.
     Uncountable,
     /// It is too short to make up for a host call.
     FewIterations,
     /// It does little but gather or scatter, which vectors do no faster on this target.
-    Indexed,
+    SlowGathers,
     /// It holds a loop that is not vectorized.
     InnerLoop,
     /// It holds loops whose work or accesses cannot be checked before it starts. They may still
@@ -65,8 +72,18 @@ pub enum Reason {
     Debugging,
     /// The engine's operator costs leave no way to charge fuel for a kernel.
     FreeOperators,
-    /// The kernel or the rewritten module is beyond some limit, as this message says.
-    Failed(String),
+    /// The kernel or the rewritten module is beyond some limit of Cranelift's or Wasmtime's.
+    #[non_exhaustive]
+    Failed {
+        /// Which one. The wording may change.
+        message: String,
+    },
+}
+
+impl Reason {
+    pub(super) fn failed(cause: impl fmt::Display) -> Self {
+        Self::Failed { message: cause.to_string() }
+    }
 }
 
 impl fmt::Display for Remark {
@@ -94,23 +111,26 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Call => "it makes a call",
-            Self::Operator(name) => return write!(f, "kernels do not model `{name}`"),
-            Self::NotANumber => "it uses a `v128` or a reference",
+            Self::Operator { name } => return write!(f, "kernels do not model `{name}`"),
+            Self::VariableType => "it uses a `v128` or a reference",
             Self::MultiValue => "it has a block with parameters or several results",
             Self::SharedMemory => "it accesses a shared memory",
             Self::Memory64 => "it accesses a 64-bit memory",
             Self::SeveralMemories => "it accesses more than one memory",
             Self::NoAccess => "it accesses no memory",
             Self::TooLarge => "it is too large",
+            Self::TooManyKernels => "the module has too many kernels",
             Self::Uncountable => "its iterations cannot be counted before it starts",
             Self::FewIterations => "it is too short to make up for a host call",
-            Self::Indexed => "its gathers or scatters would be slower on this target",
+            Self::SlowGathers => "its gathers or scatters would be slower on this target",
             Self::InnerLoop => "it holds a loop that is not vectorized",
             Self::IrregularNest => "the loops inside it cannot be checked before it starts",
             Self::Vectorizer(reason) => return reason.fmt(f),
             Self::Debugging => "the engine is set up for debugging",
             Self::FreeOperators => "the engine's operator costs leave no way to charge its fuel",
-            Self::Failed(message) => return write!(f, "it could not be given a kernel: {message}"),
+            Self::Failed { message } => {
+                return write!(f, "it could not be given a kernel: {message}");
+            }
         })
     }
 }

@@ -2,18 +2,23 @@
 
 use super::analysis::{self, Function, Position, Site};
 use super::kernel::Backend;
-use super::{Options, Remark};
+use super::{Options, Reason, Remark};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::Arc;
 use wasmparser::types::Types;
 use wasmparser::{
     ExternalKind, FunctionBody, KnownCustom, Name, NameSectionReader, Operator, Parser, Payload,
     Result, Validator, WasmFeatures,
 };
 
+/// Each kernel that is called maps memory of its own, and a process may have only so many maps.
+const MOST_KERNELS: usize = 4096;
+
 /// What the rewrite needs to know about a module.
 pub(super) struct Outline<'a> {
+    pub binary: &'a [u8],
     types: Types,
-    bodies: Vec<FunctionBody<'a>>,
+    pub bodies: Vec<FunctionBody<'a>>,
     function_names: FxHashMap<u32, &'a str>,
     /// The namespaces of its imports and the names of its exports.
     pub used_names: FxHashSet<&'a str>,
@@ -38,7 +43,7 @@ impl<'a> Outline<'a> {
         for payload in Parser::new(0).parse_all(binary) {
             let payload = payload?;
             if let wasmparser::ValidPayload::End(types) = validator.payload(&payload)? {
-                return Ok(Self { types, bodies, function_names, used_names });
+                return Ok(Self { binary, types, bodies, function_names, used_names });
             }
             match payload {
                 Payload::ImportSection(imports) => {
@@ -70,6 +75,10 @@ impl<'a> Outline<'a> {
 
     pub fn function_count(&self) -> u32 {
         self.types.as_ref().function_count()
+    }
+
+    pub fn global_count(&self) -> u32 {
+        self.types.as_ref().global_count()
     }
 
     pub fn imported_functions(&self) -> u32 {
@@ -108,26 +117,24 @@ impl<'a> Outline<'a> {
                 runs.push((ty, locals));
             }
             let name = self.function_names.get(&index);
-            let name = name.map_or_else(|| format!("func[{index}]"), |&name| shortened(name));
+            let name: Arc<str> =
+                name.map_or_else(|| format!("func[{index}]").into(), |&it| it.into());
             let function = Function { types, locals: &runs, operators: &operators };
             for (position, verdict) in analysis::judge_loops(&function, backend, options) {
                 let offset = offsets[offsets.partition_point(|&(at, _)| at < position)].1;
-                let outcome = verdict.map(|site| {
+                let outcome = verdict.and_then(|site| {
+                    if sites.len() == MOST_KERNELS {
+                        return Err(Reason::TooManyKernels);
+                    }
                     let taken = site.taken.clone();
                     sites.push(Located { body, position, locals, site });
-                    taken
+                    Ok(taken)
                 });
                 remarks.push(Remark { function: name.clone(), offset, outcome });
             }
         }
         Ok((sites, remarks))
     }
-}
-
-/// A name is copied into every remark on its function, so its length is bounded.
-fn shortened(name: &str) -> String {
-    const LONGEST_NAME: usize = 1024;
-    name[..name.floor_char_boundary(LONGEST_NAME)].to_owned()
 }
 
 /// As in Wasmtime, a name section counts as far as it is well formed.

@@ -1,15 +1,19 @@
-//! The control-flow graph of a Wasm function, with its loops and the liveness of its locals.
+//! The control-flow graph of a Wasm function, with its loops.
 //!
 //! A loop here is the blocks that can reach the head of a Wasm `loop` again. Compilers also put
 //! the code after a loop inside that construct. Blocks are numbered in the order of the text, so
 //! only the edges that repeat a loop lead backward.
 
-use core::cell::RefCell;
+use super::liveness::Liveness;
+use core::cell::OnceCell;
 use core::ops::Range;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use wasmparser::Operator;
+
+/// How far up the tree of dominators two blocks are followed.
+const MOST_DOMINATORS: usize = 256;
 
 /// The index of an operator in its function.
 pub(in crate::wasm) type Position = usize;
@@ -32,7 +36,7 @@ pub(super) struct BlockData {
     pub edges: SmallVec<[Edge; 2]>,
     /// The blocks that can be reached and that lead here, in order.
     pub predecessors: SmallVec<[Block; 2]>,
-    /// The nearest block that all paths to this one pass.
+    /// A block that all paths to this one pass. It is the nearest, unless that is hard to find.
     pub dominator: Option<Block>,
 }
 
@@ -48,29 +52,21 @@ struct Frame {
     otherwise: Option<(Block, usize)>,
 }
 
-/// Where a local is read and written.
-#[derive(Default)]
-struct Uses {
-    /// The blocks that read what it held when they started.
-    exposed: Vec<Block>,
-    writes: Vec<(Position, Block)>,
-}
-
 pub(super) struct Flow<'a> {
     pub operators: &'a [Operator<'a>],
     pub blocks: PrimaryMap<Block, BlockData>,
-    uses: FxHashMap<u32, Uses>,
     /// Whether exceptions or continuations add edges that the graph lacks.
-    has_handlers: bool,
-    /// For the locals that have been asked about, the blocks at whose start they are live.
-    live: RefCell<FxHashMap<u32, FxHashSet<Block>>>,
+    pub has_handlers: bool,
+    writes: FxHashMap<u32, Vec<(Position, Block)>>,
+    locals: u32,
+    liveness: OnceCell<Option<Liveness>>,
 }
 
 impl<'a> Flow<'a> {
-    /// Takes the operators of a valid function.
-    pub fn new(operators: &'a [Operator<'a>]) -> Self {
-        let (blocks, uses, live) = Default::default();
-        let mut flow = Self { operators, blocks, uses, has_handlers: false, live };
+    /// Takes the operators of a valid function, and how many locals it has.
+    pub fn new(operators: &'a [Operator<'a>], locals: u32) -> Self {
+        let (blocks, writes, liveness) = Default::default();
+        let mut flow = Self { operators, blocks, has_handlers: false, writes, locals, liveness };
         flow.blocks.push(BlockData::default());
         let mut frames = vec![Frame::default()];
         for (position, operator) in operators.iter().enumerate() {
@@ -96,15 +92,8 @@ impl<'a> Flow<'a> {
 
         let mut arrivals = Vec::new();
         match *operator {
-            Operator::LocalGet { local_index } => {
-                let uses = self.uses.entry(local_index).or_default();
-                if uses.writes.last().is_none_or(|&(_, block)| block != current) {
-                    uses.exposed.push(current);
-                }
-                return;
-            }
             Operator::LocalSet { local_index } | Operator::LocalTee { local_index } => {
-                return self.uses.entry(local_index).or_default().writes.push((position, current));
+                return self.writes.entry(local_index).or_default().push((position, current));
             }
             Operator::Block { .. } => return frames.push(opened()),
             Operator::Try { .. } | Operator::TryTable { .. } => {
@@ -199,11 +188,14 @@ impl<'a> Flow<'a> {
     }
 
     fn common_dominator(&self, mut a: Block, mut b: Block) -> Block {
-        while a != b {
+        for _ in 0..MOST_DOMINATORS {
+            if a == b {
+                return a;
+            }
             let later = if a > b { &mut a } else { &mut b };
             *later = self.blocks[*later].dominator.expect("only the entry has no dominator");
         }
-        a
+        Block(0)
     }
 
     /// The last block that leads back to `block`, if it heads a loop.
@@ -237,30 +229,16 @@ impl<'a> Flow<'a> {
 
     /// Where a local is written, in order.
     pub fn writes(&self, local: u32) -> &[(Position, Block)] {
-        self.uses.get(&local).map_or(&[], |uses| &uses.writes)
+        self.writes.get(&local).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn liveness(&self) -> Option<&Liveness> {
+        self.liveness.get_or_init(|| Liveness::of(self, self.locals)).as_ref()
     }
 
     /// Whether what a local holds at the start of a block may still be read.
     pub fn is_live(&self, local: u32, block: Block) -> bool {
-        let Some(uses) = self.uses.get(&local) else { return false };
-        if self.has_handlers {
-            return true;
-        }
-        let mut known = self.live.borrow_mut();
-        let live = known.entry(local).or_insert_with(|| {
-            let is_written =
-                |block: &Block| uses.writes.binary_search_by_key(block, |w| w.1).is_ok();
-            let mut live = FxHashSet::default();
-            let mut pending = uses.exposed.clone();
-            while let Some(block) = pending.pop() {
-                if live.insert(block) {
-                    let predecessors = self.blocks[block].predecessors.iter();
-                    pending.extend(predecessors.filter(|from| !is_written(from)));
-                }
-            }
-            live
-        });
-        live.contains(&block)
+        self.liveness().is_none_or(|liveness| liveness.is_live(local, block))
     }
 
     /// Whether a block leads straight to `unreachable`, as a failed bounds check does.

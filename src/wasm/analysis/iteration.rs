@@ -6,6 +6,7 @@
 use super::flow::{Block, Edge};
 use super::lift::Lifter;
 use super::{Result, total};
+use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
 use crate::wasm::operators;
 use crate::wasm::program::{Address, Statement, Weight};
@@ -13,6 +14,9 @@ use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use std::collections::BTreeMap;
 use wasmparser::{BlockType, MemArg, Operator};
+
+/// Where paths meet, each variable may need a selection for each of them.
+const MOST_EXPRESSIONS: usize = 1 << 14;
 
 /// What the variables and the operand stack hold.
 #[derive(Clone)]
@@ -74,6 +78,9 @@ impl Iteration {
         let waiting = BTreeMap::from([(header, vec![start])]);
         let mut walk = Walk { lifter, blocks, depth, reached, waiting, found: Self::default() };
         for &block in blocks {
+            if walk.lifter.graph.size() > MOST_EXPRESSIONS {
+                return Err(Reason::TooLarge);
+            }
             // The blocks of an inner loop have been dealt with at its header.
             let Some(paths) = walk.waiting.remove(&block) else { continue };
             let mut path = merge(walk.lifter.graph, paths);

@@ -13,7 +13,7 @@ use super::trip;
 use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
 use crate::wasm::kernel::BUDGET;
-use crate::wasm::program::{Address, Carried, Loop, Program, Statement};
+use crate::wasm::program::{Address, Carried, Loop, Passed, Program, Statement};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::I64;
 use rustc_hash::FxHashMap;
@@ -63,27 +63,28 @@ pub(super) fn lift(
 impl Lifter<'_> {
     fn root(mut self) -> Result<(Program<Address>, Length)> {
         let region = self.region;
-        let mut inputs = Vec::new();
         let mut state = State { slots: Vec::new(), stack: Vec::new() };
         for &(variable, ty) in &region.variables {
             let is_read = self.is_live(variable, region.blocks[0]);
-            let value =
-                self.graph.make(ty, if is_read { Node::Input(variable) } else { Node::Const(0) });
-            inputs.extend(is_read.then_some((variable, value)));
-            state.slots.push(value);
+            let node = if is_read { Node::Input(variable) } else { Node::Const(0) };
+            state.slots.push(self.graph.make(ty, node));
         }
+        let mut slots: Vec<_> = state.slots.iter().map(|&before| (before, before)).collect();
 
         let always = self.graph.bool(true);
         let Analyzed { mut iteration, changing, carried } =
             self.analyze(&region.blocks, 0, always, state)?;
         let (count, length) = self.count_root(&mut iteration)?;
-        let output = |&(slot, value): &(usize, Expr)| {
-            let Variable::Local(local) = region.variables[slot].0 else { return None };
-            Some((local, last_of(&carried, value).unwrap_or(value)))
+        for (slot, value) in changing {
+            slots[slot].1 = last_of(&carried, value).unwrap_or(value);
+        }
+        let passed = |(before, after)| match self.graph.node(before) {
+            Node::Input(variable) => Some(Passed { variable, before, after }),
+            _ => None,
         };
-        let outputs = changing.iter().filter_map(output).collect();
+        let variables = slots.into_iter().filter_map(passed).collect();
         let root = Loop { count, carried, body: iteration.body, weight: iteration.weight };
-        Ok((Program { root, inputs, outputs, premise: self.premise }, length))
+        Ok((Program { root, variables, premise: self.premise }, length))
     }
 
     /// Counts the exits that can be counted, and makes the kernel stop at the others.
@@ -161,7 +162,7 @@ impl Lifter<'_> {
     /// What `value` is in the given iteration of the loop at `depth`, if that has a closed form.
     fn in_iteration(&mut self, value: Expr, depth: Depth, iteration: Expr) -> Option<Expr> {
         let graph = &mut *self.graph;
-        let parts = graph.reachable(value, |part| !graph.varies_at(part, depth));
+        let parts = graph.reachable([value], |part| !graph.varies_at(part, depth));
         if parts.iter().any(|&part| matches!(graph.node(part), Node::Defined(_))) {
             return None;
         }

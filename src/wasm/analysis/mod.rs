@@ -3,10 +3,12 @@
 //! Each loop passes four steps, of rising cost, and any may refuse it: the screen, lifting, the
 //! hints on its length, and the vectorizer's own judgement.
 
+mod bitmap;
 mod flow;
 mod hints;
 mod iteration;
 mod lift;
+mod liveness;
 mod polynomial;
 mod routes;
 mod screen;
@@ -14,15 +16,18 @@ mod tally;
 mod total;
 mod trigger;
 mod trip;
+mod unswitch;
 
 pub(super) use flow::Position;
 pub(super) use trigger::Trigger;
 
-use super::expr::{Graph, Variable};
+use super::expr::{Expr, Graph, Variable};
 use super::kernel::{Backend, Kernel};
-use super::program::{Loop, Route, Statement};
+use super::operators::number_type;
+use super::program::{Address, Program, Route};
 use super::{Options, Reason, Taken};
 use crate::Vectorization;
+use cranelift_codegen::ir::Type;
 use flow::{Block, Flow};
 use hints::Hints;
 use rustc_hash::FxHashMap;
@@ -33,8 +38,11 @@ use wasmparser::{Operator, ValType};
 
 type Result<T> = core::result::Result<T, Reason>;
 
-/// The most expressions in a trigger's condition.
-const LARGEST_CONDITION: usize = 256;
+/// The most expressions in a trigger.
+const LARGEST_TRIGGER: usize = 256;
+
+/// The most locals that a stub keeps out of the way of its call.
+const MOST_BYSTANDERS: usize = 64;
 
 /// The operators that a loop needs for each gather or scatter to gain in spite of it.
 const WORTH_AN_INDEX: u64 = 48;
@@ -48,6 +56,10 @@ pub(super) struct Function<'a> {
 }
 
 impl Function<'_> {
+    pub fn local_count(&self) -> u32 {
+        self.locals.last().map_or(0, |&(_, end)| end)
+    }
+
     fn type_of(&self, variable: Variable) -> ValType {
         match variable {
             Variable::Local(index) => {
@@ -63,6 +75,8 @@ pub(super) struct Site {
     pub graph: Graph,
     pub trigger: Trigger,
     pub kernel: Kernel,
+    /// Locals that hold a number for later, and that the kernel is not given.
+    pub bystanders: Vec<(u32, Type)>,
     pub memory: u32,
     pub taken: Taken,
 }
@@ -73,7 +87,7 @@ pub(super) fn judge_loops(
     backend: &Backend,
     options: &Options,
 ) -> Vec<(Position, Result<Site>)> {
-    let flow = Flow::new(function.operators);
+    let flow = Flow::new(function.operators, function.local_count());
     let mut judge =
         Judge { function, flow: &flow, backend, options, verdicts: FxHashMap::default() };
     // Inner loops come first this way.
@@ -102,38 +116,64 @@ impl Judge<'_> {
         let region = Region::screen(function, flow, header)?;
         let (inner_loops, inherited) = self.inner_verdicts(&region)?;
 
-        let mut graph = Graph::default();
+        let mut graph = Graph::new();
         let (program, length) = lift::lift(&mut graph, flow, &region, &options.operator_cost)?;
         let workload = Workload::of(&program.root);
-        let trigger = |graph: &mut Graph, hints: &mut Hints, per_vector| {
-            let trigger = match options.force {
-                true => workload.forced_trigger(graph, length),
-                false => workload.trigger(graph, length, per_vector),
-            };
-            for &condition in &trigger.conditions {
-                if graph.reachable(condition, |_| false).len() > LARGEST_CONDITION {
-                    return Err(Reason::TooLarge);
-                }
-                if !options.force && hints.rules_out(graph, condition) {
-                    return Err(Reason::FewIterations);
-                }
-            }
-            Ok(trigger)
-        };
-        // Most short loops show before the length of a vector is known.
         let mut hints = Hints::new(function, flow, header);
-        trigger(&mut graph, &mut hints, 1)?;
-
-        let program = routes::route(&mut graph, &mut hints, program)?;
-        if !options.force && !backend.has_fast_gathers() && is_mostly_indexed(&program.root) {
-            return Err(Reason::Indexed);
+        // Most short loops show before the length of a vector is known.
+        if !options.force
+            && workload.trigger(&mut graph, length, 1).is_ruled_out(&mut graph, &mut hints)
+        {
+            return Err(Reason::FewIterations);
         }
+
+        let (program, assumption) = self.route(&mut graph, &mut hints, program)?;
         let kernel = Kernel::new(&mut graph, program, backend);
         let vectorization = inherited.map_or_else(|| kernel.survey(), Ok)?;
-        let trigger =
-            trigger(&mut graph, &mut hints, backend.iterations_per_vector(&vectorization))?;
+        let per_vector = backend.iterations_per_vector(&vectorization);
+        let mut trigger = match options.force {
+            true => workload.forced_trigger(&mut graph),
+            false => workload.trigger(&mut graph, length, per_vector),
+        };
+        if !options.force && trigger.is_ruled_out(&mut graph, &mut hints) {
+            return Err(Reason::FewIterations);
+        }
+        trigger.conditions.extend(assumption);
+        if graph.reachable(trigger.conditions.clone(), |_| false).len() > LARGEST_TRIGGER {
+            return Err(Reason::TooLarge);
+        }
         let taken = Taken { vectorization, inner_loops };
-        Ok(Site { graph, trigger, kernel, memory: region.memory, taken })
+        let bystanders = self.bystanders(header, &region);
+        Ok(Site { graph, trigger, kernel, bystanders, memory: region.memory, taken })
+    }
+
+    /// Finds the routes of the accesses, and any assumption that it took to make them fast.
+    fn route(
+        &self,
+        graph: &mut Graph,
+        hints: &mut Hints,
+        program: Program<Address>,
+    ) -> Result<(Program<Route>, Option<Expr>)> {
+        let routed = routes::route(graph, hints, program.clone())?;
+        if self.backend.has_fast_gathers() || !is_mostly_indexed(&routed) {
+            return Ok((routed, None));
+        }
+        for assumption in unswitch::assumptions(graph, &routed) {
+            let special = unswitch::assume(graph, program.clone(), assumption);
+            let special = routes::route(graph, hints, special)?;
+            if !is_mostly_indexed(&special) {
+                return Ok((special, Some(assumption)));
+            }
+        }
+        if self.options.force { Ok((routed, None)) } else { Err(Reason::SlowGathers) }
+    }
+
+    fn bystanders(&self, header: Block, region: &Region) -> Vec<(u32, Type)> {
+        let live = self.flow.liveness().into_iter().flat_map(|it| it.locals(header));
+        let others = live.filter(|&local| !region.uses(Variable::Local(local)));
+        let typed =
+            |local| Some((local, number_type(self.function.type_of(Variable::Local(local)))?));
+        others.take(MOST_BYSTANDERS).filter_map(typed).collect()
     }
 
     /// Counts the loops inside a region, and gives the way in which one of them is vectorized.
@@ -157,12 +197,6 @@ impl Judge<'_> {
 
 /// The vectorizer compares with the scalar kernel, which checks and clamps each index. Wasmtime's
 /// guard pages do that for nothing, so a loop that does little else is faster as it is.
-fn is_mostly_indexed(root: &Loop<Route>) -> bool {
-    let indexed = root.body.iter().filter(|statement| match statement {
-        Statement::Load { place, .. } | Statement::Store { place, .. } => {
-            matches!(place, Route::Indexed(_))
-        }
-        _ => false,
-    });
-    root.weight.operators < WORTH_AN_INDEX * indexed.count() as u64
+fn is_mostly_indexed(Program { root, .. }: &Program<Route>) -> bool {
+    root.weight.operators < WORTH_AN_INDEX * root.indexed().count() as u64
 }

@@ -218,6 +218,14 @@ impl Polynomial {
         (rest.is_invariant(graph) && rest.premises.is_empty()).then_some((rest, scale))
     }
 
+    /// Splits it into `rest + scale * factor`, with `rest` invariant and with no premises.
+    pub fn split_term(mut self, graph: &Graph) -> Option<(Self, u64, Expr)> {
+        let moving = self.take_terms(|factors| !all_invariant(graph, factors));
+        let [(factors, scale)] = &moving.terms[..] else { return None };
+        let &[factor] = &factors[..] else { return None };
+        self.premises.is_empty().then_some((self, *scale, factor))
+    }
+
     /// Its start and its strides in the outermost `loops` loops.
     pub fn affine(mut self, graph: &mut Graph, loops: usize) -> Option<Affine> {
         let mut strides = SmallVec::new();

@@ -1,14 +1,17 @@
 //! Finds how each address moves, and measures the accesses to one array from one anchor.
 
-use super::Result;
 use super::hints::Hints;
 use super::polynomial::{Affine, Polynomial};
 use super::tally::Tally;
+use super::{Result, bitmap};
 use crate::wasm::Reason;
 use crate::wasm::expr::{Expr, Graph};
-use crate::wasm::program::{Address, Loop, Program, Route, Statement, Strides};
+use crate::wasm::program::{Address, Loop, Program, Route, Statement, Strided, Strides};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
+
+/// How many arrays a pointer is compared with.
+const MOST_CANDIDATES: usize = 16;
 
 /// Addresses that move together, a constant apart.
 struct Array {
@@ -34,12 +37,17 @@ pub(super) fn route(
     hints: &mut Hints,
     program: Program<Address>,
 ) -> Result<Program<Route>> {
-    let Program { root, inputs, outputs, premise } = program;
+    let Program { root, variables, premise } = program;
     let is_nest = root.inner_loops().next().is_some();
     let tallies = root.carried.iter().filter_map(|carried| Tally::of(graph, carried)).collect();
     let mut router = Router { graph, hints, arrays: Vec::new(), tallies, premise, is_nest };
-    let root = router.route_loop(root, 1)?;
-    Ok(Program { root, inputs, outputs, premise: router.premise })
+    let mut root = router.route_loop(root, 1)?;
+    if !is_nest {
+        router.tallies.iter().for_each(|tally| tally.count_bounds_checks(router.graph, &mut root));
+        let premise = bitmap::route(router.graph, &mut root);
+        router.require(premise);
+    }
+    Ok(Program { root, variables, premise: router.premise })
 }
 
 impl Router<'_, '_> {
@@ -88,15 +96,15 @@ impl Router<'_, '_> {
         });
         let Array { anchor, bias, .. } = self.arrays[position];
         let distance = bias.wrapping_add(constant) as i32;
-        Ok(Route::Strided { anchor, distance, strides, offset: address.offset })
+        Ok(Route::Strided(Strided { anchor, distance, strides, offset: address.offset }))
     }
 
     /// Compilers often keep several pointers into one array. If `base` seems to be such a pointer,
     /// makes that a premise and gives the array's anchor and the bias of `base`.
     fn join(&mut self, base: Expr, strides: &Strides) -> Option<(Expr, u64)> {
         let graph = &mut *self.graph;
-        let mut candidates = self.arrays.iter().filter(|array| array.strides == *strides);
-        let (anchor, difference, bias) = candidates.find_map(|array| {
+        let candidates = self.arrays.iter().filter(|array| array.strides == *strides);
+        let (anchor, difference, bias) = candidates.take(MOST_CANDIDATES).find_map(|array| {
             let difference = graph.sub(base, array.anchor);
             let expected = self.hints.expand(graph, difference);
             Some((array.anchor, difference, Polynomial::of(graph, expected).as_const()?))

@@ -6,11 +6,14 @@ use crate::wasm::Reason;
 use crate::wasm::expr::Variable;
 use crate::wasm::operators::{self, number_type};
 use cranelift_codegen::ir::Type;
+use rustc_hash::FxHashMap;
 use wasmparser::{BlockType, MemArg, Operator};
 
 // Limits that keep the time for one loop bounded.
 const MOST_OPERATORS: usize = 4096;
 const MOST_VARIABLES: usize = 128;
+const MOST_ACCESSES: usize = 256;
+const MOST_EDGES: usize = 256;
 const MOST_TABLE_ENTRIES: u32 = 16;
 
 /// A loop whose every operator is modelled.
@@ -21,35 +24,50 @@ pub(super) struct Region {
     pub variables: Vec<(Variable, Type)>,
     /// The one memory that it accesses.
     pub memory: u32,
+    slots: FxHashMap<Variable, usize>,
 }
 
 impl Region {
     pub fn screen(function: &Function, flow: &Flow, header: Block) -> Result<Self> {
         let blocks = flow.members(header, MOST_OPERATORS).ok_or(Reason::TooLarge)?;
-        let mut screen = Screen { function, variables: Vec::new(), memory: None };
+        if blocks.iter().map(|&block| flow.blocks[block].edges.len()).sum::<usize>() > MOST_EDGES {
+            return Err(Reason::TooLarge);
+        }
+        let mut screen = Screen::new(function);
         screen.operator(&flow.operators[flow.opener(header)])?;
         for operator in blocks.iter().flat_map(|&block| flow.operators_of(block)) {
             screen.operator(operator)?;
         }
         let memory = screen.memory.ok_or(Reason::NoAccess)?;
-        Ok(Self { blocks, variables: screen.variables, memory })
+        Ok(Self { blocks, variables: screen.variables, memory, slots: screen.slots })
     }
 
     /// The place of one of its variables.
     pub fn slot(&self, variable: Variable) -> usize {
-        self.variables.iter().position(|&(known, _)| known == variable).expect("it was screened")
+        self.slots[&variable]
+    }
+
+    pub fn uses(&self, variable: Variable) -> bool {
+        self.slots.contains_key(&variable)
     }
 }
 
 struct Screen<'a> {
     function: &'a Function<'a>,
     variables: Vec<(Variable, Type)>,
+    slots: FxHashMap<Variable, usize>,
     memory: Option<u32>,
+    accesses: usize,
 }
 
-impl Screen<'_> {
+impl<'a> Screen<'a> {
+    fn new(function: &'a Function<'a>) -> Self {
+        let (variables, slots) = Default::default();
+        Self { function, variables, slots, memory: None, accesses: 0 }
+    }
+
     fn operator(&mut self, operator: &Operator) -> Result<()> {
-        let unmodelled = || Reason::Operator(operators::name(operator));
+        let unmodelled = || Reason::Operator { name: operators::name(operator) };
         match *operator {
             Operator::LocalGet { local_index }
             | Operator::LocalSet { local_index }
@@ -86,20 +104,24 @@ impl Screen<'_> {
     }
 
     fn variable(&mut self, variable: Variable) -> Result<()> {
-        if self.variables.iter().any(|&(known, _)| known == variable) {
+        if self.slots.contains_key(&variable) {
             return Ok(());
         }
         if self.variables.len() == MOST_VARIABLES {
             return Err(Reason::TooLarge);
         }
-        let ty = number_type(self.function.type_of(variable)).ok_or(Reason::NotANumber)?;
+        let ty = number_type(self.function.type_of(variable)).ok_or(Reason::VariableType)?;
+        self.slots.insert(variable, self.variables.len());
         self.variables.push((variable, ty));
         Ok(())
     }
 
     fn access(&mut self, MemArg { memory, .. }: MemArg) -> Result<()> {
         let ty = self.function.types.memory_at(memory);
-        if ty.shared {
+        self.accesses += 1;
+        if self.accesses > MOST_ACCESSES {
+            Err(Reason::TooLarge)
+        } else if ty.shared {
             Err(Reason::SharedMemory)
         } else if ty.memory64 {
             Err(Reason::Memory64)

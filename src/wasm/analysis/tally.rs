@@ -2,9 +2,11 @@
 
 use super::polynomial::Polynomial;
 use crate::wasm::expr::{Expr, Graph, Node};
-use crate::wasm::program::{Address, Carried, Packed};
+use crate::wasm::operators::Op;
+use crate::wasm::program::{Address, Carried, Loop, Packed, Route, Statement};
 use cranelift_codegen::ir::Opcode;
-use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::types::{I32, I64};
 
 const MOST_STEPS: usize = 16;
 
@@ -30,7 +32,12 @@ impl Tally {
             conditions.insert(0, condition);
             values.insert(0, value);
         }
-        Some(Self { initial: carried.initial, step: step?, conditions, values })
+        Some(Self {
+            initial: carried.initial,
+            step: step.filter(|&it| it > 0)?,
+            conditions,
+            values,
+        })
     }
 
     /// The route of an address that rises with this tally and with nothing else.
@@ -45,6 +52,37 @@ impl Tally {
         let (rest, start) = (operand.to_expr(graph), graph.with(Opcode::Imul, self.initial, scale));
         let (anchor, conditions) = (graph.add(rest, start), self.conditions.clone());
         Some(Packed { anchor, stride, offset: address.offset, conditions, passed })
+    }
+
+    /// Replaces each check of this tally against a length by a count in which it cannot get there.
+    pub fn count_bounds_checks(&self, graph: &mut Graph, it: &mut Loop<Route>) {
+        it.body.retain(|statement| {
+            let &Statement::StopIf(condition) = statement else { return true };
+            let Some(length) = self.length_in(graph, condition) else { return true };
+            let has_room = graph.compare(IntCC::UnsignedLessThan, self.initial, length);
+            let room = graph.sub(length, self.initial);
+            let room = graph.only_if(has_room, room);
+            let room = graph.resize(I64, room);
+            // A check after the last step of an iteration sees one step more.
+            let safe = graph.with(Opcode::Udiv, room, self.step * self.conditions.len() as u64);
+            let last = graph.at_most(safe, 1);
+            let safe = graph.sub(safe, last);
+            it.count = graph.min(it.count, safe);
+            false
+        });
+    }
+
+    /// An invariant that the tally must have reached for `condition` to hold.
+    fn length_in(&self, graph: &Graph, condition: Expr) -> Option<Expr> {
+        let last_part = graph.as_binary(Opcode::Band, condition).map_or(condition, |(_, it)| it);
+        let Node::Binary(Op::Icmp(cc), a, b) = graph.node(last_part) else { return None };
+        let (cc, value, length) =
+            if graph.is_invariant(b) { (cc, a, b) } else { (cc.swap_args(), b, a) };
+        let is_bound = matches!(
+            cc,
+            IntCC::Equal | IntCC::UnsignedGreaterThanOrEqual | IntCC::UnsignedGreaterThan
+        );
+        (is_bound && graph.is_invariant(length) && self.values.contains(&value)).then_some(length)
     }
 }
 

@@ -1,8 +1,11 @@
 //! Decides when the Wasm code calls a kernel. Work is measured in Wasm operators.
 
+use super::hints::Hints;
 use super::lift::Length;
-use crate::wasm::expr::{Expr, Graph};
+use crate::wasm::expr::{Expr, Graph, Node};
+use crate::wasm::operators::Op;
 use crate::wasm::program::{Address, Loop};
+use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
@@ -10,16 +13,20 @@ use cranelift_codegen::ir::types::I64;
 const WORTH_A_CALL: u64 = 3000;
 
 /// The work of an inner loop from which they make up for the checks on entering it.
-const WORTH_ENTERING: u64 = 600;
-
-/// The work that a loop of unknown length has done when it is taken to be a long one.
-const WARM_UP: u64 = 3 * WORTH_A_CALL;
+const WORTH_ENTERING: u64 = 200;
 
 pub(in crate::wasm) struct Trigger {
     /// Conditions on the inputs that must all hold, the cheapest first.
     pub conditions: Vec<Expr>,
-    /// The iteration of the Wasm loop before which the call is made, if not the first.
-    pub delay: Option<u32>,
+    /// For a loop that may leave before its count, the iterations from which a call has paid.
+    pub break_even: Option<u32>,
+}
+
+impl Trigger {
+    /// Whether the code before the loop suggests that it is never long enough.
+    pub(super) fn is_ruled_out(&self, graph: &mut Graph, hints: &mut Hints) -> bool {
+        self.conditions.iter().any(|&condition| hints.rules_out(graph, condition))
+    }
 }
 
 /// How much a loop does.
@@ -49,14 +56,14 @@ impl Workload {
             ]
         };
         conditions.retain(|&condition| !graph.is_true(condition));
-        let warm_up = (WARM_UP / self.operators).max(2 * per_vector);
-        Trigger { conditions, delay: (length == Length::Open).then_some(warm_up as u32) }
+        let break_even = (WORTH_A_CALL / self.operators).max(2 * per_vector);
+        Trigger { conditions, break_even: (length == Length::Open).then_some(break_even as u32) }
     }
 
     /// Calls whenever the kernel might run an iteration.
-    pub fn forced_trigger(&self, graph: &mut Graph, length: Length) -> Trigger {
+    pub fn forced_trigger(&self, graph: &mut Graph) -> Trigger {
         let conditions = vec![graph.is_non_zero(self.count)];
-        Trigger { conditions, delay: (length == Length::Open).then_some(2) }
+        Trigger { conditions, break_even: None }
     }
 
     /// Whether it does this much work. Only an innermost loop is held to the iterations too.
@@ -66,7 +73,7 @@ impl Workload {
         } else {
             (self.work(graph), work)
         };
-        graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, measure, least)
+        at_least(graph, measure, least)
     }
 
     fn work(&self, graph: &mut Graph) -> Expr {
@@ -83,5 +90,29 @@ impl Workload {
             self.inner.iter().map(|it| it.has_long_leaf(graph, per_vector)).collect();
         let any = leaves.into_iter().reduce(|a, b| graph.or(a, b));
         any.unwrap_or_else(|| self.does_work(graph, WORTH_ENTERING, per_vector))
+    }
+}
+
+/// Whether `value` is at least `least`. This runs each time that a loop is entered, so the last
+/// steps of a count are moved to the constant's side.
+fn at_least(graph: &mut Graph, value: Expr, least: u64) -> Expr {
+    const SMALL: u64 = 1 << 16;
+    let simpler = match graph.node(value) {
+        _ if !(1..SMALL).contains(&least) => None,
+        Node::Unary(Op::Convert(Opcode::Uextend, _), narrow) => Some((narrow, least)),
+        // Only an `i64` is sure not to wrap.
+        _ if let Some((rest, more @ 1)) = graph.constant_operand(Opcode::Iadd, value)
+            && graph.ty(value) == I64 =>
+        {
+            least.checked_sub(more).map(|least| (rest, least))
+        }
+        _ if let Some((rest, by @ ..16)) = graph.constant_operand(Opcode::Ushr, value) => {
+            Some((rest, least << by))
+        }
+        _ => None,
+    };
+    match simpler {
+        Some((value, least)) => at_least(graph, value, least),
+        None => graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, value, least),
     }
 }

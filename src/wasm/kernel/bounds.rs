@@ -8,6 +8,7 @@
 //!   the same expressions, and the outermost count is cut to what fits. That may be zero.
 //! - A packed address rises with a tally of the kernel's own, so it is checked as if it rose at
 //!   every chance.
+//! - An address in a bitmap moves by a word at most, so it is checked as if it always did.
 //! - Any other address is clamped, and the kernel runs no iteration unless the clamp fits.
 //!
 //! None of this overflows an `i64`. Anchors, distances, offsets and the size are at most 2^32,
@@ -16,7 +17,9 @@
 use super::BUDGET;
 use crate::wasm::expr::{Expr, Grant, Graph};
 use crate::wasm::operators::{Layout, Op};
-use crate::wasm::program::{Address, Carried, Loop, Packed, Route, Statement, Strides};
+use crate::wasm::program::{
+    Address, Bits, Carried, Loop, Packed, Route, Statement, Strided, Strides,
+};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Opcode, Type};
@@ -136,7 +139,7 @@ impl Confiner<'_> {
                     body.push(Statement::Load { value, layout, place });
                 }
                 Statement::Store { mut value, layout, place, mut when } => {
-                    let is_strided = matches!(place, Route::Strided { .. });
+                    let is_strided = matches!(place, Route::Strided(_));
                     let place = self.place(place, layout, counts, &mut body);
                     // No other thread sees this memory, and blending is faster than masking.
                     if is_strided && !self.graph.is_true(when) {
@@ -172,59 +175,87 @@ impl Confiner<'_> {
         body: &mut Vec<Statement<Expr>>,
     ) -> Expr {
         let width = layout.stored.bytes();
-        let base = self.graph.granted(Grant::Base);
         match route {
-            Route::Strided { anchor, distance, strides, offset } => {
-                assert_eq!(strides.len(), counts.len() + 1, "a stride for each loop");
-                self.assert_invariant(anchor, I32);
-                let wide = self.graph.resize(I64, anchor);
-                let mut address = self.graph.add(base, wide);
-                for (depth, &stride) in strides.iter().enumerate() {
-                    self.assert_invariant(stride, I32);
-                    let (stride, _) = direction(self.graph, stride);
-                    let counter = self.graph.counter(depth);
-                    let travel = self.graph.mul(counter, stride);
-                    address = self.graph.add(address, travel);
-                }
-                let start = i64::from(distance) + i64::from(offset);
-                let key = (anchor, strides, counts.clone());
-                self.cover(Span { key, low: distance.into(), high: start + i64::from(width) });
-                self.graph.with(Opcode::Iadd, address, start.cast_unsigned())
-            }
-            Route::Packed(Packed { anchor, stride, offset, conditions, passed }) => {
-                assert!(counts.is_empty(), "only the outermost loop keeps tallies");
-                self.assert_invariant(anchor, I32);
-                let most = i32::try_from(conditions.len() * usize::from(stride));
-                let most = most.expect("an iteration has few conditions").cast_unsigned();
-                let key = (anchor, smallvec![self.graph.int(I32, most.into())], Counts::new());
-                let high = i64::from(most) + i64::from(offset) + i64::from(width);
-                self.cover(Span { key, low: 0, high });
-
-                let start = self.tally(&conditions);
-                let graph = &mut *self.graph;
-                let tally = count_up(graph, start, &conditions[..passed]);
-                let (wide, travel) =
-                    (graph.resize(I64, anchor), graph.with(Opcode::Imul, tally, stride.into()));
-                let address =
-                    [wide, travel].into_iter().fold(base, |sum, part| graph.add(sum, part));
-                graph.with(Opcode::Iadd, address, offset.into())
-            }
-            Route::Indexed(Address { operand, offset, when }) => {
-                let graph = &mut *self.graph;
-                let reach = u64::from(offset) + u64::from(width);
-                self.least_size = self.least_size.max(reach);
-                let size = graph.granted(Grant::Size);
-                let highest = graph.with(Opcode::Isub, size, reach);
-                let highest = graph.resize(I32, highest);
-                let is_outside = graph.compare(IntCC::UnsignedGreaterThan, operand, highest);
-                body.push(Statement::StopIf(graph.and(when, is_outside)));
-
-                let clamped = graph.binary(Opcode::Umin, operand, highest);
-                let clamped = graph.resize(I64, clamped);
-                let address = graph.add(base, clamped);
-                graph.with(Opcode::Iadd, address, offset.into())
+            Route::Strided(strided) => self.strided(strided, width, counts),
+            Route::Packed(packed) if counts.is_empty() => self.packed(packed, width),
+            Route::Bits(bits) if counts.is_empty() => self.bits(bits, width),
+            Route::Packed(_) | Route::Bits(_) => unreachable!("a nest has no such route"),
+            Route::Indexed(address) => {
+                let (place, is_outside) = self.clamped(address, width);
+                body.push(Statement::StopIf(is_outside));
+                place
             }
         }
+    }
+
+    fn strided(&mut self, route: Strided, width: u32, counts: &Counts) -> Expr {
+        let Strided { anchor, distance, strides, offset } = route;
+        assert_eq!(strides.len(), counts.len() + 1, "a stride for each loop");
+        let mut address = self.host_address(anchor);
+        for (depth, &stride) in strides.iter().enumerate() {
+            self.assert_invariant(stride, I32);
+            let (stride, _) = direction(self.graph, stride);
+            let counter = self.graph.counter(depth);
+            let travel = self.graph.mul(counter, stride);
+            address = self.graph.add(address, travel);
+        }
+        let start = i64::from(distance) + i64::from(offset);
+        let key = (anchor, strides, counts.clone());
+        self.cover(Span { key, low: distance.into(), high: start + i64::from(width) });
+        self.graph.with(Opcode::Iadd, address, start.cast_unsigned())
+    }
+
+    fn packed(&mut self, route: Packed, width: u32) -> Expr {
+        let Packed { anchor, stride, offset, conditions, passed } = route;
+        let most = i32::try_from(conditions.len() * usize::from(stride));
+        let most = most.expect("an iteration has few conditions").cast_unsigned();
+        let start = self.rising(anchor, offset, most, width);
+        let tally = self.tally(&conditions);
+        let tally = count_up(self.graph, tally, &conditions[..passed]);
+        let travel = self.graph.with(Opcode::Imul, tally, stride.into());
+        self.graph.add(start, travel)
+    }
+
+    fn bits(&mut self, route: Bits, width: u32) -> Expr {
+        let size = width * u8::BITS;
+        assert!(route.distance < route.step && route.step <= size);
+        let start = self.rising(route.anchor, route.offset, width, width);
+        // This is below `size * (counter + 2)`.
+        let position = route.position(self.graph, size);
+        let words = self.graph.with(Opcode::Ushr, position, size.ilog2().into());
+        let travel = self.graph.with(Opcode::Imul, words, width.into());
+        self.graph.add(start, travel)
+    }
+
+    /// A host address, to which an access may add up to `pace * (counter + 1)`.
+    fn rising(&mut self, anchor: Expr, offset: u32, pace: u32, width: u32) -> Expr {
+        let key = (anchor, smallvec![self.graph.int(I32, pace.into())], Counts::new());
+        let high = i64::from(pace) + i64::from(offset) + i64::from(width);
+        self.cover(Span { key, low: 0, high });
+        let start = self.host_address(anchor);
+        self.graph.with(Opcode::Iadd, start, offset.into())
+    }
+
+    /// A host address inside the memory, and whether Wasm's own access would trap.
+    fn clamped(&mut self, Address { operand, offset, when }: Address, width: u32) -> (Expr, Expr) {
+        let graph = &mut *self.graph;
+        let reach = u64::from(offset) + u64::from(width);
+        self.least_size = self.least_size.max(reach);
+        let (base, size) = (graph.granted(Grant::Base), graph.granted(Grant::Size));
+        let highest = graph.with(Opcode::Isub, size, reach);
+        let highest = graph.resize(I32, highest);
+        let is_outside = graph.compare(IntCC::UnsignedGreaterThan, operand, highest);
+
+        let clamped = graph.binary(Opcode::Umin, operand, highest);
+        let clamped = graph.resize(I64, clamped);
+        let address = graph.add(base, clamped);
+        (graph.with(Opcode::Iadd, address, offset.into()), graph.and(when, is_outside))
+    }
+
+    fn host_address(&mut self, anchor: Expr) -> Expr {
+        self.assert_invariant(anchor, I32);
+        let (base, anchor) = (self.graph.granted(Grant::Base), self.graph.resize(I64, anchor));
+        self.graph.add(base, anchor)
     }
 
     /// How many of these conditions have held in the iterations before the current one.

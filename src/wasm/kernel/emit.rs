@@ -1,7 +1,7 @@
 //! Writes a confined loop as scalar CLIF, for the vectorizer to take from there.
 //!
-//! The function is `fn(values, base, size, budget)`. It reads its inputs from the `ValRaw`s at
-//! `values` and writes its results over them.
+//! The function is `fn(values, base, size, budget)`. It reads its inputs from the first `ValRaw`s
+//! at `values`, and writes each result into the one that is paired with it.
 
 use crate::wasm::expr::{Depth, Expr, Grant, Graph, Node};
 use crate::wasm::operators::{Layout, Op};
@@ -41,7 +41,7 @@ pub(super) fn emit(
     graph: &mut Graph,
     root: &Loop<Expr>,
     inputs: &[Expr],
-    results: &[Expr],
+    results: &[(usize, Expr)],
     convention: CallConv,
 ) -> Function {
     let mut func = Function::new();
@@ -71,8 +71,9 @@ pub(super) fn emit(
 
     let done = emitter.emit_loop(root, 0, None);
     emitter.bind([counters[0]], &[done]);
-    for (index, &result) in results.iter().enumerate() {
+    for &(index, result) in results {
         let value = emitter.value(result);
+        let value = emitter.widen(value);
         emitter.cursor.ins().store(flags(), value, params[0], slot(index));
     }
     emitter.cursor.ins().return_(&[]);
@@ -198,6 +199,18 @@ impl Emitter<'_> {
         self.cursor.ins().store(flags(), value, address, 0);
     }
 
+    /// A number's bits in 64, because a load that is wider than the store before it stalls.
+    fn widen(&mut self, value: Value) -> Value {
+        match self.cursor.func.dfg.value_type(value) {
+            I32 => self.cursor.ins().uextend(I64, value),
+            F32 => {
+                let bits = self.cursor.ins().bitcast(I32, MemFlagsData::new(), value);
+                self.widen(bits)
+            }
+            _ => value,
+        }
+    }
+
     fn block(&mut self, params: impl IntoIterator<Item = Type>) -> Block {
         let dfg = &mut self.cursor.func.dfg;
         let block = dfg.make_block();
@@ -232,7 +245,7 @@ impl Emitter<'_> {
     }
 
     fn value(&mut self, expr: Expr) -> Value {
-        for part in self.graph.reachable(expr, |part| self.values[part].is_some()) {
+        for part in self.graph.reachable([expr], |part| self.values[part].is_some()) {
             let value = self.compute(part);
             self.bind([part], &[value]);
         }

@@ -79,8 +79,7 @@ impl Backend {
 
     /// How one of the loops of `func` will be vectorized, or why the innermost will not be.
     pub(super) fn survey(&self, func: &Function) -> Result<Vectorization, Reason> {
-        let remarks =
-            self.compiler.survey(func).map_err(|error| Reason::Failed(error.to_string()))?;
+        let remarks = self.compiler.survey(func).map_err(Reason::failed)?;
         let mut refusal = Reason::FewIterations;
         for remark in remarks {
             match remark.outcome {

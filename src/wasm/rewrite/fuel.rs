@@ -12,7 +12,7 @@ use wasmtime::OperatorCost;
 const TURNS: [u32; 2] = [1024, 32];
 
 /// The body of the function, unless its operators are free.
-pub(in crate::wasm) fn burner(costs: &OperatorCost) -> Option<Function> {
+pub(super) fn burner(costs: &OperatorCost) -> Option<Function> {
     let unit = costs.cost(&Operator::LocalGet { local_index: 0 }) + costs.cost(&Operator::Drop);
     let unit = i32::try_from(unit).ok().filter(|&unit| unit > 0)?;
     let mut function = Function::new([]);

@@ -1,44 +1,60 @@
 //! Rewrites a module so that its loops call their kernels.
 //!
-//! The kernels are imported after the module's own functions, which moves the indices of those
-//! that it defines. Types, exports and the function that burns fuel go last and move nothing.
+//! There is an import for each [`Width`] of kernel. They come after the module's own imports, which
+//! moves the indices of the functions that it defines. All else that is added goes last in its
+//! section and moves nothing: a type and a gateway for each import, the function that burns fuel,
+//! the stubs' globals, and the exports.
 
+mod condition;
 mod fuel;
+mod gateway;
 mod stub;
 
-pub(super) use fuel::burner;
-
-use super::operators::value_type;
+use super::Reason;
+use super::kernel::Width;
 use super::scan::{Located, Outline};
+use condition::Added;
 use core::convert::Infallible;
+use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use stub::{Locals, Stub};
+use stub::Stubs;
 use wasm_encoder::reencode::{Error, Reencode, utils};
 use wasm_encoder::{
-    CodeSection, EntityType, ExportKind, ExportSection, Function, FunctionSection, ImportSection,
-    Module, NameSection, SectionId, TypeSection, ValType,
+    CodeSection, ConstExpr, EntityType, ExportKind, ExportSection, Function, FunctionSection,
+    GlobalSection, GlobalType, ImportSection, Instruction, Module, NameSection, SectionId,
+    TypeSection, ValType,
 };
 use wasmparser::{self as parse, KnownCustom, Parser};
+use wasmtime::{Engine, OperatorCost};
 
 type Result<T = ()> = core::result::Result<T, Error>;
 
 /// The names that the rewrite adds.
 pub(super) struct Names {
-    /// The namespace of the kernels, which are named by their numbers.
+    /// The namespace of the imports.
     pub namespace: String,
 }
 
 impl Names {
     /// Names that neither this module has, nor another that was prepared for the same `Linker`.
     pub fn fresh(outline: &Outline) -> Self {
+        const PREFIX: &str = "cranelift-scalable.";
         static NEXT: AtomicU64 = AtomicU64::new(0);
+        let numbers =
+            outline.used_names.iter().filter_map(|name| name.strip_prefix(PREFIX)?.split_once('.'));
+        let taken: FxHashSet<_> = numbers.map(|(number, _)| number).collect();
         loop {
-            let namespace = format!("cranelift-scalable.{}.", NEXT.fetch_add(1, Ordering::Relaxed));
-            if !outline.used_names.iter().any(|name| name.starts_with(&namespace)) {
-                return Self { namespace: namespace + "kernels" };
+            let number = NEXT.fetch_add(1, Ordering::Relaxed).to_string();
+            if !taken.contains(&*number) {
+                return Self { namespace: format!("{PREFIX}{number}.kernels") };
             }
         }
+    }
+
+    /// The name of the import for kernels of this width.
+    pub fn import(width: Width) -> String {
+        format!("call{}", width.slots())
     }
 
     /// The name under which a memory is exported.
@@ -47,49 +63,88 @@ impl Names {
     }
 }
 
+/// What is inserted into the body of a function.
+struct Patch {
+    locals: Added,
+    /// Each stub, in order, with the position of its `loop`.
+    stubs: Vec<(usize, Vec<Instruction<'static>>)>,
+}
+
 struct Rewriter<'a> {
     outline: &'a Outline<'a>,
     sites: &'a [Located],
     names: &'a Names,
-    burner: Option<&'a Function>,
-    /// How many function bodies have been written.
-    bodies: usize,
+    /// The width of each import, in order.
+    widths: Vec<Width>,
+    burner: Option<Function>,
+    /// A patch for each body that is still to be written.
+    patches: std::vec::IntoIter<Option<Patch>>,
+    globals: Vec<ValType>,
     has_imports: bool,
     has_exports: bool,
 }
 
-/// `sites` are in the order of the module, and `burner` is given if the engine counts fuel.
+/// Gives the new binary. `sites` are in the order of the module, and that numbers their kernels.
 pub(super) fn rewrite(
-    binary: &[u8],
     outline: &Outline,
     sites: &[Located],
     names: &Names,
-    burner: Option<&Function>,
-) -> Result<Vec<u8>> {
+    engine: &Engine,
+    costs: &OperatorCost,
+) -> core::result::Result<Vec<u8>, Reason> {
+    let burner = || fuel::burner(costs).ok_or(Reason::FreeOperators);
+    let burner = engine.get_consume_fuel().then(burner).transpose()?;
+    let widths = Vec::from_iter(BTreeSet::from_iter(sites.iter().map(|it| it.site.kernel.width)));
+    let first_gateway = outline.function_count() + widths.len() as u32;
+
+    // The callback for an epoch's deadline may call into the instance.
+    let mut stubs = Stubs::new(outline.global_count(), engine.get_epoch_interruption());
+    let mut patches: Vec<_> = outline.bodies.iter().map(|_| None).collect();
+    for (number, Located { body, position, locals, site }) in sites.iter().enumerate() {
+        let blank = || Patch { locals: Added::after(*locals), stubs: Vec::new() };
+        let patch = patches[*body].get_or_insert_with(blank);
+        let gateway = first_gateway + widths.partition_point(|&it| it < site.kernel.width) as u32;
+        patch.stubs.push((*position, stubs.write(site, number, gateway, &mut patch.locals)));
+    }
+
     let mut rewriter = Rewriter {
         outline,
         sites,
         names,
+        widths,
         burner,
-        bodies: 0,
+        patches: patches.into_iter(),
+        globals: stubs.globals.types,
         has_imports: false,
         has_exports: false,
     };
     let mut module = Module::new();
-    rewriter.parse_core_module(&mut module, Parser::new(0), binary)?;
+    let written = rewriter.parse_core_module(&mut module, Parser::new(0), outline.binary);
+    written.map_err(Reason::failed)?;
     Ok(module.finish())
 }
 
 impl Rewriter<'_> {
-    fn kernel_count(&self) -> u32 {
-        self.sites.len() as u32
+    fn added_imports(&self) -> u32 {
+        self.widths.len() as u32
     }
 
     fn add_imports(&mut self, imports: &mut ImportSection) {
         self.has_imports = true;
-        for kernel in 0..self.kernel_count() {
-            let ty = EntityType::Function(self.outline.type_count() + kernel);
-            imports.import(&self.names.namespace, &kernel.to_string(), ty);
+        for (ty, &width) in (self.outline.type_count()..).zip(&self.widths) {
+            imports.import(&self.names.namespace, &Names::import(width), EntityType::Function(ty));
+        }
+    }
+
+    fn add_globals(&mut self, globals: &mut GlobalSection) {
+        for val_type in self.globals.drain(..) {
+            let zero = match val_type {
+                ValType::I32 => ConstExpr::i32_const(0),
+                ValType::I64 => ConstExpr::i64_const(0),
+                ValType::F32 => ConstExpr::f32_const(0.0.into()),
+                _ => ConstExpr::f64_const(0.0.into()),
+            };
+            globals.global(GlobalType { val_type, mutable: true, shared: false }, &zero);
         }
     }
 
@@ -107,7 +162,7 @@ impl Reencode for Rewriter<'_> {
     fn function_index(&mut self, index: u32) -> Result<u32> {
         let is_defined = index >= self.outline.imported_functions();
         // A name section may hold any index.
-        Ok(if is_defined { index.saturating_add(self.kernel_count()) } else { index })
+        Ok(if is_defined { index.saturating_add(self.added_imports()) } else { index })
     }
 
     fn parse_type_section(
@@ -116,9 +171,7 @@ impl Reencode for Rewriter<'_> {
         section: parse::TypeSectionReader,
     ) -> Result {
         utils::parse_type_section(self, types, section)?;
-        for kernel in self.sites.iter().map(|it| &it.site.kernel) {
-            let [params, results] =
-                [&kernel.params, &kernel.results].map(|all| all.iter().copied().map(value_type));
+        for [params, results] in self.widths.iter().copied().map(gateway::signature) {
             types.ty().function(params, results);
         }
         if self.burner.is_some() {
@@ -143,9 +196,20 @@ impl Reencode for Rewriter<'_> {
         section: parse::FunctionSectionReader,
     ) -> Result {
         utils::parse_function_section(self, functions, section)?;
-        if self.burner.is_some() {
-            functions.function(self.outline.type_count() + self.kernel_count());
+        let added = self.added_imports() + u32::from(self.burner.is_some());
+        for ty in 0..added {
+            functions.function(self.outline.type_count() + ty);
         }
+        Ok(())
+    }
+
+    fn parse_global_section(
+        &mut self,
+        globals: &mut GlobalSection,
+        section: parse::GlobalSectionReader,
+    ) -> Result {
+        utils::parse_global_section(self, globals, section)?;
+        self.add_globals(globals);
         Ok(())
     }
 
@@ -166,20 +230,22 @@ impl Reencode for Rewriter<'_> {
         _: Option<SectionId>,
         before: Option<SectionId>,
     ) -> Result {
-        match before {
-            Some(SectionId::Function) if !self.has_imports => {
-                let mut imports = ImportSection::new();
-                self.add_imports(&mut imports);
-                module.section(&imports);
-            }
-            Some(
-                SectionId::Start | SectionId::Element | SectionId::DataCount | SectionId::Code,
-            ) if !self.has_exports => {
-                let mut exports = ExportSection::new();
-                self.add_exports(&mut exports);
-                module.section(&exports);
-            }
-            _ => {}
+        use SectionId::{Code, DataCount, Element, Export, Start};
+        if before == Some(SectionId::Function) && !self.has_imports {
+            let mut imports = ImportSection::new();
+            self.add_imports(&mut imports);
+            module.section(&imports);
+        }
+        let is_past_exports = matches!(before, Some(Start | Element | DataCount | Code));
+        if (is_past_exports || before == Some(Export)) && !self.globals.is_empty() {
+            let mut globals = GlobalSection::new();
+            self.add_globals(&mut globals);
+            module.section(&globals);
+        }
+        if is_past_exports && !self.has_exports {
+            let mut exports = ExportSection::new();
+            self.add_exports(&mut exports);
+            module.section(&exports);
         }
         Ok(())
     }
@@ -190,26 +256,20 @@ impl Reencode for Rewriter<'_> {
         section: parse::CodeSectionReader,
     ) -> Result {
         utils::parse_code_section(self, code, section)?;
-        if let Some(burner) = self.burner {
+        let burn = self.outline.function_count() + 2 * self.added_imports();
+        for (import, &width) in (self.outline.imported_functions()..).zip(&self.widths) {
+            code.function(&gateway::body(width, import, self.burner.is_some().then_some(burn)));
+        }
+        if let Some(burner) = &self.burner {
             code.function(burner);
         }
         Ok(())
     }
 
     fn parse_function_body(&mut self, code: &mut CodeSection, body: parse::FunctionBody) -> Result {
-        let first = self.sites.partition_point(|it| it.body < self.bodies);
-        self.bodies += 1;
-        let sites = &self.sites[first..self.sites.partition_point(|it| it.body < self.bodies)];
-        let Some(any) = sites.first() else { return utils::parse_function_body(self, code, body) };
-
-        let burn = self.burner.map(|_| self.outline.function_count() + self.kernel_count());
-        let mut added = Locals { first: any.locals, types: Vec::new() };
-        let kernels = self.outline.imported_functions() + first as u32..;
-        let stub = |(it, kernel): (&Located, _)| {
-            (it.position, Stub::new(&it.site, kernel, burn, &mut added))
+        let Some(Patch { locals: added, stubs }) = self.patches.next().flatten() else {
+            return utils::parse_function_body(self, code, body);
         };
-        let stubs: Vec<_> = sites.iter().zip(kernels).map(stub).collect();
-
         let mut locals = Vec::new();
         for run in body.get_locals_reader()? {
             let (count, ty) = run?;
@@ -220,8 +280,7 @@ impl Reencode for Rewriter<'_> {
         let mut stubs = stubs.into_iter().peekable();
         for (position, operator) in body.get_operators_reader()?.into_iter().enumerate() {
             let (_, stub) = stubs.next_if(|&(at, _)| at == position).unwrap_or_default();
-            let original = self.instruction(operator?)?;
-            for instruction in stub.before.iter().chain([&original]).chain(&stub.after) {
+            for instruction in stub.iter().chain([&self.instruction(operator?)?]) {
                 function.instruction(instruction);
             }
         }

@@ -1,0 +1,52 @@
+//! Specializes a loop for one outcome of an invariant condition, as in `flag ? a[b[i]] : a[i]`.
+//!
+//! The vectorizer does this too, but by then an address that may be irregular has its clamp.
+
+use crate::wasm::expr::{Expr, Graph, Node};
+use crate::wasm::program::{Address, Program, Route, Statement};
+
+/// The assumptions under which the first irregular access might become regular, or go away.
+pub(super) fn assumptions(graph: &mut Graph, program: &Program<Route>) -> Vec<Expr> {
+    let Some(Address { operand, when, .. }) = program.root.indexed().next() else {
+        return Vec::new();
+    };
+    let parts = graph.reachable([operand, when], |part| graph.is_invariant(part));
+    let choices = parts.into_iter().filter_map(|part| match graph.node(part) {
+        Node::Select(condition, ..) => Some(condition),
+        _ => None,
+    });
+    let mut conditions = [when].into_iter().chain(choices);
+    let flag = conditions.find(|&it| graph.is_invariant(it) && graph.as_const(it).is_none());
+    flag.map_or_else(Vec::new, |flag| vec![graph.not(flag), graph.is_non_zero(flag)])
+}
+
+/// The same loop, which is to run only if `assumption` holds. It must hold no other loop.
+pub(super) fn assume(
+    graph: &mut Graph,
+    mut program: Program<Address>,
+    assumption: Expr,
+) -> Program<Address> {
+    let opposite = graph.not(assumption);
+    program.root.rewrite(graph, |graph, expr| match graph.node(expr) {
+        _ if expr == assumption || expr == opposite => graph.bool(expr == assumption),
+        Node::Select(condition, a, _) if graph.is_non_zero(condition) == assumption => a,
+        Node::Select(condition, _, b) if graph.is_non_zero(condition) == opposite => b,
+        _ => expr,
+    });
+
+    let mut unmade = Vec::new();
+    program.root.body.retain(|statement| match *statement {
+        Statement::Load { value, place, .. } if graph.is_false(place.when) => {
+            unmade.push(value);
+            false
+        }
+        Statement::Store { when, .. } | Statement::StopIf(when) => !graph.is_false(when),
+        _ => true,
+    });
+    program.root.rewrite(graph, |graph, expr| match unmade.contains(&expr) {
+        true => graph.make(graph.ty(expr), Node::Const(0)),
+        false => expr,
+    });
+    program.premise = graph.and(program.premise, assumption);
+    program
+}
