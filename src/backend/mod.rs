@@ -3,6 +3,7 @@
 pub(crate) mod avx2;
 mod native;
 pub(crate) mod portable;
+mod refusals;
 pub(crate) mod sve;
 
 use cranelift_codegen::MachTrap;

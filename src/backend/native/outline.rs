@@ -7,6 +7,7 @@
 use super::beside_vectors;
 use super::calls::part_type;
 use super::{Call, Callee, Inst, Location, Lower, Passing, Place, Regs, Selector};
+use crate::backend::refusals::check_stock_has;
 use crate::error::{Error, Result};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
@@ -40,6 +41,7 @@ impl<S: Selector> Lower<'_, S> {
     /// Lowers the current instruction as a call to a helper.
     pub(super) fn outline(&mut self) -> Result<Regs> {
         let dfg = &self.func.dfg;
+        check_stock_has(dfg, self.current, self.request.machine.architecture)?;
         let helper = helper(self.func, self.current)?;
         let convention = S::convention(&helper.signature, self.request.isa.flags())?;
         let [Passing::Direct(Location::Register(pointer))] = convention.params[..] else {

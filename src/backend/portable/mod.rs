@@ -4,10 +4,12 @@
 //! [`lower`] turns each operation into stock instructions by the rules in `isle/portable/`.
 
 mod constants;
+mod renaming;
 mod returns;
 mod rules;
 mod scalars;
 
+use super::refusals::check_stock_has;
 use crate::error::{Error, Result};
 use crate::ir::{Def, Node, Op, VectorType, View, is_carrier};
 use crate::target::Machine;
@@ -16,9 +18,10 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::types::F16;
-use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Type, Value};
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Type};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::packed_option::PackedOption;
+use renaming::Renaming;
 
 /// Makes `vscale` 1, which turns each scalable type into a fixed one.
 pub(crate) fn pin(func: &mut Function) {
@@ -80,64 +83,6 @@ fn instructions(func: &Function) -> impl Iterator<Item = Inst> {
     func.layout.blocks().flat_map(|block| func.layout.block_insts(block))
 }
 
-/// The new value for each old one. A value's type cannot change, so the value has to.
-#[derive(Default)]
-struct Renaming(SecondaryMap<Value, PackedOption<Value>>);
-
-impl Renaming {
-    /// Retypes every signature and block parameter.
-    fn with_new_boundaries(func: &mut Function, retype: fn(Type) -> Type) -> Self {
-        func.dfg.resolve_all_aliases();
-        let func = &mut func.stencil;
-        for signature in func.dfg.signatures.values_mut().chain([&mut func.signature]) {
-            for param in signature.params.iter_mut().chain(&mut signature.returns) {
-                param.value_type = retype(param.value_type);
-            }
-        }
-
-        let mut renaming = Self::default();
-        for block in func.layout.blocks() {
-            for position in 0..func.dfg.num_block_params(block) {
-                let old = func.dfg.block_params(block)[position];
-                let ty = func.dfg.value_type(old);
-                if retype(ty) != ty {
-                    renaming.0[old] = func.dfg.replace_block_param(old, retype(ty)).into();
-                }
-            }
-        }
-        renaming
-    }
-
-    fn retype_results(&mut self, dfg: &mut DataFlowGraph, inst: Inst, retype: fn(Type) -> Type) {
-        for position in 0..dfg.inst_results(inst).len() {
-            let old = dfg.inst_results(inst)[position];
-            let ty = dfg.value_type(old);
-            if retype(ty) != ty {
-                self.0[old] = dfg.replace_result(old, retype(ty)).into();
-            }
-        }
-    }
-
-    /// Retypes an instruction whose operands have been renamed.
-    fn retype_instruction(
-        &mut self,
-        dfg: &mut DataFlowGraph,
-        inst: Inst,
-        retype: fn(Type) -> Type,
-    ) {
-        dfg.map_inst_values(inst, |value| self.get(value));
-        self.retype_results(dfg, inst, retype);
-    }
-
-    fn set(&mut self, old: Value, new: Value) {
-        self.0[old] = new.into();
-    }
-
-    fn get(&self, value: Value) -> Value {
-        self.0[value].expand().unwrap_or(value)
-    }
-}
-
 struct Lowerer<'a> {
     /// At the instruction being lowered.
     cursor: FuncCursor<'a>,
@@ -155,6 +100,7 @@ impl Lowerer<'_> {
     /// A lowered operation leaves the layout but keeps its operands, for later rules to match.
     fn visit(&mut self, inst: Inst) -> Result<()> {
         let Some(def) = self.dfg().vector_def(inst) else {
+            check_stock_has(self.dfg(), inst, self.isa.triple().architecture)?;
             self.renaming.retype_instruction(&mut self.cursor.func.dfg, inst, stock_type);
             return Ok(());
         };
