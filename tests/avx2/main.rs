@@ -2,7 +2,7 @@
 #![cfg(all(feature = "cli", target_arch = "x86_64", target_os = "linux"))]
 
 #[path = "../common/mod.rs"]
-mod common;
+pub mod common;
 
 use common::{project_path, run};
 use std::fs;
@@ -76,4 +76,41 @@ fn listings_assemble() {
                 .arg(&source));
         }
     }
+}
+
+/// A loop of `stores` three-byte instructions, which a branch skips. A trap and a constant follow.
+fn loop_of(stores: usize) -> String {
+    let body = "store v3, v0\n".repeat(stores);
+    format!(
+        "function %stores_{stores}(i64, i64) -> f64 {{
+        block0(v0: i64, v1: i64):
+            brif v1, block1(v1), block2
+        block1(v2: i64):
+            v3 = load.i64 v0+8
+            {body}
+            v4 = iconst.i64 1
+            v5 = isub v2, v4
+            brif v5, block1(v5), block2
+        block2:
+            v6 = load.f64 v0
+            v7 = f64const 0x1.8p0
+            v8 = fadd v6, v7
+            return v8
+        }}
+        ; run: %stores_{stores}(f64[0x1.0p0 0x2.0p0], 0) == 0x2.8p0
+        ; run: %stores_{stores}(f64[0x1.0p0 0x2.0p0], 3) == 0x3.8p0
+        ; run: %stores_{stores}(a=f64[0x1.0p0]+8, 0) traps heap_oob
+        "
+    )
+}
+
+/// The lengths lie on either side of a short branch's reach, and of each kind of padding.
+#[test]
+fn branches_and_offsets_survive_compaction() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("loops.clif");
+    let functions: String = (1..=48).map(loop_of).collect();
+    fs::write(&path, format!("test run\ntarget avx2 opt_level=none\n{functions}")).unwrap();
+    let said = run(Command::new(env!("CARGO_BIN_EXE_sclif")).arg("test").arg(path));
+    assert_eq!(said, "1 passed, 0 failed\n");
 }

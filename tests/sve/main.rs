@@ -3,33 +3,16 @@
 
 mod assembly;
 mod code_size;
+#[path = "../common/mod.rs"]
+pub mod common;
+mod far;
 mod interop;
 
+use common::{project_path, run};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, isa};
 use cranelift_scalable::{CompiledFunction, Compiler, Options, Target};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
-fn project_path(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
-/// Runs a command that must succeed, and gives its output.
-fn run(command: &mut Command) -> String {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("{command:?}: {error}; see scripts/install-tools"));
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    assert!(
-        output.status.success(),
-        "{command:?}:\n{}{}",
-        text(&output.stdout),
-        text(&output.stderr)
-    );
-    text(&output.stdout)
-}
 
 /// A compiler that sends every function through our back end and keeps its listing.
 fn compiler(target: Target) -> Compiler {

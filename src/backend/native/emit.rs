@@ -97,6 +97,9 @@ pub(crate) trait Emitter: Sized {
     fn jump(&mut self, out: Out<Self>, to: Label);
     fn branch(&mut self, out: Out<Self>, condition: Condition<Self>, regs: &[PReg], to: Label);
     /// Goes to the target that the `i32` in `regs[0]` counts. The other registers are free.
+    ///
+    /// The default is best made a last entry that a conditional move picks. No misprediction then
+    /// reads past the table, and no short branch has to cross it.
     fn table(&mut self, out: Out<Self>, regs: &[PReg], default: Label, targets: &[Label]);
 }
 

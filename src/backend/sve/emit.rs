@@ -1,7 +1,7 @@
 //! Turns allocated instructions into bytes.
 
 use super::abi::{P, X, Z};
-use super::assembler::{DOUBLE, Out, SCRATCH, SECOND_SCRATCH, WORD, ZERO, number};
+use super::assembler::{DOUBLE, Out, SCRATCH, SECOND_SCRATCH, WORD, number};
 use super::encode::Instruction;
 use super::form::{Bank, Cond, Form, Kind, MAX_OPERANDS, Register, Role, Which};
 use super::frame::Frame;
@@ -264,9 +264,7 @@ impl Emitter for SveEmitter {
         let (index, table) = (number(regs[0]), out.new_label());
         out.load_constant(SCRATCH, targets.len() as i64);
         out.put(Form::Cmp, &[WORD, index, SCRATCH]);
-        out.branch_if(Cond::Hs, default);
-        // Even a mispredicted branch reads nothing past the table.
-        out.put(Form::Csel, &[WORD, SECOND_SCRATCH, index, ZERO, Cond::Lo as i64]);
+        out.put(Form::Csel, &[WORD, SECOND_SCRATCH, index, SCRATCH, Cond::Lo as i64]);
         if self.uses_csdb {
             out.put(Form::Csdb, &[]);
         }
@@ -278,7 +276,7 @@ impl Emitter for SveEmitter {
 
         // Each entry is the distance from itself to its target.
         out.bind(table);
-        for &target in targets {
+        for &target in targets.iter().chain([&default]) {
             out.refer(out.offset(), target, LabelUse::PCRel32);
             out.buffer.put4(0);
             if out.is_listing() {
