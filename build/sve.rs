@@ -175,8 +175,9 @@ impl<'a> Row<'a> {
     fn placeholder(&mut self, text: &str, choices: &[Choice]) -> Result<String> {
         let operand = match (text, text.split_once(':')) {
             ("T", _) => return Ok("Lane(0)".into()),
-            ("T/2", _) => return Ok("Lane(1)".into()),
-            ("T/4", _) => return Ok("Lane(2)".into()),
+            ("T/2", _) => return Ok("Lane(-1)".into()),
+            ("T/4", _) => return Ok("Lane(-2)".into()),
+            ("T*2", _) => return Ok("Lane(1)".into()),
             ("T.v", _) => return Ok("Arrangement".into()),
             ("U", _) => return Ok("Element".into()),
             ("U.s", _) => return Ok("ScalarElement".into()),

@@ -8,67 +8,19 @@ use super::order::{Order, Origin, edges};
 use super::outline::Helpers;
 use super::uses::{self, Uses};
 use super::vcode::{BlockData, InstData, VCode};
-use super::{Convention, Inst, Place, Reg, Regs, Symbol, beside_vectors};
+use super::virtuals::Virtuals;
+use super::{Convention, Inst, Place, Reg, Regs, Selector, Symbol, Test, beside_vectors};
 use crate::backend::Request;
 use crate::error::{Error, Result};
 use crate::ir::flow::Flow;
-use crate::ir::{Def, Effect, Node, Op, Signedness, View};
-use core::fmt::Debug;
+use crate::ir::{Def, Effect, Node, Op, View};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
-    self, Block, BlockCall, Function, GlobalValueData, InstructionData, Opcode, Signature,
-    SourceLoc, StackSlot, Type, Value, types,
+    self, Block, BlockCall, Function, GlobalValueData, InstructionData, Opcode, SourceLoc,
+    StackSlot, Value, types,
 };
-use cranelift_codegen::settings::Flags;
-use regalloc2::{MachineEnv, Operand, RegClass, VReg};
+use regalloc2::{Operand, RegClass, VReg};
 use smallvec::smallvec;
-
-/// A back end's choice of instructions. A value of this type is its state for one function.
-pub(crate) trait Selector: Default + Sized {
-    /// A machine instruction, without its registers.
-    type Inst;
-    /// What a branch or a trap tests.
-    type Condition: Copy + Debug;
-
-    /// How many integer registers `Emitter::table` needs besides the index.
-    const TABLE_TEMPS: usize;
-
-    /// The registers that the allocator may use.
-    fn registers(flags: &Flags) -> MachineEnv;
-
-    /// The class of the registers that hold `ty`.
-    fn class(ty: Type) -> RegClass;
-
-    /// Where the values of `signature` travel, or why the back end cannot say. It has the C
-    /// calling convention and no `sarg` parameter.
-    fn convention(signature: &Signature, flags: &Flags) -> Result<Convention>;
-
-    /// Emits an operation and gives the registers of its results. Without a rule for it, this
-    /// emits nothing and gives `None`, and a stock instruction is then outlined.
-    fn select(lower: &mut Lower<Self>, def: &Def) -> Option<Regs>;
-
-    /// Emits a test of whether a scalar integer is not zero.
-    fn test(lower: &mut Lower<Self>, value: Value) -> Test<Self::Condition>;
-
-    /// The condition that holds just when `condition` does not.
-    fn invert(condition: Self::Condition) -> Self::Condition;
-
-    /// Emits the extension of a scalar integer to 64 bits.
-    fn extend(lower: &mut Lower<Self>, value: Value, sign: Signedness) -> Reg;
-
-    /// Emits what later code has asked to find in `block`: at its start, or after a call in it,
-    /// across which a register would have to be spilled.
-    fn open_block(_lower: &mut Lower<Self>, _block: Block) {}
-}
-
-/// A condition on the flags that were just set, or on a register.
-///
-/// Only the allocator's moves come between a test and its use, and they keep the flags.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Test<C> {
-    pub condition: C,
-    pub operand: Option<Reg>,
-}
 
 /// The state of lowering, and what rules may ask of it.
 pub(crate) struct Lower<'a, S: Selector> {
@@ -89,8 +41,7 @@ pub(crate) struct Lower<'a, S: Selector> {
     wanted: SecondaryMap<Value, Option<Reg>>,
     /// Instructions that a later one has taken over.
     sunk: EntitySet<ir::Inst>,
-    /// For each virtual register, the one that stands for it.
-    aliases: Vec<Option<Reg>>,
+    virtuals: Virtuals,
     /// The machine instructions of `current`, first to last.
     pending: Vec<InstData<S>>,
     /// Those of everything after it, last to first.
@@ -121,7 +72,7 @@ pub(super) fn lower<S: Selector>(
         outside_loops,
         wanted: SecondaryMap::with_capacity(func.dfg.num_values()),
         sunk: EntitySet::new(),
-        aliases: vec![None; Reg::FIRST_VIRTUAL],
+        virtuals: Virtuals::new(),
         pending: Vec::new(),
         finished: Vec::with_capacity(func.dfg.num_insts() / 2),
         operands: Vec::with_capacity(func.dfg.num_insts()),
@@ -137,7 +88,7 @@ pub(super) fn lower<S: Selector>(
         lower.flush();
         // Counted from the end, until the length is known.
         data.insts = after..lower.finished.len();
-        if lower.aliases.len() >= VReg::MAX {
+        if lower.virtuals.is_exhausted() {
             return Err(Error::unsupported("the function has too many values"));
         }
     }
@@ -148,9 +99,7 @@ pub(super) fn lower<S: Selector>(
 impl<S: Selector> Lower<'_, S> {
     /// A new virtual register.
     pub fn temp(&mut self, class: RegClass) -> Reg {
-        self.aliases.push(None);
-        // Past the limit the numbers are wrong, and the function is refused.
-        Reg(VReg::new((self.aliases.len() - 1).min(VReg::MAX - 1), class))
+        self.virtuals.add(class)
     }
 
     /// The register that holds `value`, or the low half of an `i128`. This emits nothing.
@@ -193,9 +142,7 @@ impl<S: Selector> Lower<'_, S> {
 
     /// Makes `reg` another name for `actual`, in place of defining it.
     pub fn alias(&mut self, reg: Reg, actual: Reg) {
-        debug_assert_eq!(reg.0.class(), actual.0.class());
-        debug_assert!(actual.0.vreg() >= Reg::FIRST_VIRTUAL);
-        self.aliases[reg.0.vreg()] = Some(actual);
+        self.virtuals.alias(reg, actual);
     }
 
     /// The nearest block outside every loop that dominates the current instruction.
@@ -381,13 +328,12 @@ impl<S: Selector> Lower<'_, S> {
         let results = dfg.inst_results(self.current);
         let is_wanted = results.iter().any(|&result| self.wanted[result].is_some());
         if self.sunk.contains(self.current) {
-            let is_undefined = |reg: Reg| self.aliases[reg.0.vreg()].is_none();
-            return match self.wanted[results[0]].is_some_and(is_undefined) {
-                true => {
-                    Err(Error::internal("one rule took this over and another reads its result"))
-                }
-                false => Ok(()),
-            };
+            if self.wanted[results[0]].is_some_and(|reg| !self.virtuals.is_alias(reg)) {
+                return Err(Error::internal(
+                    "one rule took this over and another reads its result",
+                ));
+            }
+            return Ok(());
         }
         if !is_wanted && dfg.is_removable(self.current) {
             return Ok(());
@@ -475,18 +421,17 @@ impl<S: Selector> Lower<'_, S> {
     }
 
     fn finish(mut self, mut blocks: Vec<BlockData>) -> (VCode<S>, Vec<Function>) {
-        let (numbers, vregs) = renumber(&mut self.aliases);
-        let renamed = |vreg: VReg| VReg::new(numbers[vreg.vreg()] as usize, vreg.class());
+        let numbering = self.virtuals.number();
         for operand in self.operands.iter_mut().filter(|op| op.as_fixed_nonallocatable().is_none())
         {
-            let vreg = renamed(operand.vreg());
+            let vreg = numbering.of(operand.vreg());
             *operand = Operand::new(vreg, operand.constraint(), operand.kind(), operand.pos());
         }
         let count = self.finished.len();
         for block in &mut blocks {
             block.insts = count - block.insts.end..count - block.insts.start;
             for vreg in block.params.iter_mut().chain(&mut block.arguments) {
-                *vreg = renamed(*vreg);
+                *vreg = numbering.of(*vreg);
             }
         }
         self.finished.reverse();
@@ -494,36 +439,11 @@ impl<S: Selector> Lower<'_, S> {
             blocks,
             insts: self.finished,
             operands: self.operands,
-            vregs,
+            vregs: numbering.count,
             locals: self.locals,
         };
         (vcode, self.helpers.functions)
     }
-}
-
-/// Numbers the virtual registers that are no aliases from zero, since the allocator takes time
-/// over each number, used or not. Gives the new number of every register, and how many there are.
-fn renumber(aliases: &mut [Option<Reg>]) -> (Vec<u32>, usize) {
-    let mut numbers = vec![0; aliases.len()];
-    let virtuals = Reg::FIRST_VIRTUAL..aliases.len();
-    let mut count = 0;
-    for index in virtuals.clone().filter(|&index| aliases[index].is_none()) {
-        numbers[index] = count;
-        count += 1;
-    }
-    for index in virtuals {
-        numbers[index] = numbers[resolve(aliases, index)];
-    }
-    (numbers, count as usize)
-}
-
-/// Follows aliases to the register that is defined, and shortens the path.
-fn resolve(aliases: &mut [Option<Reg>], mut index: usize) -> usize {
-    while let Some(next) = aliases[index] {
-        aliases[index] = aliases[next.0.vreg()].or(Some(next));
-        index = next.0.vreg();
-    }
-    index
 }
 
 /// Both machines are little-endian, so such an access is left to stock Cranelift.

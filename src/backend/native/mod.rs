@@ -17,14 +17,17 @@ mod lower;
 mod order;
 mod outline;
 mod schedule;
+mod selector;
 mod sink;
 mod uses;
 mod vcode;
+mod virtuals;
 
 pub(super) use convention::{Convention, Location, Passing};
 pub(super) use emit::{Copied, Direction, Emitter, Opening};
 pub(super) use frame::{FrameNeeds, Place, Spill};
-pub(super) use lower::{Lower, Selector, Test};
+pub(super) use lower::Lower;
+pub(super) use selector::{Selector, Test};
 pub(super) use sink::{Label, Sink};
 pub(super) use vcode::{Call, Callee, Inst, Reg, Regs, Symbol};
 

@@ -157,8 +157,8 @@ pub(super) enum Kind {
 pub(super) enum Piece {
     Text(&'static str),
     Operand(usize),
-    /// T, halved this many times.
-    Lane(usize),
+    /// T, times two to this power.
+    Lane(isize),
     Arrangement,
     Element,
     ScalarElement,

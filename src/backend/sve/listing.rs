@@ -36,7 +36,7 @@ impl Listed<'_> {
             match *piece {
                 Piece::Text(text) => f.write_str(text),
                 Piece::Operand(index) => self.operand(f, index),
-                Piece::Lane(halvings) => f.write_char(LANES[lane - halvings]),
+                Piece::Lane(power) => f.write_char(LANES[lane.wrapping_add_signed(power)]),
                 Piece::Arrangement => write!(f, "{}{}", 16 >> lane, LANES[lane]),
                 Piece::Element => f.write_str(["b", "h", "w", "d"][element]),
                 Piece::ScalarElement => f.write_str(["b", "h", "", ""][element]),

@@ -1,10 +1,7 @@
 //! The compiled lowering rules, and the Rust half of `isle/sve/prelude.isle`.
 
 use super::abi::{FRAME_POINTER, PINNED, REGISTER_31};
-use super::form::{
-    Arg, Cond, FloatCond, Form, Indexing, Pattern, Shift, SignedCond, Size, UnsignedCond,
-    VectorCond, ZeroCond, instruction_methods,
-};
+use super::form::*;
 use super::immediates::{self, Move};
 use super::select::{Condition, Sve, isa_flags};
 use crate::backend::native::isle::native_methods;
