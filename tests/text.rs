@@ -40,6 +40,8 @@ fn headers_comments_and_positions() {
     let header: Vec<_> = file.header.iter().map(|line| (line.number, &*line.text)).collect();
     assert_eq!(header, [(2, "test run"), (3, "target sve")]);
 
+    assert_eq!(Vec::from_iter(file.comments.iter().map(|comment| &comment.text)), ["; Before."]);
+
     let [parsed] = &file.functions[..] else { panic!("expected one function") };
     assert_eq!(parsed.line, 5);
     let load = Some(Position { line: 9, column: 10 });
@@ -69,6 +71,7 @@ fn editors_make_no_difference() {
         SAMPLE.replace(", ", ",").replace(" = ", "="),
         SAMPLE.replace('.', " . ").replace('+', " + "),
         SAMPLE.replace("below", "größer → 大"),
+        SAMPLE.replace("function", "\u{feff}function"),
         SAMPLE.trim_end().to_owned(),
     ];
     for variant in variants {
@@ -110,6 +113,16 @@ fn errors_name_the_place_and_the_cause() {
         ("v2 = iadd v0, ^→", "unexpected character '→'"),
         ("^v4000000000 = iconst.i8 0", "too large"),
         ("jump ^block4000000000", "too large"),
+        ("^v99999999999999999999 = iconst.i8 0", "must be below 2000000"),
+        ("jump block0(^ret1073741824)", "too large"),
+        ("v2 = load.i8 ^region4294967295 v0", "too large"),
+        ("<^ss4294967295> nop", "too large"),
+        ("v2 = splat.^dt0 v0", "expected a type"),
+        ("v2 = iadd v0^", "expected ','"),
+        ("v2 = iadd v0,^\nv3 = iadd v0, v0", "second operand"),
+        ("iadd v0, v0^", "produces 1 result"),
+        ("v2 = iconst.i64^", "expected immediate"),
+        ("^iconts 1", "iconts"),
         ("^v2 -> v2", "alias of itself"),
         ("v2 = vconst.i8x2 ^0x010203", "longer than 2 bytes"),
     ];
@@ -124,6 +137,68 @@ fn errors_name_the_place_and_the_cause() {
         assert_eq!(error.kind(), ErrorKind::Syntax);
         assert!(error.to_string().contains(cause), "{marked}: {error}");
     }
+}
+
+/// Expects an error at the `^` in `marked`.
+#[track_caller]
+fn refused(marked: &str, cause: &str) {
+    let error = text::parse(&marked.replace('^', "")).map(drop).expect_err(cause);
+    let before = &marked[..marked.find('^').unwrap()];
+    let line = 1 + before.matches('\n').count();
+    let column = 1 + before.rsplit('\n').next().unwrap().chars().count();
+    assert_eq!(error.position(), Some(Position { line, column }), "{error}");
+    assert!(error.to_string().contains(cause), "{error}");
+}
+
+#[test]
+fn a_function_must_end() {
+    refused("function %f() {\nblock0:\n  return^\n", "in function %f: expected `}`");
+    refused("function %f() {\nblock0:\n  return^\nfunction %g() {}", "expected `}`");
+    refused("function %f() {}\n^}", "expected `function`");
+}
+
+#[test]
+fn what_the_reader_asserts_against_is_refused() {
+    let dynamic = "gv0 = dyn_scale_target_const.i16x8 dt0 = i16x8*gv0 block0(v0: i16):";
+    for (body, cause) in [
+        ("const0 = i8 ^0x0102", "longer than 1 bytes"),
+        ("dt0 = ^i32*gv0", "expected a vector type"),
+        ("dt0 = ^i64x8*gv0", "at most 256 bits"),
+        ("gv0 = dyn_scale_target_const.^f32", "expected a vector type"),
+        (&format!("{dynamic} v1 = splat.dt0 v0 v2 = ^swiden_low v1"), "no `dt` is declared"),
+        (&format!("{dynamic} v1 = ^vconst.dt0 [0]"), "does not work on"),
+        (&format!("{dynamic} v1 = splat.dt0 v0 v2 = ^reverse v1"), "dynamic types"),
+    ] {
+        refused(&format!("function %f() {{ {body} }}"), cause);
+    }
+}
+
+#[test]
+fn numbers_are_limited() {
+    for prefix in ["ss", "dss", "gv", "sig", "fn", "const", "region", "userextname", "block"] {
+        refused(&format!("function %f() {{ ^{prefix}4000000000 }}"), "must be below 100000");
+    }
+    let sparse = "function %f() { block99999(v1999999: i8): return }\n";
+    assert!(text::parse(sparse).is_ok());
+    let last = sparse.replace("v1", "^v1");
+    refused(&(sparse.repeat(2) + &last), "skips too many numbers");
+}
+
+#[test]
+fn sizes_and_chains_are_limited() {
+    /// A function with `count` parts, and then one too many.
+    fn repeated(start: &str, count: usize, part: impl Fn(usize) -> String) -> String {
+        let parts: String = (1..=count).map(|n| part(n).replace('^', "")).collect();
+        format!("function %f{start}{parts}{} }}", part(count + 1))
+    }
+    let alias = |n| format!("^v{n} -> v{}\n", n - 1);
+    refused(&repeated("(i8) { block0(v0: i8):", 4096, alias), "at most 4096 links");
+    let global = |n| format!("^gv{n} = iadd_imm.i64 gv{}, 1\n", n - 1);
+    refused(&repeated("() { gv0 = vmctx ", 4096, global), "at most 4096 derived");
+    refused(&repeated("(", 65_535, |_| "^i8,".into()), "at most 65535 parameters");
+    let flags = |n| format!("user{} region{} ^v0\n", 1 + n % 200, n / 200);
+    refused(&repeated("() { ", 32_768, flags), "at most 32768 sets of memory flags");
+    refused(&("^".to_owned() + &" ".repeat((64 << 20) + 1)), "longer than 64 MiB");
 }
 
 #[test]

@@ -13,11 +13,12 @@ use rustc_hash::FxHashSet;
 
 /// Shows `func` in the text form, which parses again.
 ///
-/// A `Function`'s own `Display` shows how our types and operations are carried instead.
+/// A `Function`'s own `Display` shows how our types and operations are carried instead. A
+/// function that does not verify is shown as far as Cranelift's printer can, and may not parse.
 pub fn display(func: &Function) -> impl fmt::Display {
     fmt::from_fn(|f| {
         let mut text = String::new();
-        decorate_function(&mut Writer { signatures: used_signatures(func) }, &mut text, func)?;
+        decorate_function(&mut Writer { signatures: shown_signatures(func) }, &mut text, func)?;
         f.write_str(&ir::respell_types(&text))
     })
 }
@@ -34,9 +35,13 @@ pub(super) fn instruction(func: &Function, inst: Inst) -> Option<String> {
     Some(ir::respell_types(code.trim()))
 }
 
-/// The signatures that something other than our operations refers to.
-fn used_signatures(func: &Function) -> FxHashSet<SigRef> {
+/// The signatures to show. Ours leave gaps, which the parser fills, so beside our operations they
+/// are only those that something else refers to.
+fn shown_signatures(func: &Function) -> FxHashSet<SigRef> {
     let dfg = &func.dfg;
+    if !dfg.ext_funcs.values().any(ir::is_carrier) {
+        return dfg.signatures.keys().collect();
+    }
     let callees = dfg.ext_funcs.values().filter(|callee| !ir::is_carrier(callee));
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
     let explicit = insts.filter_map(|inst| {

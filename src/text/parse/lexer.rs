@@ -5,6 +5,9 @@ use crate::ir::types::{I1, LANE_COUNTS, LANE_TYPES, MAX_VSCALE};
 use cranelift_codegen::ir::{Type, Value, types};
 use std::borrow::Cow;
 
+/// Where files have been joined it also stands between functions, and counts as a space.
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
 #[derive(Clone, Debug)]
 pub(super) struct Token<'a> {
     pub text: Cow<'a, str>,
@@ -14,15 +17,25 @@ pub(super) struct Token<'a> {
 }
 
 impl Token<'_> {
+    /// The `block` and the `3` of `block3`. As in Cranelift, a leading zero makes no number.
+    pub fn split_number(&self) -> Option<(&str, &str)> {
+        let prefix = self.text.trim_end_matches(|c: char| c.is_ascii_digit());
+        let digits = &self.text[prefix.len()..];
+        (digits == "0" || digits.starts_with(|c| c != '0')).then_some((prefix, digits))
+    }
+
     /// The number in a name such as `block3`, given the `prefix` before it.
     pub fn entity(&self, prefix: &str) -> Option<u32> {
-        let digits = self.text.strip_prefix(prefix)?;
-        let is_canonical = digits == "0" || digits.starts_with(|c| matches!(c, '1'..='9'));
-        digits.parse().ok().filter(|_| is_canonical)
+        self.split_number().filter(|split| split.0 == prefix)?.1.parse().ok()
     }
 
     pub fn value(&self) -> Option<Value> {
         Value::with_number(self.entity("v")?)
+    }
+
+    /// The place just after the token.
+    pub fn end(&self) -> Position {
+        Position { column: self.position.column + self.text.chars().count(), ..self.position }
     }
 
     pub fn error(&self, cause: impl core::fmt::Display) -> Error {
@@ -38,39 +51,50 @@ pub(super) fn syntax_error(position: Position, cause: impl core::fmt::Display) -
 
 /// The lines of `text`, whichever way they end.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = &str> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     text.lines().flat_map(|line| line.split('\r'))
 }
 
-/// Appends the tokens of one line, and gives its comment.
-pub(super) fn tokenize<'a>(
-    line: &'a str,
-    number: usize,
-    tokens: &mut Vec<Token<'a>>,
-) -> Result<Option<&'a str>> {
-    let mut position = Position { line: number, column: 1 };
-    let mut rest = line;
-    while let Some(first) = rest.chars().next() {
-        if first == ';' {
-            return Ok(Some(rest.trim_end()));
-        }
-        let len = if first.is_whitespace() {
-            first.len_utf8()
-        } else {
-            let len = token_len(first, rest).map_err(|cause| syntax_error(position, cause))?;
-            let text = &rest[..len];
-            let ty = spelled_type(text).map_err(|cause| syntax_error(position, cause))?;
-            push(tokens, Token { text: text.into(), position, ty });
-            len
-        };
-        position.column += rest[..len].chars().count();
-        rest = &rest[len..];
-    }
-    Ok(None)
+/// What is left of a line.
+pub(super) struct Lexer<'a> {
+    rest: &'a str,
+    position: Position,
 }
 
-/// Joins a number to a sign that stands apart, as in `v0 + 8`.
-fn push<'a>(tokens: &mut Vec<Token<'a>>, token: Token<'a>) {
+impl<'a> Lexer<'a> {
+    pub fn new(line: &'a str, number: usize) -> Self {
+        Self { rest: line, position: Position { line: number, column: 1 } }
+    }
+
+    /// The next token, unless only a comment or nothing is left.
+    pub fn token(&mut self) -> Result<Option<Token<'a>>> {
+        let code =
+            self.rest.trim_start_matches(|c: char| c.is_whitespace() || c == BYTE_ORDER_MARK);
+        self.take(self.rest.len() - code.len());
+        let Some(first) = code.chars().next().filter(|&first| first != ';') else {
+            return Ok(None);
+        };
+        let position = self.position;
+        let here = |cause| syntax_error(position, cause);
+        let text = self.take(token_len(first, code).map_err(here)?);
+        Ok(Some(Token { text: text.into(), position, ty: spelled_type(text).map_err(here)? }))
+    }
+
+    /// The comment that follows the last token.
+    pub fn comment(self) -> Option<&'a str> {
+        Some(self.rest.trim_end()).filter(|comment| !comment.is_empty())
+    }
+
+    fn take(&mut self, len: usize) -> &'a str {
+        let (taken, rest) = self.rest.split_at(len);
+        self.rest = rest;
+        self.position.column += taken.chars().count();
+        taken
+    }
+}
+
+/// Appends a token, but joins a number to a sign that stands apart, as in `v0 + 8`.
+pub(super) fn push<'a>(tokens: &mut Vec<Token<'a>>, token: Token<'a>) {
     match tokens.last_mut() {
         Some(sign) if matches!(&*sign.text, "+" | "-") && starts_number(&token.text) => {
             sign.text.to_mut().push_str(&token.text);
@@ -100,6 +124,7 @@ fn token_len(first: char, rest: &str) -> core::result::Result<usize, String> {
         '"' => 2 + rest[1..].find('"').ok_or("the string does not end on this line")?,
         '-' if rest.starts_with("->") => 2,
         _ if "(){}[]<>,.:=!*+-".contains(first) => 1,
+        char::REPLACEMENT_CHARACTER => return Err("these bytes are not UTF-8".into()),
         _ => return Err(format!("unexpected character {first:?}")),
     })
 }
@@ -177,9 +202,7 @@ impl<'a> Cursor<'a> {
                 next.error(format_args!("expected {what}, found `{}`", next.text))
             }
             _ => {
-                let column = previous.position.column + previous.text.chars().count();
-                let end = Position { column, ..previous.position };
-                syntax_error(end, format_args!("expected {what} at the end of the line"))
+                syntax_error(previous.end(), format_args!("expected {what} at the end of the line"))
             }
         }
     }

@@ -1,86 +1,160 @@
-//! Refuses what would make `cranelift-reader` panic or exhaust memory.
+//! The limits on a text, which `docs/ir.md` states.
+//!
+//! `cranelift-reader` fills each table up to the highest number in it, follows chains link by
+//! link, and asserts that counts fit its fields. So the limits are checked before it reads.
 
-use super::lexer::{Cursor, Token};
-use crate::error::Result;
+use super::lexer::{Token, syntax_error};
+use crate::error::{Position, Result};
+use cranelift_codegen::ir::{AliasRegion, MemFlagsData};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The entities for which a table is filled up to the highest number in the text.
-const TABLES: [&str; 9] = ["v", "block", "ss", "dss", "dt", "gv", "sig", "fn", "userextname"];
+const MOST_BYTES: usize = 64 << 20;
+const MOST_FUNCTIONS: usize = 250_000;
 
-/// How many table entries the functions of a file may still take.
-pub(super) struct Budget(usize);
+// These hold for one function.
+const MOST_TOKENS: usize = 4_000_000;
+const MOST_PARAMETERS: usize = 65_535;
+const MOST_ALIAS_LINKS: usize = 4096;
+const MOST_DERIVED_GLOBALS: usize = 4096;
+const MOST_FLAG_SETS: usize = 32_768;
+
+/// How many table entries a text may take beyond one for each of its bytes.
+const SPARE_ENTRIES: usize = 8_000_000;
+
+/// How the entities of one kind may be numbered.
+struct Numbering {
+    /// Numbers are below this.
+    end: u32,
+    /// How many entries, of the size of a value's, each number up to the highest takes.
+    weight: usize,
+}
+
+impl Numbering {
+    fn of(prefix: &str) -> Option<Self> {
+        let (end, weight) = match prefix {
+            "v" => (2_000_000, 1),
+            "block" | "ss" | "dss" | "gv" | "sig" | "fn" | "userextname" => (100_000, 8),
+            "const" | "region" | "ret" | "exn" => (100_000, 0),
+            "dt" => (1000, 8),
+            "tag" => (u32::MAX, 0),
+            _ => return None,
+        };
+        Some(Self { end, weight })
+    }
+}
+
+/// What the rest of a text may still take. It keeps memory in proportion to the text.
+pub(super) struct Budget {
+    functions: usize,
+    entries: usize,
+}
 
 impl Budget {
-    /// Numbers may have gaps, but memory stays in proportion to the text.
-    pub fn for_text(text: &str) -> Self {
-        Self((1 << 21) + 16 * text.len())
+    pub fn for_text(text: &str) -> Result<Self> {
+        if text.len() > MOST_BYTES {
+            let cause = format_args!("the text is longer than {} MiB", MOST_BYTES >> 20);
+            return Err(syntax_error(Position { line: 1, column: 1 }, cause));
+        }
+        Ok(Self { functions: MOST_FUNCTIONS, entries: SPARE_ENTRIES + text.len() })
     }
 
-    /// Pays for the tables of one function.
+    /// Checks one function, and pays for it.
     pub fn charge(&mut self, tokens: &[Token]) -> Result<()> {
-        for prefix in TABLES {
-            let numbered = tokens.iter().filter_map(|token| Some((token.entity(prefix)?, token)));
-            if let Some((number, token)) = numbered.max_by_key(|(number, _)| *number) {
-                self.0 = self.0.checked_sub(number as usize).ok_or_else(|| {
-                    token.error(format_args!("the number in `{}` is too large", token.text))
-                })?;
-            }
+        let too_many = || beyond(&tokens[0], "a text", MOST_FUNCTIONS, "functions");
+        self.functions = self.functions.checked_sub(1).ok_or_else(too_many)?;
+        self.charge_numbers(tokens)?;
+        check_parameters(tokens)?;
+        check_alias_chains(tokens)?;
+        check_derived_globals(tokens)?;
+        check_flag_sets(tokens)
+    }
+
+    fn charge_numbers(&mut self, tokens: &[Token]) -> Result<()> {
+        let mut highest = FxHashMap::<&str, u32>::default();
+        for token in tokens {
+            let Some((prefix, digits)) = token.split_number() else { continue };
+            let Some(Numbering { end, weight }) = Numbering::of(prefix) else { continue };
+            let too_large = |why: &str| {
+                token.error(format_args!("the number in `{}` is too large: {why}", token.text))
+            };
+            let number = digits.parse::<u32>().ok().filter(|&number| number < end);
+            let number = number.ok_or_else(|| too_large(&format!("it must be below {end}")))?;
+
+            let highest = highest.entry(prefix).or_default();
+            let added = number.saturating_sub(*highest) as usize * weight;
+            *highest = number.max(*highest);
+            let entries = self.entries.checked_sub(added);
+            self.entries = entries.ok_or_else(|| too_large("the text skips too many numbers"))?;
         }
         Ok(())
     }
 }
 
-/// Reports the mistakes that the reader asserts against.
-pub(super) fn check(tokens: &[Token]) -> Result<()> {
-    for index in 0..tokens.len() {
-        check_declaration(Cursor { tokens, index })?;
-        check_literal(Cursor { tokens, index })?;
-    }
-    check_constant_numbers(tokens)
+fn beyond(token: &Token, whole: &str, most: usize, parts: &str) -> crate::Error {
+    token.error(format_args!("{whole} has at most {most} {parts}"))
 }
 
-fn check_declaration(here: Cursor) -> Result<()> {
-    let token = &here.tokens[here.index];
-    let declares_dynamic = token.text == "dyn_scale_target_const"
-        || token.entity("dt").is_some() && here.text(1) == "=";
-    match here.tokens.get(here.index + 2) {
-        Some(base) if declares_dynamic && base.ty.is_some_and(|ty| !ty.is_vector()) => {
-            Err(base.error("expected a vector type"))
-        }
-        _ if token.value().is_some() && here.text(1) == "->" && here.text(2) == token.text => {
-            Err(token.error(format_args!("{} is an alias of itself", token.text)))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Checks the length of a hexadecimal vector, as in `vconst.i8x2 0x0102` or a `shuffle`.
-fn check_literal(here: Cursor) -> Result<()> {
-    let (distance, bytes) = match (here.tokens[here.index].ty, here.text(0)) {
-        (Some(ty), _) if ty.is_vector() => (1, ty.bytes() as usize),
-        // The mask follows two operands and their commas.
-        (_, "shuffle") => (5, 16),
-        _ => return Ok(()),
-    };
-    match here.text(distance).strip_prefix("0x") {
-        Some(digits) if digits.replace('_', "").len() > 2 * bytes => {
-            let cause = format_args!("the constant is longer than {bytes} bytes");
-            Err(here.tokens[here.index + distance].error(cause))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The reader numbers the constants written in instructions from the count of those declared.
-fn check_constant_numbers(tokens: &[Token]) -> Result<()> {
-    let declarations = tokens.windows(2).filter(|pair| pair[1].text == "=");
-    let declared: Vec<_> =
-        declarations.filter_map(|pair| Some((pair[0].entity("const")?, &pair[0]))).collect();
-    let users = tokens.iter().filter(|token| matches!(&*token.text, "vconst" | "f128const"));
-    let mentions = tokens.iter().filter(|token| token.entity("const").is_some());
-    let inline = users.count().saturating_sub(mentions.count() - declared.len());
-    let taken = declared.len()..declared.len() + inline;
-    match declared.iter().find(|(number, _)| taken.contains(&(*number as usize))) {
-        Some((_, token)) => Err(token.error("number the constants from `const0`, with no gaps")),
+/// Checks the tokens of a function that is still being read.
+pub(super) fn check_length(tokens: &[Token]) -> Result<()> {
+    match tokens.get(MOST_TOKENS) {
+        Some(token) => Err(beyond(token, "a function", MOST_TOKENS, "tokens")),
         None => Ok(()),
     }
+}
+
+/// Counts the types in each signature and block header.
+fn check_parameters(tokens: &[Token]) -> Result<()> {
+    let mut count = 0;
+    for (before, token) in tokens.iter().zip(&tokens[1..]) {
+        if matches!(&*token.text, "=" | "{") || token.entity("block").is_some() {
+            count = 0;
+        } else if token.ty.is_some() && before.text != "." {
+            count += 1;
+        }
+        if count > MOST_PARAMETERS {
+            return Err(beyond(token, "a signature or block", MOST_PARAMETERS, "parameters"));
+        }
+    }
+    Ok(())
+}
+
+fn check_alias_chains(tokens: &[Token]) -> Result<()> {
+    let mut lengths = FxHashMap::default();
+    for alias in tokens.windows(3).filter(|alias| alias[1].text == "->") {
+        let length = 1 + lengths.get(&alias[2].text).unwrap_or(&0);
+        if length > MOST_ALIAS_LINKS {
+            return Err(beyond(&alias[0], "a chain of aliases", MOST_ALIAS_LINKS, "links"));
+        }
+        lengths.insert(&alias[0].text, length);
+    }
+    Ok(())
+}
+
+/// Global values may be declared in any order, so their count bounds the length of a chain.
+fn check_derived_globals(tokens: &[Token]) -> Result<()> {
+    let mut derived = tokens.windows(3).filter(|start| {
+        start[0].entity("gv").is_some() && matches!(&*start[2].text, "load" | "iadd_imm")
+    });
+    match derived.nth(MOST_DERIVED_GLOBALS) {
+        Some(start) => {
+            Err(beyond(&start[0], "a function", MOST_DERIVED_GLOBALS, "derived global values"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_flag_sets(tokens: &[Token]) -> Result<()> {
+    let mut sets = FxHashSet::default();
+    let mut flags = MemFlagsData::new();
+    for token in tokens {
+        if let Some(region) = token.entity("region") {
+            flags = flags.with_alias_region(Some(AliasRegion::from_u32(region)));
+        } else if flags.set_by_name(&token.text) != Ok(true) && flags != MemFlagsData::new() {
+            sets.insert(core::mem::replace(&mut flags, MemFlagsData::new()));
+        }
+        if sets.len() > MOST_FLAG_SETS {
+            return Err(beyond(token, "a function", MOST_FLAG_SETS, "sets of memory flags"));
+        }
+    }
+    Ok(())
 }

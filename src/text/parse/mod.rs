@@ -4,18 +4,17 @@ mod lexer;
 mod limits;
 mod operation;
 mod rewrite;
+mod stock;
 
 use crate::error::{Position, Result};
-use crate::ir::{self, VectorType};
+use crate::ir::VectorType;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, UserExternalName, types};
-use cranelift_reader::{Location, ParseOptions, SourceMap};
-use lexer::Token;
+use cranelift_codegen::ir::{Function, Inst, types};
+use cranelift_codegen::isa::CallConv;
+use cranelift_reader::SourceMap;
+use lexer::{Lexer, Token, syntax_error};
 use limits::Budget;
-use rewrite::{Operation, Rewritten};
-
-/// The namespace of the symbols that a text only numbers.
-const UNNAMED_NAMESPACE: u32 = u32::from_be_bytes(*b"anon");
+use rewrite::Operation;
 
 /// A parsed text.
 #[derive(Clone, Debug)]
@@ -23,6 +22,8 @@ const UNNAMED_NAMESPACE: u32 = u32::from_be_bytes(*b"anon");
 pub struct File {
     /// The `test`, `set`, `target` and `feature` lines before the first function, uninterpreted.
     pub header: Vec<Line>,
+    /// The comments before the first function, but for those on the lines of the header.
+    pub comments: Vec<Comment>,
     /// The functions, in order.
     pub functions: Vec<ParsedFunction>,
 }
@@ -56,7 +57,7 @@ impl ParsedFunction {
     }
 }
 
-/// A comment in or after a function.
+/// A comment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Comment {
@@ -83,62 +84,119 @@ pub struct Comment {
 /// assert_eq!(text::display(&functions[0]).to_string(), source);
 /// # Ok::<(), cranelift_scalable::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// As for [`parse`].
 pub fn parse_functions(text: &str) -> Result<Vec<Function>> {
     Ok(parse(text)?.functions.into_iter().map(|parsed| parsed.func).collect())
 }
 
 /// Reads `text` with its header, comments and positions, as a test runner needs them.
+///
+/// # Errors
+///
+/// Fails at the first mistake in the syntax, and past the limits that `docs/ir.md` states. The
+/// error has a [position](crate::Error::position).
 pub fn parse(text: &str) -> Result<File> {
-    let (mut header, mut tokens) = (Vec::new(), Vec::new());
-    // Each comment, with the number of tokens before it.
-    let mut comments = Vec::new();
-    for (line, number) in lexer::lines(text).zip(1..) {
-        if let Some(text) = tokens.is_empty().then(|| header_line(line)).flatten() {
-            header.push(Line { number, text });
-        } else if let Some(text) = lexer::tokenize(line, number, &mut tokens)?
-            && !tokens.is_empty()
-        {
-            comments.push((tokens.len(), Comment { line: number, text: text.into(), inst: None }));
+    let mut parser = Parser {
+        file: File { header: Vec::new(), comments: Vec::new(), functions: Vec::new() },
+        budget: Budget::for_text(text)?,
+        convention: CallConv::Fast,
+        tokens: Vec::new(),
+        comments: Vec::new(),
+    };
+    let read = lexer::lines(text).zip(1..).try_for_each(|(line, number)| parser.line(line, number));
+    match read.and_then(|()| parser.expect_no_function()) {
+        Ok(()) => Ok(parser.file),
+        Err(mut error) => {
+            let name = parser.tokens.get(1).filter(|token| token.text.starts_with('%'));
+            error.0.function = name.map(|token| token.text.to_string());
+            Err(error)
         }
     }
+}
 
-    let mut budget = Budget::for_text(text);
-    let mut comments = comments.into_iter().peekable();
-    let mut functions = Vec::new();
-    let mut start = 0;
-    for tokens in tokens.split_inclusive(|token| token.text == "}") {
-        let end = start + tokens.len();
-        let own = core::iter::from_fn(|| comments.next_if(|(before, _)| *before <= end));
-        let own = own.map(|(before, comment)| (before - start, comment));
-        let parsed = budget.charge(tokens).and_then(|()| function(tokens, own));
-        functions.push(parsed.map_err(|mut error| {
-            let name = tokens.get(1).filter(|token| token.text.starts_with('%'));
-            error.0.function = name.map(|token| token.text.to_string());
-            error
-        })?);
-        start = end;
+/// Gathers the tokens of one function at a time.
+struct Parser<'a> {
+    file: File,
+    budget: Budget,
+    /// The convention of a signature that names none.
+    convention: CallConv,
+    /// The tokens of the function that has begun, if one has.
+    tokens: Vec<Token<'a>>,
+    /// Its comments, each with the number of tokens before it.
+    comments: Vec<(usize, Comment)>,
+}
+
+impl<'a> Parser<'a> {
+    fn line(&mut self, line: &'a str, number: usize) -> Result<()> {
+        let is_at_top = self.file.functions.is_empty() && self.tokens.is_empty();
+        if is_at_top && let Some(text) = header_line(line) {
+            // As in Cranelift, functions that are to be run get the convention of their caller.
+            if text.split(' ').take(2).eq(["test", "run"]) {
+                self.convention = CallConv::SystemV;
+            }
+            self.file.header.push(Line { number, text });
+            return Ok(());
+        }
+
+        let mut lexer = Lexer::new(line, number);
+        while let Some(token) = lexer.token()? {
+            self.token(token)?;
+        }
+        if let Some(text) = lexer.comment() {
+            let comment = Comment { line: number, text: text.into(), inst: None };
+            match self.file.functions.last_mut() {
+                _ if !self.tokens.is_empty() => self.comments.push((self.tokens.len(), comment)),
+                Some(ended) => ended.comments.push(comment),
+                None => self.file.comments.push(comment),
+            }
+        }
+        Ok(())
     }
-    Ok(File { header, functions })
+
+    fn token(&mut self, token: Token<'a>) -> Result<()> {
+        if token.text == "function" {
+            self.expect_no_function()?;
+        } else if self.tokens.is_empty() {
+            return Err(token.error(format_args!("expected `function`, found `{}`", token.text)));
+        }
+        let is_last = token.text == "}";
+        lexer::push(&mut self.tokens, token);
+        limits::check_length(&self.tokens)?;
+        if is_last {
+            self.budget.charge(&self.tokens)?;
+            let parsed = function(&self.tokens, self.comments.drain(..), self.convention)?;
+            self.file.functions.push(parsed);
+            self.tokens.clear();
+        }
+        Ok(())
+    }
+
+    fn expect_no_function(&self) -> Result<()> {
+        match self.tokens.last() {
+            Some(last) => Err(syntax_error(last.end(), "expected `}` at the end of the function")),
+            None => Ok(()),
+        }
+    }
 }
 
 fn header_line(line: &str) -> Option<String> {
-    let words: Vec<_> = line.split(';').next()?.split_whitespace().collect();
-    matches!(*words.first()?, "test" | "set" | "target" | "feature").then(|| words.join(" "))
+    let words = line.split(';').next()?.split_whitespace();
+    let is_header = matches!(words.clone().next()?, "test" | "set" | "target" | "feature");
+    is_header.then(|| words.collect::<Vec<_>>().join(" "))
 }
 
-/// Reads one function. Each comment comes with the number of tokens before it.
+/// Reads the tokens from `function` to `}`. Each comment comes with the number of tokens before it.
 fn function(
     tokens: &[Token],
     comments: impl Iterator<Item = (usize, Comment)>,
+    convention: CallConv,
 ) -> Result<ParsedFunction> {
-    let first = &tokens[0];
-    if first.text != "function" {
-        return Err(first.error(format_args!("expected `function`, found `{}`", first.text)));
-    }
-    limits::check(tokens)?;
-    // Cranelift asserts much about its input, and `limits` knows only the likely mistakes.
-    let (rewritten, mut func, map) = std::panic::catch_unwind(|| read_stock(tokens))
-        .map_err(|_| first.error("Cranelift's reader cannot take this function"))??;
+    stock::check(tokens)?;
+    let rewritten = rewrite::rewrite(tokens)?;
+    let (mut func, map) = stock::read(tokens, &rewritten, convention)?;
 
     // For each token that starts a block, an instruction or the function's end: the instruction.
     let mut landmarks = vec![(tokens.len() - 1, None)];
@@ -165,40 +223,7 @@ fn function(
         Comment { inst: passed.last().and_then(|(_, inst)| *inst), ..comment }
     };
     let comments = comments.map(attach).collect();
-    Ok(ParsedFunction { func, line: first.position.line, comments, positions })
-}
-
-/// Reads the function with stand-ins for our operations.
-fn read_stock(tokens: &[Token]) -> Result<(Rewritten, Function, SourceMap)> {
-    let rewritten = rewrite::rewrite(tokens)?;
-    let parsed = cranelift_reader::parse_test(&rewritten.text, ParseOptions::default());
-    let mut file = parsed.map_err(|error| {
-        tokens[rewritten.origin(error.location)].error(ir::respell_types(&error.message))
-    })?;
-    let (mut func, details) = file.functions.pop().expect("the tokens start with `function`");
-    name_references(&mut func, tokens);
-    let map = details.map;
-    Ok((rewritten, func, map))
-}
-
-/// Gives a name to each `userextnameN` that has none. Cranelift prints a symbol so, and its reader
-/// leaves the reference dangling.
-fn name_references(func: &mut Function, tokens: &[Token]) {
-    let Some(last) = tokens.iter().filter_map(|token| token.entity("userextname")).max() else {
-        return;
-    };
-    let mut index = func.params.user_named_funcs().len() as u32;
-    while func.params.user_named_funcs().len() <= last as usize {
-        func.declare_imported_user_function(UserExternalName::new(UNNAMED_NAMESPACE, index));
-        index += 1;
-    }
-}
-
-impl Rewritten {
-    /// The index of the token at a place in the rewritten text.
-    fn origin(&self, location: Location) -> usize {
-        self.origins[location.line_number.clamp(1, self.origins.len()) - 1]
-    }
+    Ok(ParsedFunction { func, line: tokens[0].position.line, comments, positions })
 }
 
 /// Checks what could not be known until the whole function was read.

@@ -145,7 +145,7 @@ impl Reader<'_, '_> {
     fn flags(&mut self) -> Result<MemFlagsData> {
         let mut flags = MemFlagsData::new();
         while let Some(token) = self.cursor.peek() {
-            if let Some(region) = token.entity("region").filter(|&n| n < u32::MAX) {
+            if let Some(region) = token.entity("region") {
                 if flags.alias_region().is_some() {
                     return Err(token.error("an access has at most one alias region"));
                 }

@@ -18,7 +18,9 @@ use core::fmt::Write;
 use core::ops::Range;
 use cranelift_codegen::ir::instructions::InstructionFormat;
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
+use cranelift_reader::Location;
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 /// No sensible instruction has more tokens than this before its first operand.
@@ -32,6 +34,13 @@ pub(super) struct Rewritten {
     pub origins: Vec<usize>,
     /// Our operations, by the index of their opcode's token.
     pub operations: FxHashMap<usize, Operation>,
+}
+
+impl Rewritten {
+    /// The index of the token at a place in the rewritten text.
+    pub fn origin(&self, location: Location) -> usize {
+        self.origins[location.line_number.clamp(1, self.origins.len()) - 1]
+    }
 }
 
 pub(super) struct Operation {
@@ -50,6 +59,7 @@ pub(super) fn rewrite(tokens: &[Token]) -> Result<Rewritten> {
         out: Rewritten::default(),
         types: FxHashMap::default(),
         returns: FxHashMap::default(),
+        dynamic_types: FxHashMap::default(),
     };
     rewriter.preamble();
     while rewriter.cursor.peek().is_some() {
@@ -70,7 +80,9 @@ struct Rewriter<'a> {
     /// The types of the values defined so far.
     types: FxHashMap<Value, Type>,
     /// The result types of each `sig0` and `fn0`.
-    returns: FxHashMap<&'a str, Vec<Type>>,
+    returns: FxHashMap<&'a str, Rc<Vec<Type>>>,
+    /// Cranelift's own dynamic types, by the number in `dt0`.
+    dynamic_types: FxHashMap<u32, Type>,
 }
 
 /// The start of an instruction.
@@ -100,18 +112,23 @@ impl<'a> Rewriter<'a> {
         self.cursor.index = end;
     }
 
-    /// Passes on all that precedes the first block, noting what each callee returns.
+    /// Passes on all that precedes the first block, noting dynamic types and what callees return.
     fn preamble(&mut self) {
         let (mut declared, mut in_returns) = ("", false);
         while let Some(token) = self.cursor.peek().filter(|t| t.entity("block").is_none()) {
             if self.cursor.text(1) == "=" {
                 (declared, in_returns) = (&token.text, false);
+                if let Some(number) = token.entity("dt") {
+                    let base = self.cursor.tokens.get(self.cursor.index + 2).and_then(|t| t.ty);
+                    let ty = base.and_then(Type::vector_to_dynamic);
+                    self.dynamic_types.extend(ty.map(|ty| (number, ty)));
+                }
             } else if token.text == "->" {
                 in_returns = true;
             } else if let Some(ty) = token.ty.filter(|_| in_returns) {
-                self.returns.entry(declared).or_default().push(ty);
+                Rc::make_mut(self.returns.entry(declared).or_default()).push(ty);
             } else if let Some(returns) = self.returns.get(&*token.text) {
-                self.returns.insert(declared, returns.clone());
+                self.returns.insert(declared, Rc::clone(returns));
             }
             self.copy_to(self.cursor.index + 1);
         }
@@ -144,11 +161,10 @@ impl<'a> Rewriter<'a> {
 
         let (name, opcode) = (ahead.text(0), ahead.index);
         ahead.index = ahead.tokens.len().min(opcode + 1);
-        let has_suffix = ahead.eat(".");
-        let suffix = if has_suffix { ahead.take(|token| token.ty) } else { None };
+        let has_suffix = matches!(name.as_bytes(), [b'a'..=b'z', ..]) && ahead.eat(".");
+        let suffix = has_suffix.then(|| self.suffix(&mut ahead)).transpose()?;
         let head = Head { results, opcode, suffix, rest: ahead };
         match op_named(name).filter(|&op| self.is_ours(op, &head)) {
-            Some(_) if has_suffix && suffix.is_none() => Err(ahead.expected("a type")),
             Some(op) => self.operation(op, head),
             None => {
                 if let Ok(opcode) = name.parse() {
@@ -158,6 +174,12 @@ impl<'a> Rewriter<'a> {
                 Ok(())
             }
         }
+    }
+
+    /// The type after an opcode and its dot.
+    fn suffix(&self, ahead: &mut Cursor) -> Result<Type> {
+        let dynamic = |token: &Token| self.dynamic_types.get(&token.entity("dt")?).copied();
+        ahead.expect("a type", |token| token.ty.or_else(|| dynamic(token)))
     }
 
     fn type_of(&self, value: Value) -> Option<Type> {
@@ -197,32 +219,43 @@ impl<'a> Rewriter<'a> {
         }
         let (operands, has_memory_type) = self.glance(head);
         let controlling = self.controlling_type(op, head);
+        if op == Op::Bitcast && [controlling, operands[0]].iter().flatten().any(|ty| ty.is_lane()) {
+            return false;
+        }
         has_memory_type
             || operands.iter().chain([&controlling]).flatten().any(|&ty| ir::is_only_ours(ty))
             || controlling.is_some_and(|ty| ir::exceeds_stock(op, ty, operands[1]))
     }
 
     fn note_stock_results(&mut self, opcode: Opcode, head: &Head) -> Result<()> {
-        let results = head.results.iter().copied();
         if let Some(returns) = self.returns.get(head.rest.text(0)).filter(|_| opcode.is_call()) {
-            self.types.extend(results.zip(returns.iter().copied()));
+            self.types.extend(head.results.iter().copied().zip(returns.iter().copied()));
             return Ok(());
         }
 
         let constraints = opcode.constraints();
-        let typing = usize::from(opcode.format() == InstructionFormat::Ternary);
+        let typing = match opcode.format() {
+            InstructionFormat::AtomicCas => 2,
+            InstructionFormat::Ternary | InstructionFormat::AtomicRmw => 1,
+            _ => 0,
+        };
         let inferred = self.glance(head).0[typing].filter(|_| constraints.use_typevar_operand());
+        let token = &self.cursor.tokens[head.opcode];
         let controlling = match (constraints.ctrl_typeset(), head.suffix.or(inferred)) {
             (None, _) => types::INVALID,
             (Some(allowed), Some(ty)) if allowed.contains(ty) => ty,
             (_, Some(ty)) => {
-                let cause = format_args!("`{opcode}` does not work on {}", ty.name());
-                return Err(self.cursor.tokens[head.opcode].error(cause));
+                return Err(token.error(format_args!("`{opcode}` does not work on {}", ty.name())));
             }
             (_, None) => return Ok(()),
         };
-        let indices = 0..constraints.num_fixed_results();
-        self.types.extend(results.zip(indices.map(|i| constraints.result_type(i, controlling))));
+        for index in 0..constraints.num_fixed_results() {
+            let ty = constraints.result_type(index, controlling);
+            if ty.is_dynamic_vector() && !self.dynamic_types.values().any(|&known| known == ty) {
+                return Err(token.error(format_args!("no `dt` is declared for the result, {ty}")));
+            }
+            self.types.extend(head.results.get(index).map(|&result| (result, ty)));
+        }
         Ok(())
     }
 
@@ -248,6 +281,10 @@ impl<'a> Rewriter<'a> {
                 None => format!("`{0}` needs a type, as in `{0}.TYPE`", info.name),
             }));
         };
+        if controlling.is_dynamic_vector() {
+            let cause = format_args!("`{}` does not work on Cranelift's dynamic types", info.name);
+            return Err(token.error(cause));
+        }
         let ty = ir::result_type(op, controlling);
         let def = Def::new(ty, node);
 
