@@ -10,16 +10,24 @@
 //! On 128-bit vectors, whatever has no such form stays for stock Cranelift. On our other types
 //! it is an error, found here because stock passes may panic on them.
 
+mod scan;
+mod short;
+
+#[cfg(feature = "text")]
+pub(crate) use scan::{exceeds_stock, is_only_ours};
+pub(crate) use scan::{is_stock_with_short_vectors, needs_import};
+
 use super::verify::{check_def, check_stock, check_values, no_such_form, value_types};
-use super::{Access, Class, Constraint, Def, Extension, Node, Op, Stage, VectorType, View};
+use super::{Access, Class, Def, Extension, Node, Op, Stage, VectorType, View};
 use crate::error::{Error, Result};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{F16X8, I8, I16, I32, I64, I128};
+use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
 use cranelift_codegen::ir::{
     Constant, DataFlowGraph, Endianness, Function, Inst, InstBuilder, InstructionData,
-    MemFlagsData, Opcode, Type, Value, ValueDef,
+    MemFlagsData, Opcode, Type, Value,
 };
+use scan::is_shift;
 
 /// The stock loads that widen 64 bits of memory to a 128-bit vector.
 const WIDENING_LOADS: [(Opcode, Type, Extension); 6] = [
@@ -30,58 +38,6 @@ const WIDENING_LOADS: [(Opcode, Type, Extension); 6] = [
     (Opcode::Uload32x2, I32, Extension::Zero),
     (Opcode::Sload32x2, I32, Extension::Sign),
 ];
-
-/// Whether `func` has a type or an operation that stock Cranelift cannot take.
-pub(crate) fn needs_import(func: &Function) -> bool {
-    exceeds(func, Type::is_carrier)
-}
-
-/// Whether stock Cranelift may take `func`, although it has 64-bit vectors. We pass those in
-/// another way than it does, so they must not cross a call.
-pub(crate) fn is_stock_with_short_vectors(func: &Function) -> bool {
-    check_values(func).is_ok() && needs_import(func) && !exceeds(func, is_only_ours)
-}
-
-/// Whether `ty` is a vector of a size that no stock back end is made for.
-pub(crate) fn is_only_ours(ty: Type) -> bool {
-    ty.is_carrier() && ty.bits() != 64
-}
-
-/// Whether `func` has an operation of ours, passes one of our types, or has one that `is_ours`.
-fn exceeds(func: &Function, is_ours: impl Fn(Type) -> bool + Copy) -> bool {
-    let dfg = &func.dfg;
-    let signatures = dfg.signatures.values().chain([&func.signature]);
-    let mut params = signatures.flat_map(|sig| sig.params.iter().chain(&sig.returns));
-    dfg.ext_funcs.values().any(super::is_carrier)
-        || params.any(|param| param.value_type.is_carrier())
-        || dfg.values().any(|value| is_beyond_stock(dfg, value, is_ours))
-}
-
-fn is_beyond_stock(dfg: &DataFlowGraph, value: Value, is_ours: impl Fn(Type) -> bool) -> bool {
-    let ty = dfg.value_type(value);
-    if !ty.is_vector() || is_ours(ty) {
-        return ty.is_vector();
-    }
-    let ValueDef::Result(inst, _) = dfg.value_def(value) else { return false };
-    let second = dfg.inst_args(inst).get(1).filter(|&&arg| dfg.value_is_valid(arg));
-    Op::from_stock(dfg.insts[inst].opcode())
-        .is_some_and(|op| exceeds_stock(op, ty, second.map(|&arg| dfg.value_type(arg))))
-}
-
-/// Whether we allow an operation on the stock type `ty` that stock Cranelift must not see.
-/// `second` is the type of its second operand.
-pub(crate) fn exceeds_stock(op: Op, ty: Type, second: Option<Type>) -> bool {
-    let allowed = op.stock().and_then(|opcode| opcode.constraints().ctrl_typeset());
-    let fails_verifier = allowed.is_some_and(|allowed| !allowed.contains(ty))
-        || is_shift(op) && second.is_some_and(Type::is_vector);
-    // Folding `x ^ x`, it finds no zero of this type.
-    let panics_optimizer = op == Op::Bxor && ty == F16X8;
-    op.info().class.contains(ty) && (fails_verifier || panics_optimizer)
-}
-
-fn is_shift(op: Op) -> bool {
-    matches!(op.info().operands, [_, (_, Constraint::Amount)])
-}
 
 /// Turns stock opcodes on vectors into our operations, and scalar shift amounts into splats.
 pub(crate) fn import(func: &mut Function) -> Result<()> {
@@ -184,12 +140,16 @@ impl Importer<'_, '_> {
                 let (access, [value, address]) = (Access::from(flags).of_vector(ty), args);
                 Node::Store { access, value, address, offset: offset.into() }
             }
-            InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, flags, arg } => {
-                let is_big =
-                    self.dfg().mem_flags[flags].explicit_endianness() == Some(Endianness::Big);
-                if is_big && self.type_of(arg).lane_count() != ty.lane_count() {
-                    return Err(Error::unsupported("a `bitcast` of vectors cannot be big-endian"));
-                }
+            InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, flags, arg }
+                if self.dfg().mem_flags[flags].explicit_endianness() == Some(Endianness::Big)
+                    && self.type_of(arg).lane_count() != ty.lane_count() =>
+            {
+                return Err(Error::unsupported("a `bitcast` of vectors cannot be big-endian"));
+            }
+            _ if short::is_expanded(self.dfg(), self.inst) => {
+                return self.expand(opcode, ty, &args);
+            }
+            InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => {
                 Node::Unary { op: Op::Bitcast, a: arg }
             }
             InstructionData::IntCompare { cond: cc, args: [a, b], .. } => {
