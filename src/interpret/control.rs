@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{
 };
 
 /// How many bytes of values and stack slots all frames together may hold.
-const STACK_BYTES: usize = 256 << 20;
+const STACK_BYTES: u64 = 256 << 20;
 
 /// The address of the first function. No allocation is near it.
 const CODE_START: u128 = 0x1000;
@@ -25,7 +25,7 @@ struct Frame<'p> {
     /// Memory as it was before the slots.
     mark: Mark,
     /// The size of this frame and those of its callers.
-    stack_bytes: usize,
+    stack_bytes: u64,
 }
 
 /// What comes after an instruction.
@@ -43,14 +43,15 @@ pub(super) fn run(
     state: &mut State,
     routine: &Routine,
     args: Vec<Datum>,
-    fuel: u64,
 ) -> Step<Vec<Datum>> {
+    let fuel = state.fuel;
     let mut frame = Frame::enter(state, routine, args, 0)?;
     let mut callers: Vec<Frame> = Vec::new();
-    for _ in 0..fuel {
+    while state.fuel > 0 {
+        state.fuel -= 1;
         match frame.execute(program, state).map_err(|stop| frame.blame(stop))? {
-            Next::Results(results) => frame.resume(results),
-            Next::Jump(target) => frame.jump(target, &[]),
+            Next::Results(results) => frame.resume(state, results),
+            Next::Jump(target) => frame.jump(state, target, &[]),
             Next::Call(callee, args) if frame.data().opcode().is_return() => {
                 state.memory.release(frame.mark);
                 let below = callers.last().map_or(0, |caller| caller.stack_bytes);
@@ -64,7 +65,8 @@ pub(super) fn run(
                 state.memory.release(frame.mark);
                 let Some(caller) = callers.pop() else { return Ok(results) };
                 frame = caller;
-                frame.resume(results);
+                state.charge_for(&results);
+                frame.resume(state, results);
             }
         }
     }
@@ -73,22 +75,17 @@ pub(super) fn run(
 }
 
 impl<'p> Frame<'p> {
-    fn enter(
-        state: &mut State,
-        routine: &'p Routine,
-        args: Vec<Datum>,
-        below: usize,
-    ) -> Step<Self> {
+    fn enter(state: &mut State, routine: &'p Routine, args: Vec<Datum>, below: u64) -> Step<Self> {
         let func = &routine.func;
-        let slot_sizes = || func.sized_stack_slots.values().map(|slot| slot.size as usize);
-        let own = size_of::<Self>() + func.dfg.num_values() * size_of::<Datum>();
-        let stack_bytes = below + own + slot_sizes().map(|size| size + 64).sum::<usize>();
+        let stack_bytes = below + size_of::<Self>() as u64 + routine.frame_bytes;
         if stack_bytes > STACK_BYTES {
             return Err(Stop::Trap(TrapCode::STACK_OVERFLOW));
         }
+        state.charge(routine.frame_bytes);
 
         let mark = state.memory.mark();
-        let slots = slot_sizes().map(|size| state.memory.allocate_slot(size)).collect();
+        let sizes = func.sized_stack_slots.values().map(|slot| slot.size as usize);
+        let slots = sizes.map(|size| state.memory.allocate_slot(size)).collect();
         let values = vec![Datum::Scalar(0); func.dfg.num_values()];
         let mut frame = Self { routine, inst: Inst::new(0), values, slots, mark, stack_bytes };
         frame.enter_block(func.layout.entry_block().expect("a verified function has a body"), args);
@@ -124,21 +121,23 @@ impl<'p> Frame<'p> {
     }
 
     /// `returned` is what the callee of a `try_call` gave.
-    fn jump(&mut self, target: BlockCall, returned: &[Datum]) {
+    fn jump(&mut self, state: &mut State, target: BlockCall, returned: &[Datum]) {
         let lists = &self.routine.func.dfg.value_lists;
         let args = target.args(lists).map(|arg| match arg {
             BlockArg::Value(value) => self.arg(value).datum.clone(),
             BlockArg::TryCallRet(index) => returned[index as usize].clone(),
             BlockArg::TryCallExn(_) => unreachable!("nothing throws"),
         });
-        self.enter_block(target.block(lists), args.collect());
+        let args: Vec<_> = args.collect();
+        state.charge_for(&args);
+        self.enter_block(target.block(lists), args);
     }
 
     /// Goes on after the current instruction, which gave `results`.
-    fn resume(&mut self, results: Vec<Datum>) {
+    fn resume(&mut self, state: &mut State, results: Vec<Datum>) {
         let func = &self.routine.func;
         if let Some(table) = self.data().exception_table() {
-            return self.jump(*func.dfg.exception_tables[table].normal_return(), &results);
+            return self.jump(state, *func.dfg.exception_tables[table].normal_return(), &results);
         }
         self.define(func.dfg.inst_results(self.inst), results);
         self.inst = func.layout.next_inst(self.inst).expect("a verified block has a terminator");

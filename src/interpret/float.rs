@@ -62,13 +62,38 @@ fn encode_half(value: f64) -> u16 {
     }
 }
 
-pub(super) fn compare(cc: FloatCC, ty: Type, a: u128, b: u128) -> Step<bool> {
-    use Ordering::{Equal, Greater, Less};
-    if ty == F128 {
-        return Err(lacks(Opcode::Fcmp, ty));
+const QUAD_INFINITY: u128 = 0x7fff << 112;
+const QUAD_NAN: u128 = QUAD_INFINITY | 1 << 111;
+
+/// The order of two floats, unless one is a NaN.
+fn order(ty: Type, a: u128, b: u128) -> Option<Ordering> {
+    if ty != F128 {
+        return decode(ty, a).partial_cmp(&decode(ty, b));
     }
-    let order = decode(ty, a).partial_cmp(&decode(ty, b));
-    Ok(match cc {
+    let rank = |bits: u128| {
+        let magnitude = Some(bits << 1 >> 1).filter(|&bits| bits <= QUAD_INFINITY)? as i128;
+        Some(if bits >> 127 == 0 { magnitude } else { -magnitude })
+    };
+    Some(rank(a)?.cmp(&rank(b)?))
+}
+
+/// `fmin` or `fmax` of `f128`s, which no `f64` holds.
+fn quad_extreme(opcode: Opcode, a: u128, b: u128) -> u128 {
+    let is_min = opcode == Opcode::Fmin;
+    match order(F128, a, b) {
+        None => QUAD_NAN,
+        // Only the sign of a zero can differ.
+        Some(Ordering::Equal) if is_min => a | b,
+        Some(Ordering::Equal) => a & b,
+        Some(order) if order.is_lt() == is_min => a,
+        Some(_) => b,
+    }
+}
+
+pub(super) fn compare(cc: FloatCC, ty: Type, a: u128, b: u128) -> bool {
+    use Ordering::{Equal, Greater, Less};
+    let order = order(ty, a, b);
+    match cc {
         FloatCC::Ordered => order.is_some(),
         FloatCC::Unordered => order.is_none(),
         FloatCC::Equal => order == Some(Equal),
@@ -83,7 +108,7 @@ pub(super) fn compare(cc: FloatCC, ty: Type, a: u128, b: u128) -> Step<bool> {
         FloatCC::UnorderedOrLessThanOrEqual => order != Some(Greater),
         FloatCC::UnorderedOrGreaterThan => matches!(order, None | Some(Greater)),
         FloatCC::UnorderedOrGreaterThanOrEqual => order != Some(Less),
-    })
+    }
 }
 
 /// Applies an opcode that takes operands of type `from` and gives a `to`, one of them a float.
@@ -94,6 +119,7 @@ pub(super) fn apply(opcode: Opcode, from: Type, to: Type, [a, b, c]: [u128; 3]) 
         Opcode::Fneg => return Ok(a ^ sign),
         Opcode::Fabs => return Ok(a & !sign),
         Opcode::Fcopysign => return Ok(a & !sign | b & sign),
+        Opcode::Fmin | Opcode::Fmax if from == F128 => return Ok(quad_extreme(opcode, a, b)),
         _ if from == F128 || to == F128 => return Err(lacks(opcode, F128)),
 
         Opcode::Fadd => x + y,

@@ -36,6 +36,7 @@ fn float_opcode(libcall: LibCall) -> Option<Opcode> {
 }
 
 fn on_memory(state: &mut State, libcall: LibCall, [a, b, len]: [u64; 3]) -> Step<Option<u128>> {
+    state.charge(len);
     let (memory, flags, len) = (&mut state.memory, MemFlagsData::trusted(), len as usize);
     Ok(Some(match libcall {
         LibCall::Memcmp if len == 0 => 0,

@@ -27,6 +27,11 @@ pub(super) fn little_endian(bytes: &[u8]) -> u128 {
 }
 
 impl Memory {
+    /// The host's memory that an allocation of `len` bytes takes.
+    pub fn cost(len: u32) -> u64 {
+        u64::from(len) + 2 * size_of::<Allocation>() as u64
+    }
+
     fn middle_of_next_area(&self) -> u64 {
         (2 * self.allocations.len() as u64 + 3) << (AREA_BITS - 1)
     }

@@ -3,6 +3,7 @@
 //! It shares no logic with legalization or lowering, so it can judge them.
 //!
 //! ```
+//! # #[cfg(feature = "text")] {
 //! use cranelift_scalable::interpret::{Datum, Interpreter, Outcome};
 //! use cranelift_scalable::text;
 //!
@@ -17,6 +18,7 @@
 //! interpreter.add_function(&functions[0])?;
 //! let outcome = interpreter.call(&functions[0].name, &[])?;
 //! assert_eq!(outcome, Outcome::Return(vec![Datum::Lanes(vec![0, 1, 2, 3, 4, 5])]));
+//! # }
 //! # Ok::<(), cranelift_scalable::Error>(())
 //! ```
 
@@ -31,6 +33,7 @@ mod vector;
 use crate::error::{Error, Result};
 use crate::ir::types::MAX_VSCALE;
 use crate::ir::{self, Def, Stage, VectorType, View};
+use core::fmt;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, Inst, Opcode, TrapCode, Type, UserFuncName};
 use memory::Memory;
@@ -63,33 +66,39 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    /// Makes an interpreter with no functions and no memory. `vscale` is from 1 to 16.
+    /// Makes an interpreter with no functions and no memory.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless `vscale` is from 1 to 16.
     pub fn new(vscale: u32) -> Result<Self> {
         if !(1..=MAX_VSCALE).contains(&vscale) {
             let cause = format_args!("vscale is {vscale}, but must be from 1 to {MAX_VSCALE}");
             return Err(Error::invalid(cause));
         }
-        let state = State { vscale, memory: Memory::default(), pinned_register: 0 };
+        let state = State { vscale, memory: Memory::default(), pinned_register: 0, fuel: 0 };
         Ok(Self { program: Program::default(), state, fuel: 10_000_000 })
     }
 
     /// Sets how many instructions each call may execute. The default is ten million.
+    ///
+    /// An instruction that makes a frame or copies much counts once more for each KiB.
     pub fn set_fuel(&mut self, instructions: u64) {
         self.fuel = instructions;
     }
 
     /// Verifies `func` and makes it callable by its name, in place of any other of that name.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the function is invalid, or valid only with an ISA, as `get_pinned_reg` is.
     pub fn add_function(&mut self, func: &Function) -> Result<()> {
         let mut func = func.clone();
         let checked = ir::import(&mut func).and_then(|()| ir::verify(&func, Stage::Source, None));
         checked.map_err(|error| error.in_function(&func))?;
 
-        let mut operations = SecondaryMap::new();
-        for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
-            operations[inst] = func.dfg.vector_def(inst);
-        }
         self.program.by_name.insert(func.name.clone(), self.program.routines.len());
-        self.program.routines.push(Routine { func, operations });
+        self.program.routines.push(Routine::new(func, &self.state));
         Ok(())
     }
 
@@ -107,6 +116,10 @@ impl Interpreter {
 
     /// Calls a function. Bits of an argument beyond the width of its type are ignored.
     ///
+    /// A call whose frames outgrow 256 MiB traps with a stack overflow.
+    ///
+    /// # Errors
+    ///
     /// It is an error of kind `Invalid` if the arguments do not fit the signature, or a `notrap`
     /// access misses every allocation. It is one of kind `Unsupported` if the fuel runs out, or
     /// the function needs a real machine: symbols, frame addresses, `f128` arithmetic.
@@ -118,7 +131,8 @@ impl Interpreter {
         let args = self.arguments(&routine.func, args).map_err(|e| e.in_function(&routine.func))?;
 
         let allocations = self.state.memory.mark();
-        let result = control::run(&self.program, &mut self.state, routine, args, self.fuel);
+        self.state.fuel = self.fuel;
+        let result = control::run(&self.program, &mut self.state, routine, args);
         self.state.memory.release(allocations);
         match result {
             Ok(results) => Ok(Outcome::Return(results)),
@@ -151,6 +165,17 @@ impl Interpreter {
     }
 }
 
+impl fmt::Debug for Interpreter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let functions: Vec<_> = self.program.by_name.keys().collect();
+        f.debug_struct("Interpreter")
+            .field("vscale", &self.state.vscale)
+            .field("fuel", &self.fuel)
+            .field("functions", &functions)
+            .finish_non_exhaustive()
+    }
+}
+
 #[derive(Default)]
 struct Program {
     routines: Vec<Routine>,
@@ -161,6 +186,23 @@ struct Program {
 struct Routine {
     func: Function,
     operations: SecondaryMap<Inst, Option<Def>>,
+    /// The most memory that the values and stack slots of one call take.
+    frame_bytes: u64,
+}
+
+impl Routine {
+    fn new(func: Function, state: &State) -> Self {
+        let mut operations = SecondaryMap::new();
+        for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+            operations[inst] = func.dfg.vector_def(inst);
+        }
+        let vectors = func.dfg.values().map(|v| func.dfg.value_type(v)).filter(|ty| ty.is_vector());
+        let lanes: usize = vectors.map(|ty| state.lane_count(ty)).sum();
+        let values = func.dfg.num_values() * size_of::<Datum>() + lanes * size_of::<u64>();
+        let slots = func.sized_stack_slots.values().map(|slot| Memory::cost(slot.size));
+        let frame_bytes = values as u64 + slots.sum::<u64>();
+        Self { func, operations, frame_bytes }
+    }
 }
 
 /// The part of the machine that outlives a call.
@@ -168,11 +210,22 @@ struct State {
     vscale: u32,
     memory: Memory,
     pinned_register: u128,
+    /// What the current call has left.
+    fuel: u64,
 }
 
 impl State {
     fn lane_count(&self, ty: Type) -> usize {
         ty.lanes_at(self.vscale) as usize
+    }
+
+    /// Pays for writing this many bytes, so that fuel bounds time whatever is executed.
+    fn charge(&mut self, bytes: u64) {
+        self.fuel = self.fuel.saturating_sub(bytes >> 10);
+    }
+
+    fn charge_for(&mut self, data: &[Datum]) {
+        self.charge(data.iter().map(|datum| datum.size() as u64).sum());
     }
 }
 
@@ -249,6 +302,14 @@ impl Datum {
         match ty.is_vector() {
             true => Self::Lanes(lanes.map(|lane| lane as u64).collect()),
             false => Self::Scalar(lanes.next().unwrap_or(0)),
+        }
+    }
+
+    /// The memory that it takes.
+    fn size(&self) -> usize {
+        match self {
+            Self::Scalar(_) => size_of::<Self>(),
+            Self::Lanes(lanes) => size_of::<Self>() + size_of_val(&lanes[..]),
         }
     }
 

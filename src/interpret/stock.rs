@@ -72,7 +72,7 @@ pub(super) fn execute(
             scalar(integer::compare(cond, a.ty.bits(), a.scalar(), b.scalar()).into())
         }
         (InstructionData::FloatCompare { cond, .. }, [a, b]) if !ty.is_vector() => {
-            scalar(float::compare(cond, a.ty, a.scalar(), b.scalar())?.into())
+            scalar(float::compare(cond, a.ty, a.scalar(), b.scalar()).into())
         }
         (InstructionData::LoadNoOffset { flags, .. }, [a]) => bitcast(dfg.mem_flags[flags], ty, *a),
         (InstructionData::Shuffle { imm, .. }, [a, b]) => {

@@ -24,9 +24,7 @@ pub(super) fn execute<'a>(
         }
         Node::FloatCompare { cc, a, b } => {
             let (a, b) = (arg(a), arg(b));
-            let compare = |i| float::compare(cc, a.ty.lane_type(), a.lane(i), b.lane(i));
-            let lanes = (0..count).map(compare).collect::<Step<Vec<_>>>()?;
-            each(ty, count, |i| lanes[i].into())
+            each(ty, count, |i| float::compare(cc, a.ty.lane_type(), a.lane(i), b.lane(i)).into())
         }
         Node::Splice { a, b, offset } => {
             let first = offset.rem_euclid(count as i64) as usize;
