@@ -57,11 +57,11 @@ struct Outcome {
 impl Folder {
     fn new(parts: &[&str]) -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        folder.write("a.clif", &parts.concat());
+        folder.write("a.clif", parts.concat());
         folder
     }
 
-    fn write(&self, name: &str, text: &str) {
+    fn write(&self, name: &str, text: impl AsRef<[u8]>) {
         fs::write(self.0.path().join(name), text).unwrap();
     }
 
@@ -156,7 +156,8 @@ fn an_error_hides_no_other_function() {
 fn a_panic_in_cranelift_is_an_error_of_that_function() {
     let by_value = "function %f(i64 sarg(64)) {\nblock0(v0: i64):\n    return\n}\n";
     let outcome = Folder::new(&[by_value, DOUBLE]).sclif("compile a.clif --target sve");
-    assert!(outcome.fails(&[":1:1: in function %f"]).stdout.contains("double:"));
+    let outcome = outcome.fails(&[":1:1: in function %f: stock Cranelift cannot take this"]);
+    assert!(outcome.stdout.contains("double:"));
 }
 
 #[test]
@@ -167,6 +168,100 @@ fn a_failure_leaves_the_output_as_it_was() {
         folder.sclif(&format!("compile a.clif --emit {emit} -o out")).fails(&[":8:10: "]);
         assert_eq!(folder.read("out"), "precious");
     }
+}
+
+#[test]
+fn the_input_is_not_overwritten() {
+    let folder = Folder::new(&[DOUBLE]);
+    folder.sclif("compile a.clif -o ./a.clif").fails(&["both the input and the output"]);
+    assert_eq!(folder.read("a.clif"), DOUBLE);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_output_is_replaced_whole_or_not_at_all() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = Folder::new(&[DOUBLE]);
+    let (out, link) = (folder.0.path().join("out"), folder.0.path().join("link"));
+    folder.write("out", "precious");
+    fs::set_permissions(&out, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink("out", &link).unwrap();
+
+    // No file may grow, as on a full disk.
+    let script = r#"trap '' XFSZ; ulimit -f 0; exec "$0" compile a.clif -o link"#;
+    let mut shell = Command::new("sh");
+    shell.current_dir(folder.0.path()).args(["-c", script, env!("CARGO_BIN_EXE_sclif")]);
+    Outcome::of(&mut shell).fails(&["cannot write link"]);
+    assert_eq!(folder.read("out"), "precious");
+    assert_eq!(folder.0.path().read_dir().unwrap().count(), 3);
+
+    folder.sclif("compile a.clif -o link").succeeds();
+    assert!(folder.read("out").starts_with("double:") && link.is_symlink());
+    assert_eq!(out.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+#[test]
+fn encodings_and_line_ends_make_no_difference() {
+    let header = "test compile precise-output\nset\topt_level = none\ntarget sve ; größer\n";
+    let folder = Folder::new(&[header, DOUBLE]);
+    folder.sclif("test a.clif --bless").succeeds();
+    let clean = folder.read("a.clif");
+    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin1 = clean.chars().map(|c| c as u8).collect();
+    let ends = ["\r\n", "\r"].map(|end| clean.replace('\n', end).into_bytes());
+    for bytes in [utf16, latin1].into_iter().chain(ends) {
+        folder.write("a.clif", bytes);
+        assert_eq!(folder.sclif("test a.clif").succeeds().stdout, "1 passed, 0 failed\n");
+    }
+
+    let unblessed = [header, DOUBLE].concat();
+    folder.write("a.clif", unblessed.replace('\n', "\r\n"));
+    folder.sclif("test a.clif --bless").succeeds();
+    assert_eq!(folder.read("a.clif"), clean.replace('\n', "\r\n"));
+    folder.write("a.clif", Vec::from_iter(unblessed.chars().map(|c| c as u8)));
+    folder.sclif("test a.clif --bless").fails(&["it is not UTF-8"]);
+}
+
+#[test]
+fn a_bad_header_has_a_place() {
+    for (header, error) in [
+        ("\n  set  opt_level=fast\n", ":2:8: cannot set `opt_level`"),
+        ("target x86_64 has_avx has_axv\n", ":1:23: cannot set `has_axv`"),
+        ("target neon\n", ":1:8: unknown target"),
+        ("set pure=%f,%g,3\n", ":1:5: a variant has 2, 4, 8 or 16 lanes"),
+    ] {
+        Folder::new(&[header, DOUBLE]).sclif("compile a.clif").fails(&[error]);
+    }
+}
+
+#[test]
+fn a_stock_file_for_another_machine_is_compiled_for_it() {
+    let folder = Folder::new(&["target s390x\n", SQUARE]);
+    let listing = |arguments: &str| folder.sclif(arguments).succeeds().stdout;
+    assert_eq!(listing("compile a.clif"), listing("compile a.clif --triple s390x"));
+    assert_ne!(listing("compile a.clif"), listing("compile a.clif --target native"));
+}
+
+#[test]
+fn a_stock_precise_output_is_checked_and_never_blessed() {
+    let stock = include_str!("../filetests/stock/listing.clif");
+    for (old, new, error) in [(";   ret", ";   nop", ":24: "), ("; v1 = 0", "", ":17: ")] {
+        let folder = Folder::new(&[&stock.replacen(old, new, 1)]);
+        folder.sclif("test a.clif --bless").fails(&[error]);
+    }
+}
+
+#[test]
+fn an_object_imports_the_variant_of_a_pure_function() {
+    let calling = SQUARE
+        .replace("block0(", "fn0 = %cube(i32) -> i32\nblock0(")
+        .replace("imul v7, v7", "call fn0(v7)");
+    let folder = Folder::new(&[&calling]);
+    let compile = "compile a.clif --target sve --force-vectorize --emit obj -o a.o";
+    folder.sclif(&format!("{compile} --pure cube,cube_vector,4")).succeeds();
+    let object = fs::read(folder.0.path().join("a.o")).unwrap();
+    assert!(String::from_utf8_lossy(&object).contains("cube_vector"));
 }
 
 #[test]
@@ -303,7 +398,8 @@ fn each_wrong_directive_fails() {
         ("verifier", "error: mask", "expected an error"),
         ("interpret", "run: vscale=3 %double([1]) == [3]", "on the interpreter at 384 bits"),
         ("run", "nothing", "nothing to run"),
-        ("domtree", "check: add", "unknown test `domtree`"),
+        ("compile expect-fail", "nothing", "expected an error"),
+        ("compiler", "check: add", "1:6: unknown test `compiler`"),
     ] {
         let file = format!("test {test}\ntarget sve\n{DOUBLE}; {directive}\n; [avx2] check: no\n");
         let outcome = Folder::new(&[&file]).sclif("test .");
@@ -330,7 +426,7 @@ fn blessing_writes_what_the_test_then_expects() {
     let blessed = folder.read("a.clif");
     assert!(blessed.contains("; expect: ret=1\n\n; sve:\n;   "), "{blessed}");
     assert!(blessed.contains(";   ret\n\n; A loop.\nfunction %square"), "{blessed}");
-    folder.write("a.clif", &blessed.replacen(";   ret\n", ";   ret\n;   nop\n", 1));
+    folder.write("a.clif", blessed.replacen(";   ret\n", ";   ret\n;   nop\n", 1));
     folder.sclif("test a.clif").fails(&["%double differs"]);
     folder.sclif("test a.clif --bless").succeeds();
     assert_eq!(folder.read("a.clif"), blessed);

@@ -1,8 +1,9 @@
 //! `sclif compile`.
 
+use crate::report::Report;
 use crate::setup::Setup;
-use crate::source::{Refusal, Report, Source, attempt, symbol};
-use crate::{Result, object, parallel};
+use crate::source::{Refusal, Source, attempt, symbol};
+use crate::{Result, files, object, parallel};
 use clap::ValueEnum;
 use cranelift_codegen::Context;
 use cranelift_scalable::text::{self, ParsedFunction};
@@ -45,6 +46,9 @@ pub fn command(
     report: &mut Report,
 ) -> Result<()> {
     let output = output.filter(|&path| path != "-");
+    if let Some(path) = output.filter(|path| files::are_same(path, &source.path)) {
+        return Err(format!("{} is both the input and the output", path.display()));
+    }
     let mut as_text = |stage| write_text(source, setup, stage, remarks, report);
     let bytes = match emit {
         Emit::Asm => as_text(Stage::Assembly)?,
@@ -57,8 +61,7 @@ pub fn command(
     };
     match output {
         None => report.write(bytes),
-        Some(path) if report.is_success() => std::fs::write(path, bytes)
-            .map_err(|error| format!("cannot write {}: {error}", path.display()))?,
+        Some(path) if report.is_success() => files::replace(path, &bytes)?,
         Some(_) => {}
     }
     Ok(())

@@ -1,11 +1,14 @@
 //! `sclif` compiles, runs and tests CLIF with scalable vectors. `docs/sclif.md` is its manual.
 
 mod compile;
+mod files;
 mod filetest;
 mod header;
 mod object;
+mod panics;
 mod parallel;
 mod pure;
+mod report;
 mod run;
 mod setup;
 mod source;
@@ -13,9 +16,11 @@ mod wasm;
 
 use clap::{Args, Parser, Subcommand};
 use cranelift_scalable::{Target, Tuning};
+use header::{Header, Purpose};
 use pure::Pure;
+use report::Report;
 use setup::Setting;
-use source::Report;
+use source::Source;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use target_lexicon::Triple;
@@ -146,13 +151,15 @@ impl Flags {
 fn execute(command: Command, report: &mut Report) -> Result<ExitCode> {
     match command {
         Command::Compile { file, emit, output, remarks, flags } => {
-            let source = source::Source::read(&file)?;
-            let setup = header::setup(&source, flags.target, &flags.settings())?;
+            let source = Source::read(&file)?;
+            let header = Header::parse(&source)?;
+            let setup = header.setup(Purpose::Compile, flags.target, &flags.settings());
             compile::command(&source, &setup, emit, output.as_deref(), remarks, report)?;
         }
         Command::Run { file, vl, remarks, flags } => {
-            let source = source::Source::read(&file)?;
-            let setup = header::setup(&source, flags.target, &flags.settings())?;
+            let source = Source::read(&file)?;
+            let setup =
+                Header::parse(&source)?.setup(Purpose::Run, flags.target, &flags.settings());
             run::command(&source, &setup, vl, remarks, report)?;
         }
         Command::Test { paths, vl, bless, flags } => {
@@ -168,7 +175,10 @@ fn execute(command: Command, report: &mut Report) -> Result<ExitCode> {
 
 fn main() -> ExitCode {
     let mut report = Report::default();
-    let status = execute(Cli::parse().command, &mut report).unwrap_or_else(|message| {
+    let command = Cli::parse().command;
+    panics::silence();
+    let status = panics::catch(|| execute(command, &mut report)).flatten();
+    let status = status.unwrap_or_else(|message| {
         report.fail(message);
         ExitCode::FAILURE
     });

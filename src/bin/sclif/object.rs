@@ -3,8 +3,9 @@
 use crate::Result;
 use crate::compile::compile;
 use crate::pure::{Pure, Variant};
+use crate::report::Report;
 use crate::setup::{Setting, Setup};
-use crate::source::{Refusal, Report, Source, attempt, symbol};
+use crate::source::{Refusal, Source, attempt, symbol};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{
     AbiParam, ExternalName, Function, GlobalValueData, Signature, UserFuncName,
@@ -112,10 +113,7 @@ fn refusal(compiler: &Compiler, parsed: &ParsedFunction, error: &ModuleError) ->
         ModuleError::Compilation(_) => compile(compiler, parsed).err(),
         _ => None,
     };
-    precise.unwrap_or_else(|| Refusal {
-        position: None,
-        message: format!("in function {}: {error}", parsed.func.name),
-    })
+    precise.unwrap_or_else(|| Refusal::of_function(parsed, error))
 }
 
 /// Turns `u0:1` into `%u0_1`: in a module, such numbers would mean its own declarations.

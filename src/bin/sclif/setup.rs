@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::pure::Pure;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
-use cranelift_codegen::settings::{self, Configurable, SetError};
+use cranelift_codegen::settings::{self, Configurable, SetError, SetResult};
 use cranelift_scalable::{Compiler, Options, Target, Tuning};
 use std::fmt;
 use std::str::FromStr;
@@ -14,12 +14,8 @@ pub const AARCH64: Architecture = Architecture::Aarch64(Aarch64Architecture::Aar
 /// The bits of an SVE vector when `vscale` is 1.
 pub const GRANULE_BITS: u32 = 128;
 
-/// Without the last two, Cranelift refuses `i128` parameters and many results.
-const DEFAULT_FLAGS: [(&str, &str); 3] = [
-    ("opt_level", "speed"),
-    ("enable_llvm_abi_extensions", "true"),
-    ("enable_multi_ret_implicit_sret", "true"),
-];
+/// Without these flags, Cranelift refuses `i128` parameters and many results.
+const ANY_SIGNATURE: [&str; 2] = ["enable_llvm_abi_extensions", "enable_multi_ret_implicit_sret"];
 
 /// One choice.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +64,39 @@ impl FromStr for Setting {
     }
 }
 
+impl Setting {
+    fn flag(name: &str, value: &str) -> Self {
+        Self::Flag(name.into(), Some(value.into()))
+    }
+
+    /// Refuses a flag that no machine takes. Whether the chosen one does is found later.
+    pub fn check(self) -> Result<Self> {
+        if let Self::Flag(name, value) = &self {
+            let mut shared = settings::builder();
+            let names = isa::ALL_ARCHITECTURES.iter().chain(&["pulley64"]);
+            let mut machines: Vec<_> = names.flat_map(|name| isa::lookup_by_name(name)).collect();
+            let machines = machines.iter_mut().map(|machine| machine as &mut dyn Configurable);
+            set_flag([&mut shared as _].into_iter().chain(machines), name, value.as_deref())
+                .map_err(|error| format!("cannot set `{name}`: {error}"))?;
+        }
+        Ok(self)
+    }
+}
+
+/// Sets a flag in the first group that has it.
+fn set_flag<'a>(
+    groups: impl IntoIterator<Item = &'a mut dyn Configurable>,
+    name: &str,
+    value: Option<&str>,
+) -> SetResult<()> {
+    let mut results = groups.into_iter().map(|group| match value {
+        Some(value) => group.set(name, value),
+        None => group.enable(name),
+    });
+    let known = results.find(|result| !matches!(result, Err(SetError::BadName(_))));
+    known.unwrap_or_else(|| Err(SetError::BadName(name.into())))
+}
+
 pub fn parse_length(text: &str) -> Result<u32> {
     let is_length = |bits: &u32| bits.is_multiple_of(GRANULE_BITS) && (1..=2048).contains(bits);
     let bits = text.parse().ok().filter(is_length);
@@ -98,7 +127,8 @@ pub struct Setup {
     /// What messages and expected output call it.
     pub label: String,
     pub options: Options,
-    /// Whether a plain function that our back end refuses may go to Cranelift after all.
+    /// Whether the file did not ask for this target. A plain function that our back end refuses
+    /// then goes to Cranelift after all.
     pub is_lenient: bool,
     pub lengths: Option<Vec<u32>>,
     /// The pure functions of `options`, for a module to rename.
@@ -108,7 +138,18 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The command's defaults for a target.
     pub fn new(target: Target) -> Self {
+        Self::bare(target).with([&Setting::flag("opt_level", "speed")]).with_any_signature()
+    }
+
+    /// What Cranelift's filetests mean by `target TRIPLE`.
+    pub fn stock(triple: &Triple) -> Self {
+        let setup = Self { label: triple.architecture.to_string(), ..Self::bare(Target::Portable) };
+        setup.with(&[Setting::Triple(triple.clone()), Setting::flag("unwind_info", "false")])
+    }
+
+    fn bare(target: Target) -> Self {
         let mut options = Options::default();
         options.target = target;
         Self {
@@ -120,6 +161,11 @@ impl Setup {
             triple: None,
             flags: Vec::new(),
         }
+    }
+
+    /// Lets Cranelift take the signatures that it refuses by default.
+    pub fn with_any_signature(self) -> Self {
+        self.with(&ANY_SIGNATURE.map(|name| Setting::Flag(name.into(), None)))
     }
 
     pub fn with<'a>(mut self, settings: impl IntoIterator<Item = &'a Setting>) -> Self {
@@ -172,31 +218,17 @@ impl Setup {
 
     pub fn isa(&self) -> Result<OwnedTargetIsa> {
         let (mut shared, mut builder) = (settings::builder(), self.isa_builder()?);
-        let defaults = DEFAULT_FLAGS.map(|(name, value)| (name, Some(value)));
-        let chosen = self.flags.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
-        for (name, value) in defaults.into_iter().chain(chosen) {
-            let set = |flags: &mut dyn Configurable| match value {
-                Some(value) => flags.set(name, value),
-                None => flags.enable(name),
-            };
-            match set(&mut shared) {
-                Err(SetError::BadName(_)) => set(&mut builder),
-                result => result,
-            }
-            .map_err(|error| format!("cannot set `{name}` for {}: {error}", builder.triple()))?;
+        for (name, value) in &self.flags {
+            set_flag([&mut shared as &mut dyn Configurable, &mut builder], name, value.as_deref())
+                .map_err(|error| {
+                    format!("cannot set `{name}` for {}: {error}", builder.triple())
+                })?;
         }
         builder.finish(settings::Flags::new(shared)).map_err(|error| error.to_string())
     }
 
     pub fn compiler(&self) -> Result<Compiler> {
         Compiler::new(self.isa()?, self.options.clone()).map_err(|error| error.to_string())
-    }
-
-    /// Whether this is for Cranelift's bytecode, for which the command has no back end.
-    pub fn is_pulley(&self) -> bool {
-        use Architecture::{Pulley32, Pulley32be, Pulley64, Pulley64be};
-        let architecture = self.triple().map(|triple| triple.architecture);
-        matches!(architecture, Some(Pulley32 | Pulley32be | Pulley64 | Pulley64be))
     }
 }
 

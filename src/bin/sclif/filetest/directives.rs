@@ -2,7 +2,8 @@
 
 use crate::Result;
 use crate::compile::Stage;
-use crate::source::{Directive, Refusal, Report, Source, directives};
+use crate::report::Report;
+use crate::source::{Directive, Refusal, Source, directives};
 use cranelift_scalable::text::ParsedFunction;
 use cranelift_scalable::{Remark, Target};
 use filecheck::{CheckerBuilder, NO_VARIABLES};
@@ -63,7 +64,12 @@ impl<'a> Checks<'a> {
         outcome: std::result::Result<T, Refusal>,
         report: &mut Report,
     ) -> Option<T> {
-        match (outcome, self.named("error:").next()) {
+        // Cranelift's verifier tests list every error of a function, where we report the first.
+        let is_reported = |&(_, text): &(_, &str)| {
+            outcome.as_ref().is_err_and(|refusal| refusal.message.contains(text))
+        };
+        let expected = self.named("error:").find(is_reported).or(self.named("error:").next());
+        match (outcome, expected) {
             (Ok(value), None) => return Some(value),
             (Ok(_), Some((directive, _))) => {
                 report.fail(self.message(directive.line, "expected an error, but there is none"));
@@ -87,7 +93,9 @@ impl<'a> Checks<'a> {
 
     pub fn filecheck(&self, output: &str) -> Result<()> {
         let is_pattern = |d: &&Directive| FILECHECK.iter().any(|start| d.text.starts_with(start));
-        let mut patterns = self.directives.iter().filter(is_pattern).peekable();
+        // Those above the first function hold for each.
+        let shared: Vec<_> = self.source.file.comments.iter().map(Directive::new).collect();
+        let mut patterns = shared.iter().chain(&self.directives).filter(is_pattern).peekable();
         let Some(first) = patterns.peek().map(|directive| directive.line) else { return Ok(()) };
         let mut builder = CheckerBuilder::new();
         for pattern in patterns {

@@ -7,12 +7,18 @@ mod running;
 
 use crate::compile::Stage;
 use crate::header::{Header, Purpose};
+use crate::report::Report;
 use crate::setup::{Setting, Setup};
-use crate::source::{Report, Source};
-use crate::{Result, parallel};
+use crate::source::Source;
+use crate::{Result, files, parallel};
 use cranelift_scalable::Target;
-use output::{Output, OutputTest};
+use output::{Check, Output, OutputTest};
+use running::Oracle;
 use std::path::{Path, PathBuf};
+
+/// Cranelift's tests of its own analyses and passes, which the command cannot show.
+const INSIDE_CRANELIFT: [&str; 7] =
+    ["alias-analysis", "domtree", "inline", "legalizer", "print-cfg", "safepoint", "unwind"];
 
 /// What the command line adds to every file's header.
 pub struct Request {
@@ -27,40 +33,49 @@ pub struct Request {
 struct Tests {
     outputs: Vec<OutputTest>,
     interpret: bool,
-    run: Option<running::Oracle>,
+    run: Option<Oracle>,
 }
 
 impl Tests {
-    fn parse(source: &Source, header: &Header) -> Result<Self> {
+    fn parse(source: &Source, header: &Header, report: &mut Report) -> Result<Self> {
         let mut tests = Self::default();
-        for (line, words) in &header.tests {
-            let is_precise = words.last() == Some(&"precise-output");
-            let mut add = |output| tests.outputs.push(OutputTest { output, is_precise });
-            match words[..words.len() - usize::from(is_precise)] {
-                ["compile"] => add(Output::Compiled(Stage::Assembly)),
-                ["optimize"] => add(Output::Compiled(Stage::Optimized)),
-                ["legalize"] => add(Output::Compiled(Stage::Legalized)),
-                ["cat"] => add(Output::Parsed),
-                ["verifier"] if !is_precise => add(Output::Verdict),
-                ["interpret"] if !is_precise => tests.interpret = true,
-                ["run"] if !is_precise => tests.run = Some(running::Oracle::Interpreter),
-                ["run", "no-interpreter"] => tests.run = Some(running::Oracle::None),
-                _ => return Err(source.at(*line, format!("unknown test `{}`", words.join(" ")))),
+        for (line, text) in &header.tests {
+            let mut add = |output, check| tests.outputs.push(OutputTest { output, check });
+            match (text.split_once(' ').unwrap_or((text, "")), shown_by(text)) {
+                ((_, ""), Some(output)) => add(output, Check::Directives),
+                ((_, "precise-output"), Some(output)) => add(output, Check::Precise),
+                (("compile", "expect-fail"), Some(output)) => add(output, Check::Refused),
+                (("verifier", ""), _) => add(Output::Verdict, Check::Directives),
+                (("interpret", ""), _) => tests.interpret = true,
+                (("run", ""), _) if header.is_stock() => tests.run = Some(Oracle::WhereSilent),
+                (("run", ""), _) => tests.run = Some(Oracle::Interpreter),
+                (("run", "no-interpreter"), _) => tests.run = Some(Oracle::None),
+                ((kind, _), _) if INSIDE_CRANELIFT.contains(&kind) => {
+                    let note = format!("only verified: `test {kind}` looks inside Cranelift");
+                    report.note(source.at(*line, note));
+                    add(Output::Verdict, Check::Directives);
+                }
+                _ => return Err(source.at_part(*line, text, format!("unknown test `{text}`"))),
             }
         }
         Ok(tests)
     }
 }
 
+/// The text that a test looks at, given what follows `test`.
+fn shown_by(test: &str) -> Option<Output> {
+    Some(match test.split(' ').next()? {
+        "compile" => Output::Compiled(Stage::Assembly),
+        "optimize" => Output::Compiled(Stage::Optimized),
+        "legalize" => Output::Compiled(Stage::Legalized),
+        "cat" => Output::Parsed,
+        _ => return None,
+    })
+}
+
 pub fn command(paths: &[PathBuf], request: &Request, report: &mut Report) -> Result<()> {
-    let mut files = Vec::new();
-    for path in paths {
-        let known = files.len();
-        find(path, &mut files).map_err(|e| format!("cannot read {}: {e}", path.display()))?;
-        if files.len() == known {
-            return Err(format!("{} has no `.clif` file", path.display()));
-        }
-    }
+    let files = paths.iter().map(|path| files::find_tests(path)).collect::<Result<Vec<_>>>()?;
+    let files = files.concat();
     let reports = parallel::map(&files, |path| {
         let mut report = Report::default();
         let coverage = test_file(path, request, &mut report).map_err(|error| report.fail(error));
@@ -83,18 +98,6 @@ pub fn command(paths: &[PathBuf], request: &Request, report: &mut Report) -> Res
     Ok(())
 }
 
-fn find(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
-    if !path.is_dir() {
-        files.push(path.into());
-        return Ok(());
-    }
-    let entries = path.read_dir()?.map(|entry| Ok(entry?.path()));
-    let mut paths = entries.collect::<std::io::Result<Vec<_>>>()?;
-    paths.retain(|path| path.is_dir() || path.extension().is_some_and(|e| e == "clif"));
-    paths.sort();
-    paths.iter().try_for_each(|path| find(path, files))
-}
-
 enum Coverage {
     Tested,
     /// The file names no target that is to be tested.
@@ -104,7 +107,7 @@ enum Coverage {
 fn test_file(path: &Path, request: &Request, report: &mut Report) -> Result<Coverage> {
     let source = Source::read(path)?;
     let header = Header::parse(&source)?;
-    let tests = Tests::parse(&source, &header)?;
+    let tests = Tests::parse(&source, &header, report)?;
     let has_counts = source.functions().iter().any(directives::has_counts);
     if header.tests.is_empty() && !has_counts {
         return Err(format!("{}: nothing to test: add a `test` line", path.display()));
@@ -118,7 +121,6 @@ fn test_file(path: &Path, request: &Request, report: &mut Report) -> Result<Cove
     let setups = |purpose| -> Vec<Setup> {
         let mut setups = header.setups(purpose, fallback);
         setups.retain(|setup| request.target.is_none_or(|only| setup.options.target == only));
-        setups.retain(|setup| !setup.is_pulley());
         setups.into_iter().map(|setup| setup.with(&request.settings)).collect()
     };
     let to_compile = setups(Purpose::Compile);
@@ -134,6 +136,10 @@ fn test_file(path: &Path, request: &Request, report: &mut Report) -> Result<Cove
     }
     if tests.interpret || tests.run.is_some() {
         let calls = running::Calls::parse(&source, report)?;
+        // Some of Cranelift's run tests only show that their functions compile.
+        if calls.is_empty() && report.is_success() && !header.is_stock() {
+            return Err(format!("{}: nothing to run: add a `; run:` line", path.display()));
+        }
         if tests.interpret {
             calls.test_interpreter(report);
         }

@@ -3,8 +3,9 @@
 use super::directives::{COUNTS, Checks};
 use super::precise::{self, Expectation};
 use crate::compile::{Shown, Stage, listing_compiler, show};
+use crate::report::Report;
 use crate::setup::Setup;
-use crate::source::{Refusal, Report, Source, attempt};
+use crate::source::{Refusal, Source, attempt};
 use crate::{Result, parallel};
 use cranelift_scalable::Compiler;
 use cranelift_scalable::text::{self, ParsedFunction};
@@ -20,7 +21,17 @@ pub enum Output {
 
 pub struct OutputTest {
     pub output: Output,
-    pub is_precise: bool,
+    pub check: Check,
+}
+
+/// What must hold of a test's output.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Check {
+    Directives,
+    /// The directives, and a comment that holds all of it.
+    Precise,
+    /// There is none, because the function is refused.
+    Refused,
 }
 
 impl Output {
@@ -34,16 +45,7 @@ impl Output {
             Self::Verdict => {
                 attempt(parsed, || compiler.verify(&parsed.func)).map(|()| String::new())?
             }
-            Self::Parsed => {
-                let text = text::display(&parsed.func).to_string();
-                let again = attempt(parsed, || text::parse_functions(&text))?;
-                let again: String = again.iter().map(|f| text::display(f).to_string()).collect();
-                if again != text {
-                    let message = format!("this text:\n{text}parses back as:\n{again}");
-                    return Err(Refusal { position: None, message });
-                }
-                text
-            }
+            Self::Parsed => print(parsed)?,
         };
         Ok(Shown { text, remarks: Vec::new() })
     }
@@ -57,6 +59,20 @@ impl Output {
             Self::Compiled(Stage::Assembly) => setup.to_string(),
         }
     }
+}
+
+/// The text of a function, which must parse back unless it is all Cranelift's.
+fn print(parsed: &ParsedFunction) -> std::result::Result<String, Refusal> {
+    let text = attempt(parsed, || Ok(text::display(&parsed.func).to_string()))?;
+    if text != parsed.func.to_string() {
+        let again = attempt(parsed, || text::parse_functions(&text))?;
+        let again: String = again.iter().map(|func| text::display(func).to_string()).collect();
+        if again != text {
+            let cause = format!("this text:\n{text}parses back as:\n{again}");
+            return Err(Refusal::of_function(parsed, cause));
+        }
+    }
+    Ok(text)
 }
 
 pub fn test(
@@ -80,6 +96,7 @@ pub fn test(
             let precise = test_function(&compiler, parsed, &tests, &checks, &mut report);
             let expectation = |(output, text): (Output, _)| Expectation {
                 function,
+                output,
                 heading: output.heading(setup),
                 text,
             };
@@ -90,6 +107,7 @@ pub fn test(
             expectations.extend(precise);
         }
     }
+    expectations.retain(|expectation| !precise::check_stock(source, expectation, report));
     if bless {
         return precise::bless(source, &expectations);
     }
@@ -119,10 +137,15 @@ fn test_function(
 
     let mut precise = Vec::new();
     for output in outputs {
-        let Some(shown) = checks.outcome(output.produce(compiler, parsed), report) else {
-            continue;
-        };
         let test = tests.iter().find(|test| test.output == output);
+        let produced = output.produce(compiler, parsed);
+        if test.is_some_and(|test| test.check == Check::Refused) {
+            if produced.is_ok() {
+                report.fail(checks.message(parsed.line, "expected an error, but there is none"));
+            }
+            continue;
+        }
+        let Some(shown) = checks.outcome(produced, report) else { continue };
         let keyword = COUNTS.iter().find(|&&(_, stage)| Output::Compiled(stage) == output);
         let verdicts = [
             test.filter(|_| output != Output::Verdict).map(|_| checks.filecheck(&shown.text)),
@@ -130,7 +153,7 @@ fn test_function(
             matches!(output, Output::Compiled(_)).then(|| checks.remarks(&shown.remarks)),
         ];
         verdicts.into_iter().filter_map(|verdict| verdict?.err()).for_each(|e| report.fail(e));
-        if test.is_some_and(|test| test.is_precise) {
+        if test.is_some_and(|test| test.check == Check::Precise) {
             precise.push((output, shown.text));
         }
     }

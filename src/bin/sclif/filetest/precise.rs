@@ -4,9 +4,14 @@
 //! ; HEADING:
 //! ;   LINE
 //! ```
+//!
+//! Cranelift's own form is checked too, but never written.
 
+use super::output::Output;
 use crate::Result;
-use crate::source::{Report, Source};
+use crate::compile::Stage;
+use crate::report::Report;
+use crate::source::Source;
 use std::ops::Range;
 
 const INDENT: &str = ";   ";
@@ -14,6 +19,7 @@ const INDENT: &str = ";   ";
 /// What one comment should hold.
 pub struct Expectation {
     pub function: usize,
+    pub output: Output,
     pub heading: String,
     pub text: String,
 }
@@ -48,8 +54,44 @@ impl Expectation {
     }
 }
 
+/// Checks an expectation against comments in Cranelift's form, and says whether there are such.
+pub fn check_stock(source: &Source, expectation: &Expectation, report: &mut Report) -> bool {
+    let parsed = &source.functions()[expectation.function];
+    let comments = parsed.comments.iter().filter(|comment| !comment.text.starts_with(";;"));
+    let comments: Vec<_> = comments.map(|comment| (comment.line, &comment.text[1..])).collect();
+    let find = |wanted: fn(&str) -> bool| comments.iter().position(|&(_, text)| wanted(text));
+    let written = match expectation.output {
+        // The command has no disassembler for what follows the listing.
+        Output::Compiled(Stage::Assembly) => find(|text| text == " VCode:").map(|heading| {
+            let end = find(|text| text == " Disassembled:").filter(|&end| end > heading);
+            &comments[heading + 1..end.unwrap_or(comments.len())]
+        }),
+        Output::Compiled(Stage::Optimized) => {
+            let start = find(|text| text.starts_with(" function ") && text.ends_with('{'));
+            comments.get(start.unwrap_or(usize::MAX)..=find(|text| text == " }").unwrap_or(0))
+        }
+        _ => None,
+    };
+    let Some(written) = written else { return false };
+
+    // Our listings leave out the notes for unwinding.
+    let counts = |text: &str| !text.trim().is_empty() && !text.trim().starts_with("unwind ");
+    let mut written = written.iter().filter(|(_, text)| counts(text));
+    let mut actual = expectation.text.lines().filter(|text| counts(text));
+    let difference = loop {
+        match (written.next(), actual.next()) {
+            (None, None) => return true,
+            (Some((_, written)), Some(actual)) if written.trim() == actual.trim() => {}
+            (written, _) => break written.map_or(parsed.line, |&(line, _)| line),
+        }
+    };
+    let text = format!("the output for {} differs:\n{}", parsed.func.name, expectation.text);
+    report.fail(source.at(difference, text));
+    true
+}
+
 pub fn check(source: &Source, expectations: &[Expectation], report: &mut Report) {
-    let lines: Vec<_> = source.text.lines().collect();
+    let lines = source.lines();
     for expectation in expectations {
         let (place, actual) = (expectation.place(source, &lines), expectation.lines());
         let written = lines[place.clone()].iter().map(|line| line.trim_end());
@@ -66,7 +108,7 @@ pub fn check(source: &Source, expectations: &[Expectation], report: &mut Report)
 
 /// Rewrites the file so that its comments hold the outputs.
 pub fn bless(source: &Source, expectations: &[Expectation]) -> Result<()> {
-    let lines: Vec<_> = source.text.lines().collect();
+    let lines = source.lines();
     let mut edits: Vec<_> = expectations.iter().map(|e| (e.place(source, &lines), e)).collect();
     edits.sort_by_key(|(place, _)| (place.start, place.end));
 
@@ -85,6 +127,5 @@ pub fn bless(source: &Source, expectations: &[Expectation]) -> Result<()> {
     if blessed == lines {
         return Ok(());
     }
-    std::fs::write(&source.path, blessed.join("\n") + "\n")
-        .map_err(|error| format!("cannot write {}: {error}", source.path.display()))
+    source.rewrite(&blessed)
 }

@@ -1,13 +1,14 @@
 //! The tests that make calls: `interpret` and `run`.
 
 use super::directives::Checks;
+use crate::report::Report;
 use crate::run::call::{self, Call};
 use crate::run::judge::Observed;
 use crate::run::platform::Platform;
 use crate::run::program::Program;
-use crate::run::reference::{Reference, interpret};
+use crate::run::reference::{Reference, depends_on_vscale, interpret};
 use crate::setup::{GRANULE_BITS, Setting, Setup};
-use crate::source::{Report, Source, attempt};
+use crate::source::{Source, attempt};
 use crate::{Result, parallel};
 use cranelift_codegen::Context;
 use cranelift_scalable::text::ParsedFunction;
@@ -22,13 +23,26 @@ const VSCALES: [u32; 5] = [1, 2, 3, 4, 16];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Oracle {
     Interpreter,
+    /// The interpreter, for a `; run:` line that expects nothing. Cranelift's lines never do.
+    WhereSilent,
     None,
+}
+
+impl Oracle {
+    fn judges(self, call: &Call) -> bool {
+        match self {
+            Self::Interpreter => true,
+            Self::WhereSilent => !call.has_expectation() && !call.is_print,
+            Self::None => false,
+        }
+    }
 }
 
 /// The calls of a file, and what the interpreter makes of them.
 pub struct Calls<'a> {
     source: &'a Source,
     calls: Vec<Call<'a>>,
+    depends_on_vscale: bool,
     /// By `vscale`, from 1. Targets share them.
     references: [OnceLock<Vec<Option<Reference>>>; 16],
 }
@@ -39,13 +53,16 @@ type Failures = BTreeMap<usize, (String, Vec<u32>)>;
 impl<'a> Calls<'a> {
     pub fn parse(source: &'a Source, report: &mut Report) -> Result<Self> {
         let calls = call::parse(source, report)?;
-        if calls.is_empty() && report.is_success() {
-            return Err(format!("{}: nothing to run: add a `; run:` line", source.path.display()));
-        }
-        Ok(Self { source, calls, references: Default::default() })
+        let depends_on_vscale = depends_on_vscale(source, &calls);
+        Ok(Self { source, calls, depends_on_vscale, references: Default::default() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
     }
 
     fn references(&self, vscale: u32) -> &[Option<Reference>] {
+        let vscale = if self.depends_on_vscale { vscale } else { 1 };
         let cell = &self.references[vscale as usize - 1];
         cell.get_or_init(|| interpret(self.source, &self.calls, vscale))
     }
@@ -85,12 +102,18 @@ impl<'a> Calls<'a> {
     }
 
     fn test_target(&self, setup: &Setup, oracle: Oracle, report: &mut Report) -> Result<()> {
-        let compiler = setup.compiler()?;
+        let compiler = match setup.compiler() {
+            Err(reason) if setup.is_lenient => {
+                report.note(self.source.on(setup, format!("left out: {reason}")));
+                return Ok(());
+            }
+            compiler => compiler?,
+        };
         let fallback = setup.clone().with([&Setting::Passthrough(true)]).compiler()?;
         let compile = |parsed: &ParsedFunction| {
             let context = || Context::for_function(parsed.func.clone());
             let outcome = attempt(parsed, || match compiler.compile(&mut context()) {
-                Err(error) if setup.is_lenient && error.kind() == ErrorKind::Unsupported => {
+                Err(error) if setup.is_lenient && error.kind() != ErrorKind::Internal => {
                     fallback.compile(&mut context())
                 }
                 compiled => compiled,
@@ -102,7 +125,7 @@ impl<'a> Calls<'a> {
         };
         let compiled: Vec<_> = self.source.functions().iter().map(compile).collect();
         let platform = match Platform::of(&compiler) {
-            Err(reason) if compiler.target() == Target::Portable => {
+            Err(reason) if compiler.target() == Target::Portable || setup.is_lenient => {
                 report.note(self.source.on(setup, format!("only compiled: {reason}")));
                 return Ok(());
             }
@@ -116,8 +139,8 @@ impl<'a> Calls<'a> {
             let verdicts = observed.into_iter().enumerate().map(|(index, observed)| {
                 let reference = || self.references(vscale)[index].as_ref();
                 Some(observed?.and_then(|observed| {
-                    let reference = (oracle == Oracle::Interpreter).then(reference).flatten();
-                    self.judge(&self.calls[index], &observed, reference)
+                    let call = &self.calls[index];
+                    self.judge(call, &observed, oracle.judges(call).then(reference).flatten())
                 }))
             });
             note(&mut failures, vscale, verdicts);
