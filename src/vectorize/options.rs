@@ -18,8 +18,10 @@ pub struct VectorizeOptions {
     pub pure_functions: Vec<PureFunction>,
 }
 
-/// A promise that a function's one result depends only on its arguments, of which there are at
-/// most three, and that it may be called with any arguments, any number of times.
+/// A promise that a function's results depend only on its arguments, and that it may be called
+/// with any arguments, any number of times.
+///
+/// A loop that calls it is vectorized only if it has one result and at most three arguments.
 #[derive(Clone, Debug)]
 pub struct PureFunction {
     name: UserFuncName,
@@ -42,7 +44,8 @@ impl PureFunction {
     }
 
     /// Names a function that does the same to each lane of vectors with `lanes * vscale` lanes.
-    /// It has the same calling convention. Only 2, 4, 8 or 16 lanes are ever used.
+    /// It has the same calling convention. A loop has 2, 4, 8 or 16 lanes, so a variant with any
+    /// other count is never called.
     pub fn with_variant(self, name: UserFuncName, lanes: u32) -> Self {
         Self { variant: Some(Variant { name, lanes }), ..self }
     }

@@ -30,14 +30,16 @@ pub struct Vectorization {
     /// How many copies of its body the scalar loop held, which were rolled into one.
     pub rerolled: u32,
     /// How many checks must pass before the vector loop starts.
-    pub entry_checks: usize,
+    pub(super) entry_checks: usize,
     /// How many checks on each vector may hand the rest back to the scalar loop.
-    pub vector_checks: usize,
+    pub(super) vector_checks: usize,
     /// How many vector loops there are, for different outcomes of invariant branches. The other
     /// fields describe the first.
-    pub versions: usize,
+    pub(super) versions: usize,
     /// Whether the vector loop is in a function of its own.
-    pub outlined: bool,
+    pub(super) outlined: bool,
+    /// Whether a conditional store is made by scalar code, in each lane where its condition holds.
+    pub(super) is_sparse: bool,
 }
 
 /// What runs the iterations that do not fill a vector.
@@ -67,6 +69,8 @@ pub struct Refusal {
 macro_rules! reasons {
     ($($name:ident: $cause:literal, $advice:literal;)*) => {
         /// What keeps a loop scalar. It displays as the cause, then what can be done about it.
+        ///
+        /// A later release may take the loop, give another reason, or word this one differently.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Reason {
@@ -178,6 +182,9 @@ impl fmt::Display for Vectorization {
             Tail::Overlapped => ", overlapped tail",
             Tail::Scalar => ", scalar tail",
         })?;
+        if self.is_sparse {
+            f.write_str(", conditional stores lane by lane")?;
+        }
         for (count, when) in [(self.entry_checks, "on entry"), (self.vector_checks, "a vector")] {
             match count {
                 0 => {}

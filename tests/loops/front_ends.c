@@ -58,3 +58,4 @@ CASE(two_flags, u32, u32, u8, n + 2) {
 CASE(row_sums, f32, f32, f32, n + 1) { FOR { *a += b[i] * c[i]; } return 0; }
 CASE(count_in_memory, u32, u32, u32, n + 1) { FOR if (b[i] & 1) *a += c[i]; return 0; }
 CASE(bound_in_memory, u64, u64, u32, n + 1) { *c = n; for (u32 i = 0; i < *c; i++) b[i] = i * 3 % 8; return 0; }
+CASE(two_bitmaps, i32, u8, u8, n) { i64 s = 0; FOR if (b[i / 8] >> i % 8 & 1 && c[i / 8] >> i % 8 & 1) s += a[i]; return s; }

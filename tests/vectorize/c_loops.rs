@@ -128,7 +128,7 @@ fn loops_of_real_front_ends_agree() {
         let lengths = lengths_for(target, &[128, 384, 2048]);
         let (remarks, outputs) =
             program.run("tests/loops/front_ends.clif".as_ref(), target, flags, lengths);
-        assert!(outputs.iter().all(|output| output == "23 of 23 loops agree\n"));
+        assert!(outputs.iter().all(|output| output == "24 of 24 loops agree\n"));
         assert!(flags == BY_COST || !remarks.contains("not vectorized"), "{remarks}");
     }
 }
@@ -148,6 +148,24 @@ fn everyday_loops_agree() {
         assert!(outputs.iter().all(|output| output == "87 of 87 loops agree\n"));
         assert!(flags == BY_COST || left_scalar(&remarks).is_empty(), "{remarks}");
         assert!(name != "unrolled" || remarks.matches("rerolled").count() > 60, "{remarks}");
+    }
+}
+
+#[test]
+fn loops_with_plans_of_their_own_agree() {
+    let program = Program::new(&["-DCASES=\"plans.c\"", "tests/loops/harness.c"]);
+    for (target, flags, lane_by_lane) in [
+        ("sve", BY_COST, 0),
+        ("avx2", FORCED, 6),
+        ("avx2", FOLDED, 5),
+        ("portable", UNOPTIMIZED, 6),
+    ] {
+        let (remarks, outputs) =
+            program.run("tests/loops/plans.clif".as_ref(), target, flags, &[128, 384]);
+        assert!(outputs.iter().all(|output| output == "29 of 29 loops agree\n"));
+        assert!(left_scalar(&remarks).is_empty(), "{remarks}");
+        assert_eq!(remarks.matches("rerolled").count(), 5, "{remarks}");
+        assert!(remarks.matches("lane by lane").count() >= lane_by_lane, "{remarks}");
     }
 }
 

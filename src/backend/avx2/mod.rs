@@ -20,6 +20,7 @@ mod operand;
 mod prepare;
 mod rules;
 mod select;
+mod shuffle;
 
 pub(crate) use prepare::prepare;
 

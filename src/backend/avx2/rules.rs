@@ -6,12 +6,13 @@ use super::emulate::{INDICES, Pattern};
 use super::form::{Form, Size, instruction_methods};
 use super::operand::{Base, Cc, R15, RBP, RSP};
 use super::select::{Avx2, MachineInst, Mem, Plain, RegMem, size_of, take_registers};
+use super::shuffle::{self, Rearrangement};
 use crate::Tuning;
 use crate::backend::native::isle::{native_methods, traps::*};
 use crate::backend::native::{Direction, Lower, Reg, Regs, Test};
 use crate::ir::isle::*;
 use cranelift_codegen::ir::Endianness;
-use generated::{Lanes, Pair};
+use generated::{Lanes, Pair, Shuffle};
 use regalloc2::{Operand, RegClass};
 use smallvec::smallvec;
 
@@ -156,10 +157,6 @@ impl generated::Context for Lower<'_, Avx2> {
         mem.trapping(access.flags.trap_code())
     }
 
-    fn cannot_trap(&mut self, access: &Access) -> bool {
-        access.flags.notrap()
-    }
-
     fn in_frame(&mut self, value: Value) -> Option<Mem> {
         self.stack_place(value).map(|place| Mem::new(Base::Frame(place), 0))
     }
@@ -234,6 +231,26 @@ impl generated::Context for Lower<'_, Avx2> {
 
     fn flipping(&mut self, bits: u64) -> Constant {
         Constant::shuffle(1, |index| index ^ bits)
+    }
+
+    fn as_shuffle(&mut self, a: Value, b: Value) -> Option<Shuffle> {
+        shuffle::union(self.dfg(), a, b).map(|(source, control)| Shuffle { source, control })
+    }
+
+    fn as_rearrangement(&mut self, fields: Values) -> Option<Rearrangement> {
+        Rearrangement::of(self.dfg(), &fields)
+    }
+
+    fn rearranging(&mut self, how: Rearrangement, to: u64, from: u64) -> Option<Constant> {
+        how.control(to, from)
+    }
+
+    fn rereadable_load(&mut self, value: Value) -> Option<Def> {
+        self.rereadable(value)
+    }
+
+    fn first_field(&mut self, fields: Values) -> Value {
+        fields[0]
     }
 
     // Instructions that are no row of the table.

@@ -4,11 +4,11 @@ use super::Emitter;
 use super::vector::Vector;
 use super::writer::Writer;
 use crate::ir::{Node, Op, Signedness, VectorType};
-use crate::vectorize::graph::{BOOL, Expr, Interval, Kind, as_extremum, is_int, reduction_of};
+use crate::vectorize::graph::{BOOL, Expr, Kind, reduction_of};
 use crate::vectorize::legality::{Contest, Role, Term};
 use crate::vectorize::plan::{Accumulator, Dot, Update};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{F32, I32, I64};
+use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Type, Value};
 
 impl Update {
@@ -29,27 +29,6 @@ impl Emitter<'_> {
         accumulators.position(|found| found.carried == carried).expect("only an induction has none")
     }
 
-    /// The value that `op` leaves any other unchanged with.
-    fn identity(&mut self, op: Op, ty: Type) -> Expr {
-        let graph = &mut *self.out.graph;
-        if is_int(ty) {
-            let limit = as_extremum(op).map(|(sign, is_min)| {
-                let Interval { low, high } = Interval::of_width(ty.bits(), sign);
-                (if is_min { high } else { low }) as i64
-            });
-            let neutral = if op == Op::Band { -1 } else { i64::from(op == Op::Imul) };
-            return graph.int(ty, limit.unwrap_or(neutral));
-        }
-        let value = match op {
-            Op::Fmul => 1.0,
-            Op::Fmin => f64::INFINITY,
-            Op::Fmax => f64::NEG_INFINITY,
-            _ => -0.0,
-        };
-        let bits = if ty == F32 { (value as f32).to_bits().into() } else { value.to_bits() };
-        graph.make(ty, Kind::Const(bits))
-    }
-
     /// Each accumulator before the first vector.
     pub(super) fn initial_state(&mut self) -> Vec<Value> {
         let plan = self.plan;
@@ -57,7 +36,7 @@ impl Emitter<'_> {
             let initial = plan.legal.carried[accumulator.carried].initial;
             match accumulator.update {
                 Update::Lanewise(op, _) => {
-                    let identity = self.identity(op, accumulator.ty);
+                    let identity = self.out.graph.identity(op, accumulator.ty);
                     self.broadcast(identity)
                 }
                 Update::Dot(dot) => self.sparse_splat(accumulator.ty, dot.ways, 0),
@@ -94,7 +73,7 @@ impl Emitter<'_> {
                 let mask = self.or_all_lanes(mask);
                 let extract =
                     |out: &mut Writer| out.op(Op::ExtractLastActive, [value, mask, state]);
-                if self.has_predication {
+                if self.has_predication() {
                     return extract(&mut self.out);
                 }
                 let has_match = self.out.op(Op::MaskAny, [mask]);
@@ -121,12 +100,12 @@ impl Emitter<'_> {
         let Some(mask) = self.mask(vector, term.when) else {
             return self.out.op(op, [state, value]);
         };
-        if self.has_predication {
+        if self.has_predication() {
             let updated = self.out.op(op, [state, value]);
             return self.out.op(Op::MaskSelect, [mask, updated, state]);
         }
         // This keeps the selection off the path from one vector to the next.
-        let identity = self.identity(op, self.out.graph.ty(term.value));
+        let identity = self.out.graph.identity(op, self.out.graph.ty(term.value));
         let identity = self.broadcast(identity);
         let value = self.out.op(Op::MaskSelect, [mask, value, identity]);
         self.out.op(op, [state, value])
@@ -211,9 +190,9 @@ impl Emitter<'_> {
         }
         let mut result = self.out.invariant(carried.initial);
         let slots = plan.body.accumulators.iter().zip(state);
-        for (Accumulator { update, .. }, &state) in slots.filter(|(a, _)| a.carried == position) {
-            result = match update {
-                Update::Lanewise(..) | Update::Dot(_) => self.reduce(update.join(), result, state),
+        for (accumulator, &state) in slots.filter(|(found, _)| found.carried == position) {
+            result = match &accumulator.update {
+                Update::Lanewise(..) | Update::Dot(_) => self.reduce(accumulator, result, state),
                 Update::AnyMatch(term) => {
                     let (has_match, value) =
                         (self.out.op(Op::MaskAny, [state]), self.out.invariant(term.value));
@@ -231,12 +210,17 @@ impl Emitter<'_> {
     }
 
     /// Combines `scalar` with all of `lanes`.
-    fn reduce(&mut self, op: Op, scalar: Value, lanes: Value) -> Value {
-        let out = &mut self.out;
+    fn reduce(&mut self, accumulator: &Accumulator, scalar: Value, lanes: Value) -> Value {
+        let (out, op) = (&mut self.out, accumulator.update.join());
         if let Some(reduce) = reduction_of(op) {
             let all = out.typed(out.ty(lanes).mask(), Node::Nullary { op: Op::MaskTrue });
             let reduced = out.op(reduce, [lanes, all]);
-            return out.op(op, [scalar, reduced]);
+            let Some((sign, wide_op)) = accumulator.widening else {
+                return out.op(op, [scalar, reduced]);
+            };
+            let extend = if sign == Signedness::Signed { Op::Sextend } else { Op::Uextend };
+            let extended = out.typed(out.ty(scalar), Node::Unary { op: extend, a: reduced });
+            return out.op(wide_op, [scalar, extended]);
         }
         // No target multiplies across lanes.
         let count = out.lanes();

@@ -1,83 +1,167 @@
-//! Loads consecutive bits as a mask, reading only the bytes that hold them.
+//! Loads consecutive bits as a mask, reading only the bytes from the first active lane's to the
+//! last one's.
 
 use super::Emitter;
 use super::vector::Vector;
+use super::writer::Writer;
 use crate::ir::types::{I1X16XN, I8X16XN, I64X2XN, MAX_VSCALE};
 use crate::ir::{Access, Node, Op, Passthru};
 use crate::vectorize::graph::{BOOL, Expr};
+use crate::vectorize::legality::Transfer;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{MemFlagsData, Type, Value};
+
+/// The bits of one vector.
+#[derive(Clone, Copy)]
+struct Bits {
+    /// The type of the mask that they make.
+    ty: Type,
+    flags: MemFlagsData,
+    /// The byte that holds the first lane's bit.
+    address: Value,
+    /// The position of that bit in the byte.
+    shift: Value,
+}
+
+/// The lanes whose bits are wanted, of which there is at least one.
+#[derive(Clone, Copy)]
+struct Lanes {
+    /// The first, unless that is lane 0.
+    start: Option<Value>,
+    /// The one after the last.
+    end: Value,
+}
 
 impl Emitter<'_> {
     /// The bits of the array at `base` for this vector. The loop's first is numbered `first`.
     pub(super) fn bits(
         &mut self,
         vector: &Vector,
-        flags: MemFlagsData,
-        base: Expr,
-        first: Expr,
+        transfer: &Transfer,
+        (base, first): (Expr, Expr),
+        mask: Option<Value>,
     ) -> Value {
-        let (mask, plan) = (self.vector_type(BOOL), self.plan);
+        let (ty, plan) = (self.vector_type(BOOL), self.plan);
+        let is_conditional = !self.out.graph.is_true(transfer.when);
+        let none = is_conditional.then(|| self.zeros(BOOL));
         let out = &mut self.out;
         let is_aligned = out.graph.low_zeros(first) >= 3 && plan.legal.paged.is_empty();
         let lead = out.lanes_times(vector.position.into());
         let [base, first, lead] = [base, first, lead].map(|expr| out.invariant(expr));
-        let (lanes, zero) = (out.lanes(), out.int(I64, 0));
         let lane = out.op(Op::Iadd, [vector.index, lead]);
         let bit = out.op(Op::Iadd, [lane, first]);
         let byte = out.with_const(Op::Ushr, bit, 3);
         let address = out.op(Op::Iadd, [base, byte]);
-        let from_bits = |bits, first| Node::Binary { op: Op::MaskFromBits, a: bits, b: first };
-        let load = |memory, address| Node::Load {
-            access: Access::zero_extend(flags, memory),
-            address,
-            offset: 0,
-        };
-
-        let known = out.width.1.map(|vscale| vscale * plan.body.lanes);
-        let whole_bytes = known.and_then(|lanes| Type::int(lanes as u16));
-        if let Some(memory) = whole_bytes.filter(|_| is_aligned && vector.mask.is_none()) {
-            let word = out.typed(I64, load(memory, address));
-            return out.typed(mask, from_bits(word, zero));
-        }
-
-        // The bits run from `shift` to `end` in the bytes at `address`.
         let shift = out.with_const(Op::Band, bit, 7);
-        let active = vector.mask.map_or(lanes, |mask| out.op(Op::MaskCount, [mask]));
-        let end = out.op(Op::Iadd, [shift, active]);
-        let last = out.with_const(Op::Iadd, end, -1);
-        let last = out.with_const(Op::Ushr, last, 3);
-        if let Some(lanes) = known {
-            let mut word = out.typed(I64, load(I8, address));
-            for next in 1..=i64::from(lanes.div_ceil(8)) {
-                let offset = out.with_const(Op::Umin, last, next);
-                let address = out.op(Op::Iadd, [address, offset]);
-                let byte = out.typed(I64, load(I8, address));
-                let byte = out.with_const(Op::Ishl, byte, 8 * next);
-                word = out.op(Op::Bor, [word, byte]);
-            }
-            let word = out.op(Op::Ushr, [word, shift]);
-            return out.typed(mask, from_bits(word, zero));
-        }
+        let (bits, lanes) = (Bits { ty, flags: transfer.flags, address, shift }, out.lanes());
 
-        let count = out.with_const(Op::Iadd, last, 1);
-        let wanted = out.typed(I1X16XN, Node::Binary { op: Op::LaneMask, a: zero, b: count });
-        let (access, passthru) = (Access::from(flags).of_vector(I8), Passthru::Zero);
-        let bytes =
-            out.typed(I8X16XN, Node::MaskedLoad { access, address, mask: wanted, passthru });
+        match (mask, none) {
+            (Some(mask), Some(none)) => {
+                let is_wanted = out.op(Op::MaskAny, [mask]);
+                let load = |out: &mut Writer| {
+                    let reversed = out.op(Op::Reverse, [mask]);
+                    let [start, after] = [mask, reversed].map(|on| out.op(Op::MaskFirst, [on]));
+                    let end = out.op(Op::Isub, [lanes, after]);
+                    vec![bits.load(out, Lanes { start: Some(start), end })]
+                };
+                out.only_if(is_wanted, &[none], load)[0]
+            }
+            (Some(mask), None) => {
+                let end = out.op(Op::MaskCount, [mask]);
+                bits.load(out, Lanes { start: None, end })
+            }
+            (None, _) => match out.width.known_lanes().and_then(|lanes| Type::int(lanes as u16)) {
+                Some(whole_bytes) if is_aligned => {
+                    let word = bits.word(out, whole_bytes, address);
+                    bits.mask_of(out, word)
+                }
+                _ => bits.load(out, Lanes { start: None, end: lanes }),
+            },
+        }
+    }
+}
+
+impl Bits {
+    fn load(self, out: &mut Writer, wanted: Lanes) -> Value {
+        let byte_of = |out: &mut Writer, lane: Value| {
+            let bit = out.op(Op::Iadd, [self.shift, lane]);
+            out.with_const(Op::Ushr, bit, 3)
+        };
+        let first = wanted.start.map(|start| byte_of(out, start));
+        let last_lane = out.with_const(Op::Iadd, wanted.end, -1);
+        let last = byte_of(out, last_lane);
+        match out.width.known_lanes() {
+            Some(lanes) => self.load_as_scalars(out, (first, last), lanes),
+            None => self.load_as_vector(out, (first, last), wanted.end),
+        }
+    }
+
+    /// Reads the bytes from `first` to `last`. One outside them is read from the nearer end.
+    fn load_as_scalars(
+        self,
+        out: &mut Writer,
+        (first, last): (Option<Value>, Value),
+        lanes: u32,
+    ) -> Value {
+        let mut word = out.int(I64, 0);
+        for position in 0..=i64::from(lanes.div_ceil(8)) {
+            let mut offset = out.with_const(Op::Umin, last, position);
+            if let Some(first) = first {
+                offset = out.op(Op::Umax, [offset, first]);
+            }
+            let address = out.op(Op::Iadd, [self.address, offset]);
+            let byte = self.word(out, I8, address);
+            let byte = out.with_const(Op::Ishl, byte, 8 * position);
+            word = out.op(Op::Bor, [word, byte]);
+        }
+        let word = out.op(Op::Ushr, [word, self.shift]);
+        self.mask_of(out, word)
+    }
+
+    /// Reads the bytes from `first` to `last`, which hold the lanes before `end`.
+    fn load_as_vector(
+        self,
+        out: &mut Writer,
+        (first, last): (Option<Value>, Value),
+        end: Value,
+    ) -> Value {
+        let (zero, count) = (out.int(I64, 0), out.with_const(Op::Iadd, last, 1));
+        let below =
+            |out: &mut Writer, b| out.typed(I1X16XN, Node::Binary { op: Op::LaneMask, a: zero, b });
+        let mut mask = below(out, count);
+        if let Some(first) = first {
+            let before = below(out, first);
+            mask = out.op(Op::Bxor, [mask, before]);
+        }
+        let (access, address) = (Access::from(self.flags).of_vector(I8), self.address);
+        let bytes = out
+            .typed(I8X16XN, Node::MaskedLoad { access, address, mask, passthru: Passthru::Zero });
         let words = out.typed(I64X2XN, Node::Unary { op: Op::Bitcast, a: bytes });
         let word = out.op(Op::ExtractLane, [words, zero]);
-        let word = out.op(Op::Ushr, [word, shift]);
-        let lowest = out.typed(mask, from_bits(word, zero));
-        if plan.body.lanes * MAX_VSCALE + 7 <= 64 {
+        let word = out.op(Op::Ushr, [word, self.shift]);
+        let lowest = self.mask_of(out, word);
+        if out.width.lanes * MAX_VSCALE + 7 <= 64 {
             return lowest;
         }
+        let end = out.op(Op::Iadd, [self.shift, end]);
         out.fold_range((64, end, 64), lowest, |out, bit, lower| {
             let position = out.with_const(Op::Ushr, bit, 6);
-            let (word, lane) =
-                (out.op(Op::ExtractLane, [words, position]), out.op(Op::Isub, [bit, shift]));
-            let higher = out.typed(mask, from_bits(word, lane));
+            let a = out.op(Op::ExtractLane, [words, position]);
+            let b = out.op(Op::Isub, [bit, self.shift]);
+            let higher = out.typed(self.ty, Node::Binary { op: Op::MaskFromBits, a, b });
             out.op(Op::Bor, [lower, higher])
         })
+    }
+
+    /// Loads an integer of the type `memory` as an `i64`.
+    fn word(self, out: &mut Writer, memory: Type, address: Value) -> Value {
+        let access = Access::zero_extend(self.flags, memory);
+        out.typed(I64, Node::Load { access, address, offset: 0 })
+    }
+
+    /// The mask whose first lanes are the bits of `word`.
+    fn mask_of(self, out: &mut Writer, word: Value) -> Value {
+        let b = out.int(I64, 0);
+        out.typed(self.ty, Node::Binary { op: Op::MaskFromBits, a: word, b })
     }
 }

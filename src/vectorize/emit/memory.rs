@@ -6,12 +6,16 @@ use super::writer::Writer;
 use crate::ir::{Access, Addresses, Node, Op, Passthru, Scale, Signedness, Values, VectorType};
 use crate::vectorize::graph::{BOOL, Expr, Kind};
 use crate::vectorize::legality::{Direction, Index, Keep, Pattern, Transfer};
+use crate::vectorize::plan::{Stage, reads_within_page};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, Value};
 use smallvec::{SmallVec, smallvec};
 
 type Fields = SmallVec<[Value; 4]>;
+
+/// No target has smaller pages.
+pub(super) const PAGE: i64 = 4096;
 
 /// The addresses that an unmasked loop carries, because no addressing mode has their stride.
 pub(super) struct Bumped {
@@ -31,17 +35,16 @@ struct Operands {
 
 impl Emitter<'_> {
     pub(super) fn transfer(&mut self, vector: &mut Vector, transfer: &Transfer) {
-        let fields = transfer.fields.iter().flatten();
-        let stored = fields.filter(|_| transfer.direction == Direction::Store);
+        let stored = transfer.values().filter(|_| transfer.direction == Direction::Store);
         let operands = Operands {
             access: Access::from(transfer.flags).of_vector(transfer.ty),
-            stored: stored.map(|&value| self.value(vector, value)).collect(),
+            stored: stored.map(|value| self.value(vector, value)).collect(),
             mask: self.mask(vector, transfer.when),
         };
         let loaded = match transfer.pattern {
             Pattern::Uniform { address } => self.uniform(transfer, address, operands),
             Pattern::Records { start, descending }
-                if vector.overlaps && self.out.graph.is_true(transfer.when) =>
+                if vector.stage == Stage::Overlapped && self.out.graph.is_true(transfer.when) =>
             {
                 let whole = |stored| Operands { stored, mask: None, ..operands };
                 let old = self.records(vector, transfer, start, descending, whole(Fields::new()));
@@ -64,7 +67,7 @@ impl Emitter<'_> {
             }
             Pattern::Bits { base, first } => {
                 self.out.locate(transfer.inst);
-                smallvec![self.bits(vector, transfer.flags, base, first)]
+                smallvec![self.bits(vector, transfer, (base, first), operands.mask)]
             }
             Pattern::Appended { start, keep } => {
                 self.append(vector, transfer, start, keep, operands)
@@ -119,7 +122,7 @@ impl Emitter<'_> {
     /// `start + lane * stride` for this vector's first lane, and a constant still to be added.
     fn address(&mut self, vector: &Vector, mut start: Expr, stride: Expr) -> (Value, i32) {
         let mut lead = self.lead(vector, stride);
-        if self.out.width.1.is_some() {
+        if self.out.width.vscale.is_some() {
             // Where a constant costs nothing in an address, neighbours share a register.
             let (base, offset) = self.out.graph.split_offset(start);
             if i16::try_from(offset).is_ok() {
@@ -182,16 +185,41 @@ impl Emitter<'_> {
             let below = self.out.lanes_times(-stride);
             let below = self.out.graph.with_const(Op::Iadd, below, stride);
             (start, stride) = (self.out.graph.add(start, below), -stride);
+        }
+        let is_reversed = descending && !self.plan.body.is_mirrored;
+        if is_reversed {
             mask.iter_mut().chain(&mut stored).for_each(|v| *v = self.out.op(Op::Reverse, [*v]));
         }
         let stride = self.out.graph.int(I64, stride);
-        let (address, offset) = self.address(vector, start, stride);
+        let place = self.address(vector, start, stride);
 
+        let is_paged = stored.is_empty()
+            && !self.out.graph.is_true(transfer.when)
+            && vector.stage != Stage::Folded
+            && reads_within_page(self.machine, transfer.ty);
+        let mut loaded = match mask {
+            Some(mask) if is_paged => self.within_page(transfer, place, access, mask),
+            _ => self.contiguous(transfer, place, Operands { access, mask, stored }),
+        };
+        if is_reversed {
+            loaded.iter_mut().for_each(|value| *value = self.out.op(Op::Reverse, [*value]));
+        }
+        loaded
+    }
+
+    fn contiguous(
+        &mut self,
+        transfer: &Transfer,
+        place: (Value, i32),
+        operands: Operands,
+    ) -> Fields {
+        let (Operands { access, mask, stored }, (address, offset)) = (operands, place);
+        let count = transfer.fields.len() as u32;
         let node = match (count, mask, &stored[..]) {
             (1, None, []) => Node::Load { access, address, offset },
             (1, None, &[value]) => Node::Store { access, value, address, offset },
             _ => {
-                let (address, mask) = (self.offset((address, offset)), self.or_all_lanes(mask));
+                let (address, mask) = (self.offset(place), self.or_all_lanes(mask));
                 match (count, &stored[..]) {
                     (1, []) => Node::MaskedLoad { access, address, mask, passthru: Passthru::Zero },
                     (1, &[value]) => Node::MaskedStore { access, value, address, mask },
@@ -203,11 +231,40 @@ impl Emitter<'_> {
                 }
             }
         };
-        let mut loaded = self.access(transfer, node);
-        if descending {
-            loaded.iter_mut().for_each(|value| *value = self.out.op(Op::Reverse, [*value]));
-        }
-        loaded
+        self.access(transfer, node)
+    }
+
+    /// Loads every lane if they share a page with one that is on, and otherwise only those that are.
+    fn within_page(
+        &mut self,
+        transfer: &Transfer,
+        place: (Value, i32),
+        access: Access,
+        mask: Value,
+    ) -> Fields {
+        let zeros: Fields = smallvec![self.zeros(transfer.ty); transfer.fields.len()];
+        let record = transfer.ty.bytes() * transfer.fields.len() as u32;
+        let bytes = self.out.lanes_times(record.into());
+        let page = self.out.graph.int(I64, PAGE);
+        let last = self.out.graph.sub(page, bytes);
+        let (last, address) = (self.out.invariant(last), self.offset(place));
+
+        let (crosses, done) = (self.out.new_block([]), self.out.block_like(&zeros));
+        let is_wanted = self.out.op(Op::MaskAny, [mask]);
+        self.out.proceed_if(is_wanted, (done, &zeros));
+        let start = self.out.with_const(Op::Band, address, PAGE - 1);
+        let fits = self.out.icmp(IntCC::UnsignedLessThanOrEqual, start, last);
+        self.out.proceed_if(fits, (crosses, &[]));
+        let load = |this: &mut Self, mask| {
+            let operands = Operands { access, mask, stored: Fields::new() };
+            let loaded = this.contiguous(transfer, place, operands);
+            this.out.jump((done, &loaded));
+        };
+        load(self, None);
+        self.out.switch_to(crosses);
+        self.out.func.layout.set_cold(crosses);
+        load(self, Some(mask));
+        self.out.switch_to(done).into()
     }
 
     /// Packs the lanes that are kept, and stores just those at the cursor.

@@ -9,6 +9,7 @@ mod calls;
 mod entry;
 mod helper;
 mod memory;
+mod sparse;
 mod stages;
 mod vector;
 mod writer;
@@ -23,7 +24,7 @@ use super::plan::Plan;
 use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use rustc_hash::FxHashMap;
-use writer::{Inputs, Writer, arguments};
+use writer::{Inputs, Width, Writer, arguments};
 
 /// A loop that is to be vectorized.
 pub(super) struct Taken<'a> {
@@ -61,8 +62,7 @@ struct Exits {
 struct Emitter<'a> {
     out: Writer<'a>,
     plan: &'a Plan,
-    /// Whether an operation can keep the old value of inactive lanes at no cost.
-    has_predication: bool,
+    machine: &'a Machine,
     /// The block that resumes the scalar loop at the start of a vector.
     hand_back: Option<Block>,
     /// The vector of each invariant, and the first one of each affine value.
@@ -73,10 +73,14 @@ struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    fn new(out: Writer<'a>, plan: &'a Plan, machine: &Machine) -> Self {
+    fn new(out: Writer<'a>, plan: &'a Plan, machine: &'a Machine) -> Self {
         let (hand_back, broadcasts, addresses, bumped) = Default::default();
-        let has_predication = machine.backend == Backend::Sve;
-        Self { out, plan, has_predication, hand_back, broadcasts, addresses, bumped }
+        Self { out, plan, machine, hand_back, broadcasts, addresses, bumped }
+    }
+
+    /// Whether an operation can keep the old value of inactive lanes at no cost.
+    fn has_predication(&self) -> bool {
+        self.machine.backend == Backend::Sve
     }
 }
 
@@ -109,7 +113,8 @@ pub(super) fn emit(
                 versions.peek().map_or(inner.header, |_| block_before(&mut func, inner.header));
             let leave = leave.filter(|_| matches!(plan.legal.ending, Ending::Leave { .. }));
             let exits = Exits { resume: inner.header, next, leave };
-            let (inputs, width) = (Inputs::Local(entry), (plan.body.lanes, machine.vscale()));
+            let inputs = Inputs::Local(entry);
+            let width = Width { lanes: plan.body.lanes, vscale: machine.vscale() };
             let mut out = Writer::new(&mut func, &mut graph, loops.func, inputs, entry, width);
             out.invariants.extend(available);
             out.locate(loops.func.layout.first_inst(inner.header));

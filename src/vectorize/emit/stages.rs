@@ -6,9 +6,9 @@
 //!    └─────────────┴─ hand back ────┴────────> resume, at the scalar loop's header
 //! ```
 
-use super::memory::Bumped;
+use super::memory::{Bumped, PAGE};
 use super::vector::Vector;
-use super::writer::{Edge, Writer};
+use super::writer::Writer;
 use super::{Emitter, Exits};
 use crate::ir::{Access, Node, Op};
 use crate::vectorize::Tail;
@@ -53,7 +53,8 @@ impl Emitter<'_> {
         let limit = graph.with_const(Op::Imul, done, plan.legal.copies.into());
         let limit = self.out.invariant(limit);
         let mut progress = Progress { index: self.out.int(I64, 0), state: self.initial_state() };
-        let may_hand_back = plan.body.hand_backs().next().is_some();
+        let may_hand_back =
+            plan.body.hand_backs().next().is_some() || !self.repeat_checks().is_empty();
         self.hand_back = may_hand_back.then(|| self.out.block_like(&progress.to_values()));
         progress = match plan.legal.paged.is_empty() {
             true => self.stages(progress, limit),
@@ -89,9 +90,11 @@ impl Emitter<'_> {
     fn stages(&mut self, mut progress: Progress, limit: Value) -> Progress {
         for (position, &stage) in self.plan.stages.iter().enumerate() {
             progress = match stage {
-                Stage::Unmasked(vectors) => self.unmasked_loop(progress, limit, vectors),
+                Stage::Unmasked(vectors) => {
+                    self.unmasked_loop(progress, limit, vectors, position == 0)
+                }
                 Stage::Folded => self.folded_loop(progress, limit, position == 0),
-                Stage::Overlapped => self.overlapped_vector(progress, limit),
+                Stage::Overlapped | Stage::Repeated => self.last_vector(progress, limit, stage),
             };
         }
         progress
@@ -110,14 +113,12 @@ impl Emitter<'_> {
         }
         let next = self.stages(from, end);
         let has_more = self.out.icmp(IntCC::UnsignedLessThan, end, limit);
-        self.repeat_if(has_more, (header, &next.to_values()));
+        self.out.branch_if(has_more, (header, &next.to_values()));
         next
     }
 
     /// How many lanes from `index` on touch no page that the first of them does not.
     fn lanes_in_page(&mut self, (pattern, size): Paged, index: Value) -> Value {
-        /// No target has smaller pages.
-        const PAGE: i64 = 4096;
         // A bitmap is measured in bits.
         let graph = &mut *self.out.graph;
         let (start, stride, page) = match pattern {
@@ -143,7 +144,9 @@ impl Emitter<'_> {
 
     /// Runs one vector, and gives the accumulators after it.
     fn vector(&mut self, mut vector: Vector) -> Vec<Value> {
-        let plan = self.plan;
+        let (plan, mask) = (self.plan, vector.mask.map(|mask| self.in_lane_order(mask)));
+        let is_repeated = vector.stage == Stage::Repeated;
+        vector.mask = mask.filter(|_| !is_repeated);
         for step in &plan.body.steps {
             match *step {
                 Step::Transfer(ref transfer) => self.transfer(&mut vector, transfer),
@@ -152,27 +155,38 @@ impl Emitter<'_> {
                     let lanes = self.or_all_lanes(lanes);
                     let has_conflict = self.out.op(Op::MaskAny, [lanes]);
                     let before = Progress { index: vector.index, state: vector.state.clone() };
-                    let (back, next) =
-                        (self.hand_back.expect("it was made"), self.out.new_block([]));
-                    self.out.branch(has_conflict, (back, &before.to_values()), (next, &[]));
-                    self.out.switch_to(next);
+                    let back = self.hand_back.expect("it was made");
+                    self.out.branch_if(has_conflict, (back, &before.to_values()));
                 }
             }
         }
-        let state: Vec<_> =
-            (0..vector.state.len()).map(|slot| self.update(&mut vector, slot)).collect();
+        if let Some(sparse) = &plan.body.sparse {
+            self.sparse(&mut vector, sparse);
+        }
+        let mut state = Vec::new();
+        for (slot, accumulator) in plan.body.accumulators.iter().enumerate() {
+            vector.mask = mask.filter(|_| !(is_repeated && accumulator.update.is_idempotent()));
+            state.push(self.update(&mut vector, slot));
+        }
         if plan.legal.totals.iter().any(|total| total.is_eager) {
             let lanes = self.out.lanes();
-            let lanes = vector.mask.map_or(lanes, |mask| self.out.op(Op::MaskCount, [mask]));
+            let lanes = mask.map_or(lanes, |mask| self.out.op(Op::MaskCount, [mask]));
             let lanes = self.out.op(Op::Iadd, [vector.index, lanes]);
-            let (done, settled) = (self.iterations(lanes), self.settle(state.clone(), vector.mask));
+            let (done, settled) = (self.iterations(lanes), self.settle(state.clone(), mask));
             self.store_totals(true, done, &settled);
         }
         state
     }
 
     /// Runs whole vectors, `vectors` at a time, while they end at or before `limit`.
-    fn unmasked_loop(&mut self, from: Progress, limit: Value, vectors: u32) -> Progress {
+    fn unmasked_loop(
+        &mut self,
+        from: Progress,
+        limit: Value,
+        vectors: u32,
+        is_first: bool,
+    ) -> Progress {
+        let is_in_phase = is_first && self.plan.legal.paged.is_empty();
         let accumulators = &self.plan.body.accumulators;
         let step = self.out.lanes_times(vectors.into());
         let step = self.out.invariant(step);
@@ -206,14 +220,15 @@ impl Emitter<'_> {
             };
             swap(&mut state);
             let before = state[..accumulators.len()].to_vec();
-            let updated = self.vector(Vector { position, ..Vector::new(index, before) });
+            let vector = Vector::new(Stage::Unmasked(vectors), index, before);
+            let updated = self.vector(Vector { position, is_in_phase, ..vector });
             state[..accumulators.len()].copy_from_slice(&updated);
             swap(&mut state);
         }
         let bumped = self.enter_loop(preheader, entry, vectors);
         let mut next = Progress { index: self.out.op(Op::Iadd, [index, step]), state };
         let has_more = self.out.icmp(IntCC::UnsignedLessThanOrEqual, next.index, last);
-        self.repeat_if(has_more, (header, &[next.to_values(), bumped].concat()));
+        self.out.branch_if(has_more, (header, &[next.to_values(), bumped].concat()));
 
         for (position, (nth, &slot)) in
             (1..vectors).flat_map(|p| partial.iter().enumerate().map(move |s| (p, s)))
@@ -246,12 +261,6 @@ impl Emitter<'_> {
         pointers.into_iter().map(bump).collect()
     }
 
-    fn repeat_if(&mut self, condition: Value, back_edge: Edge) {
-        let next = self.out.new_block([]);
-        self.out.branch(condition, back_edge, (next, &[]));
-        self.out.switch_to(next);
-    }
-
     /// Runs the lanes up to `limit`. If this is the first loop, there is at least one.
     fn folded_loop(&mut self, from: Progress, limit: Value, is_first: bool) -> Progress {
         let mask_type = self.vector_type(BOOL);
@@ -272,11 +281,11 @@ impl Emitter<'_> {
         let mut params = self.out.switch_to(header);
         let mask = params.pop();
         let Progress { index, state } = Progress::from_values(params);
-        let state = self.vector(Vector { mask, ..Vector::new(index, state) });
+        let state = self.vector(Vector { mask, ..Vector::new(Stage::Folded, index, state) });
         let next = Progress { index: self.out.op(Op::Iadd, [index, step]), state };
         let next_mask = lanes_from(self, next.index);
         let has_more = self.out.op(Op::MaskAny, [next_mask]);
-        self.repeat_if(has_more, (header, &[next.to_values(), vec![next_mask]].concat()));
+        self.out.branch_if(has_more, (header, &[next.to_values(), vec![next_mask]].concat()));
 
         let state = self.settle(next.state, mask);
         self.out.jump((after, &state));
@@ -284,18 +293,28 @@ impl Emitter<'_> {
     }
 
     /// Runs the lanes up to `limit`, which are fewer than a vector and follow at least one.
-    fn overlapped_vector(&mut self, from: Progress, limit: Value) -> Progress {
+    fn last_vector(&mut self, from: Progress, limit: Value, stage: Stage) -> Progress {
         let after = self.out.block_like(&from.state);
         let has_more = self.out.icmp(IntCC::UnsignedLessThan, from.index, limit);
         self.out.proceed_if(has_more, (after, &from.state));
+        for check in self.repeat_checks() {
+            let (holds, back) = (self.out.invariant(check), self.hand_back.expect("it was made"));
+            self.out.proceed_if(holds, (back, &from.to_values()));
+        }
         let lanes = self.out.lanes();
         let index = self.out.op(Op::Isub, [limit, lanes]);
         let done = Node::Binary { op: Op::LaneMask, a: index, b: from.index };
         let done = self.out.typed(self.vector_type(BOOL), done);
         let mask = Some(self.out.op(Op::Bnot, [done]));
-        let state = self.vector(Vector { mask, overlaps: true, ..Vector::new(index, from.state) });
+        let state = self.vector(Vector { mask, ..Vector::new(stage, index, from.state) });
         self.out.jump((after, &state));
         Progress { index: limit, state: self.out.switch_to(after) }
+    }
+
+    /// What must hold for the last vector to run lanes again. Otherwise the scalar loop finishes.
+    fn repeat_checks(&self) -> Vec<Expr> {
+        let is_repeated = self.plan.stages.contains(&Stage::Repeated);
+        self.plan.legal.repeatable.clone().filter(|_| is_repeated).unwrap_or_default()
     }
 
     /// A recurrence is read from its last lane, so under a mask its last active one moves there.

@@ -4,10 +4,10 @@ use super::Emitter;
 use super::writer::operation;
 use crate::ir::types::scalable;
 use crate::ir::{Node, Op, VectorType};
-use crate::vectorize::graph::{BOOL, Expr, Kind};
-use crate::vectorize::plan::Update;
+use crate::vectorize::graph::{BOOL, Cycle, Expr, Kind};
+use crate::vectorize::plan::{Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Type, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -20,8 +20,10 @@ pub(super) struct Vector {
     pub position: u32,
     /// The lanes of a tail that are still to be run. There is at least one.
     pub mask: Option<Value>,
-    /// Whether the other lanes have been run already, so that their memory exists.
-    pub overlaps: bool,
+    /// The stage that it belongs to.
+    pub stage: Stage,
+    /// Whether `index` is a multiple of the lanes that the stage takes at a time.
+    pub is_in_phase: bool,
     /// Each accumulator as the vector before left it.
     pub state: Vec<Value>,
     pub values: FxHashMap<Expr, Value>,
@@ -29,15 +31,9 @@ pub(super) struct Vector {
 
 impl Vector {
     /// A whole vector that is not interleaved.
-    pub fn new(index: Value, state: Vec<Value>) -> Self {
-        Self {
-            index,
-            position: 0,
-            mask: None,
-            overlaps: false,
-            state,
-            values: FxHashMap::default(),
-        }
+    pub fn new(stage: Stage, index: Value, state: Vec<Value>) -> Self {
+        let values = FxHashMap::default();
+        Self { index, position: 0, mask: None, stage, is_in_phase: false, state, values }
     }
 }
 
@@ -141,6 +137,61 @@ impl Emitter<'_> {
         self.out.graph.mul(lanes, step)
     }
 
+    /// A vector or mask that is in the order of the iterations, in that of the loop's lanes.
+    pub(super) fn in_lane_order(&mut self, lanes: Value) -> Value {
+        if self.plan.body.is_mirrored { self.out.op(Op::Reverse, [lanes]) } else { lanes }
+    }
+
+    /// The lanes of a cycle in this vector. Any vector starts a cycle of two or four anew.
+    fn cycle(&mut self, vector: &Vector, cycle: Cycle) -> Value {
+        let length = cycle.len() as u32;
+        if self.plan.body.lanes.is_multiple_of(length) {
+            return self.cycle_from_start(cycle);
+        }
+        let one = self.out.graph.int(I64, 1);
+        let lead = self.lead(vector, one);
+        if let Some(lead) = self.out.graph.as_const(lead)
+            && (vector.is_in_phase && vector.stage == Stage::Unmasked(length))
+        {
+            return self.cycle_from_start(cycle.advanced(lead));
+        }
+        let lead = self.out.invariant(lead);
+        let first = self.out.op(Op::Iadd, [vector.index, lead]);
+        let phase = self.out.with_const(Op::Urem, first, length.into());
+        let mut lanes = self.cycle_from_start(cycle);
+        for turn in 1..length.into() {
+            let (turned, turn) =
+                (self.cycle_from_start(cycle.advanced(turn)), self.out.int(I64, turn));
+            let is_turn = self.out.icmp(IntCC::Equal, phase, turn);
+            lanes = self.out.op(Op::Select, [is_turn, turned, lanes]);
+        }
+        lanes
+    }
+
+    fn cycle_from_start(&mut self, cycle: Cycle) -> Value {
+        let graph = &mut *self.out.graph;
+        let key = graph.make(graph.ty(cycle[0]), Kind::Cycle(cycle));
+        if let Some(&known) = self.broadcasts.get(&key) {
+            return known;
+        }
+        // Even the narrowest lanes hold the number of every lane.
+        let number = self.vector_type(BOOL).container().lane_type();
+        let [zero, one, length] = [0, 1, cycle.len()].map(|n| self.out.graph.int(number, n as i64));
+        let (numbers, length) = (self.ramp(zero, one), self.broadcast(length));
+        let phases = self.out.ahead(|out| out.op(Op::Urem, [numbers, length]));
+        let mut lanes = self.broadcast(cycle[0]);
+        for (phase, &value) in (1..).zip(&cycle[1..]) {
+            let phase = self.out.graph.int(number, phase);
+            let [phase, value] = [phase, value].map(|invariant| self.broadcast(invariant));
+            lanes = self.out.ahead(|out| {
+                let is_turn = out.icmp(IntCC::Equal, phases, phase);
+                out.op(Op::MaskSelect, [is_turn, value, lanes])
+            });
+        }
+        self.broadcasts.insert(key, lanes);
+        lanes
+    }
+
     pub(super) fn value(&mut self, vector: &mut Vector, expr: Expr) -> Value {
         if !self.out.graph.varies(expr) {
             return self.broadcast(expr);
@@ -160,8 +211,12 @@ impl Emitter<'_> {
                 let lead = self.lead(vector, step);
                 let start = self.out.graph.add(start, lead);
                 let (ramp, travel) = (self.ramp(start, step), self.travel(vector.index, step));
-                let travel = self.splat(travel);
-                self.out.op(Op::Iadd, [ramp, travel])
+                let operands = [self.in_lane_order(ramp), self.splat(travel)];
+                self.out.op(Op::Iadd, operands)
+            }
+            Kind::Cycle(cycle) => {
+                let lanes = self.cycle(vector, cycle);
+                self.in_lane_order(lanes)
             }
             Kind::Carried(position) => {
                 let slot = self.slot_of(position);

@@ -1,7 +1,7 @@
 //! Writes instructions and blocks, and evaluates invariants ahead of the vector loop.
 
 use crate::ir::{Access, Def, Node, Op, low_bits};
-use crate::vectorize::graph::{BOOL, Expr, Graph, Input, Kind, is_int};
+use crate::vectorize::graph::{BOOL, Expr, Graph, Input, Kind, Load, is_int};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
@@ -22,6 +22,21 @@ pub(super) enum Inputs {
     Parameters(Vec<Expr>),
 }
 
+/// How many lanes a vector has.
+#[derive(Clone, Copy)]
+pub(super) struct Width {
+    /// So many when `vscale` is 1.
+    pub lanes: u32,
+    /// The target's, if it is known.
+    pub vscale: Option<u32>,
+}
+
+impl Width {
+    pub fn known_lanes(self) -> Option<u32> {
+        self.vscale.map(|vscale| self.lanes * vscale)
+    }
+}
+
 pub(super) struct Writer<'a> {
     pub func: &'a mut Function,
     pub graph: &'a mut Graph,
@@ -36,8 +51,7 @@ pub(super) struct Writer<'a> {
     last: Block,
     location: SourceLoc,
     pub invariants: FxHashMap<Expr, Value>,
-    /// The lanes of a vector when `vscale` is 1, and the target's `vscale` if it is known.
-    pub width: (u32, Option<u32>),
+    pub width: Width,
 }
 
 impl<'a> Writer<'a> {
@@ -48,7 +62,7 @@ impl<'a> Writer<'a> {
         source: &'a Function,
         inputs: Inputs,
         block: Block,
-        width: (u32, Option<u32>),
+        width: Width,
     ) -> Self {
         let (location, invariants) = Default::default();
         Self {
@@ -187,6 +201,13 @@ impl<'a> Writer<'a> {
         self.switch_to(next);
     }
 
+    /// Takes `edge` if `condition` holds, and goes on in a new block if it does not.
+    pub fn branch_if(&mut self, condition: Value, edge: Edge) {
+        let next = self.new_block([]);
+        self.branch(condition, edge, (next, &[]));
+        self.switch_to(next);
+    }
+
     /// Runs `then` only if `condition` holds. Gives its results, or else `otherwise`.
     pub fn only_if(
         &mut self,
@@ -211,9 +232,9 @@ impl<'a> Writer<'a> {
 
     /// The number of lanes in a vector, times `factor`.
     pub fn lanes_times(&mut self, factor: i64) -> Expr {
-        let lanes = match self.width {
-            (lanes, Some(vscale)) => self.graph.int(I64, (lanes * vscale).into()),
-            (_, None) => self.graph.make(I64, Kind::Lanes),
+        let lanes = match self.width.known_lanes() {
+            Some(lanes) => self.graph.int(I64, lanes.into()),
+            None => self.graph.make(I64, Kind::Lanes),
         };
         self.graph.with_const(Op::Imul, lanes, factor)
     }
@@ -230,7 +251,6 @@ impl<'a> Writer<'a> {
 
     fn evaluate(&mut self, expr: Expr) -> Value {
         let info = self.graph[expr];
-        let ty = if info.ty == BOOL { I8 } else { info.ty };
         if is_int(info.ty)
             && let Some(value) = self.evaluate_sum(expr)
         {
@@ -239,17 +259,26 @@ impl<'a> Writer<'a> {
         let operands: SmallVec<[Value; 3]> =
             info.kind.operands().into_iter().map(|e| self.invariant(e)).collect();
         self.locate(info.origin);
-        let node = match (info.kind, &operands[..]) {
+        match info.kind {
+            Kind::Input(input) => self.input(expr, input),
+            _ => self.scalar(expr, &operands),
+        }
+    }
+
+    /// Computes `expr` from scalar operands. Those of a load are its address alone.
+    pub fn scalar(&mut self, expr: Expr, operands: &[Value]) -> Value {
+        let info = self.graph[expr];
+        let ty = if info.ty == BOOL { I8 } else { info.ty };
+        let node = match (info.kind, operands) {
             (Kind::Const(bits), _) => Node::Const { bits },
-            (Kind::Input(input), _) => return self.input(expr, input),
             (Kind::Call(callee, _), arguments) => return self.call(callee, arguments),
-            (Kind::Hoisted { flags, .. }, &[address]) => {
+            (Kind::Hoisted { flags, .. } | Kind::Load(Load { flags, .. }), &[address]) => {
                 Node::Load { access: Access::from(flags).of_vector(ty), address, offset: 0 }
             }
             (Kind::Unary(Op::Bnot, _), &[a]) if info.ty == BOOL => {
                 Node::Binary { op: Op::Bxor, a, b: self.int(I8, 1) }
             }
-            (kind, operands) => operation(kind, operands).expect("an invariant has a scalar form"),
+            (kind, operands) => operation(kind, operands).expect("it has a scalar form"),
         };
         self.typed(ty, node)
     }
@@ -258,8 +287,8 @@ impl<'a> Writer<'a> {
     fn evaluate_sum(&mut self, expr: Expr) -> Option<Value> {
         let (term, factor) = self.graph.split_factor(expr);
         if self.graph.kind(term) == Kind::Lanes {
-            let factor = factor.wrapping_mul(self.width.0.into());
-            return Some(match self.width.1 {
+            let factor = factor.wrapping_mul(self.width.lanes.into());
+            return Some(match self.width.vscale {
                 Some(vscale) => self.int(I64, factor.wrapping_mul(vscale.into())),
                 None => {
                     let vscale = self.typed(I64, Node::Nullary { op: Op::Vscale });

@@ -3,7 +3,7 @@
 use super::{BOOL, Expr, Graph, Interval, Kind, is_int};
 use crate::ir::{Op, Signedness, low_bits};
 use cranelift_codegen::ir::Type;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{F32, I32, I64};
 
 impl Graph {
     pub fn add(&mut self, a: Expr, b: Expr) -> Expr {
@@ -70,6 +70,10 @@ impl Graph {
         match self.kind(a) {
             Kind::Const(bits) => Some(self.int(ty, bits as i64)),
             Kind::Unary(Op::Ireduce, inner) => Some(reduce(self, inner)),
+            Kind::Cycle(cycle) => {
+                let cycle = cycle.map(|value| reduce(self, value));
+                Some(self.intern(ty, Kind::Cycle(cycle)))
+            }
             Kind::Affine { start, step } => {
                 let (start, step) = (reduce(self, start), reduce(self, step));
                 Some(self.affine(start, step))
@@ -222,6 +226,31 @@ impl Graph {
             }
             _ => return None,
         })
+    }
+
+    /// The value that `op` leaves any other unchanged with.
+    pub fn identity(&mut self, op: Op, ty: Type) -> Expr {
+        if is_int(ty) {
+            let limit = as_extremum(op).map(|(sign, is_min)| {
+                let Interval { low, high } = Interval::of_width(ty.bits(), sign);
+                (if is_min { high } else { low }) as i64
+            });
+            let neutral = if op == Op::Band { -1 } else { i64::from(op == Op::Imul) };
+            return self.int(ty, limit.unwrap_or(neutral));
+        }
+        let value = match op {
+            Op::Fmul => 1.0,
+            Op::Fmin => f64::INFINITY,
+            Op::Fmax => f64::NEG_INFINITY,
+            _ => -0.0,
+        };
+        self.float(ty, value)
+    }
+
+    /// The float constant that is nearest to `value`.
+    pub fn float(&mut self, ty: Type, value: f64) -> Expr {
+        let bits = if ty == F32 { (value as f32).to_bits().into() } else { value.to_bits() };
+        self.intern(ty, Kind::Const(bits))
     }
 
     fn low_half(&mut self, sign: Signedness, a: Expr) -> Expr {

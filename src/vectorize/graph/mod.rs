@@ -5,11 +5,13 @@
 //! compute the same thing in the same way are one [`Expr`].
 
 mod arithmetic;
+mod cycle;
 mod logic;
 mod range;
 mod sum;
 
 pub(super) use arithmetic::{as_extremum, extremum, reduction_of};
+pub(super) use cycle::Cycle;
 pub(super) use logic::Order;
 pub(super) use range::Interval;
 
@@ -28,7 +30,7 @@ pub(super) const BOOL: Type = crate::ir::types::I1;
 
 /// A value that each iteration computes. Operands have lower numbers than their users.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Expr(u32);
+pub(crate) struct Expr(u32);
 entity_impl!(Expr, "e");
 
 /// What an expression computes. Only loads can trap.
@@ -44,6 +46,8 @@ pub(super) enum Kind {
         start: Expr,
         step: Expr,
     },
+    /// Each of two to four invariants in turn, from one iteration to the next.
+    Cycle(Cycle),
     /// The header's parameter in this position.
     Carried(usize),
     Unary(Op, Expr),
@@ -102,6 +106,7 @@ impl Kind {
         match self {
             Self::Const(_) | Self::Input(_) | Self::Lanes | Self::Carried(_) => self,
             Self::Affine { start, step } => Self::Affine { start: f(start), step: f(step) },
+            Self::Cycle(cycle) => Self::Cycle(cycle.map(f)),
             Self::Unary(op, a) => Self::Unary(op, f(a)),
             Self::Binary(op, a, b) => Self::Binary(op, f(a), f(b)),
             Self::Ternary(op, a, b, c) => Self::Ternary(op, f(a), f(b), f(c)),
@@ -247,7 +252,7 @@ impl Graph {
             origin: self.origin,
         };
         match kind {
-            Kind::Affine { .. } => info.variance = Variance::Counted,
+            Kind::Affine { .. } | Kind::Cycle(_) => info.variance = Variance::Counted,
             Kind::Load(_) | Kind::Across { .. } | Kind::LaneBefore(_) => {
                 info.variance = Variance::Data;
             }
@@ -297,6 +302,11 @@ impl Graph {
 
     pub fn varies(&self, expr: Expr) -> bool {
         self[expr].varies()
+    }
+
+    /// Whether any expression, in use or not, is of such a kind.
+    pub fn has(&self, is_such: impl Fn(Kind) -> bool) -> bool {
+        self.infos.values().any(|info| is_such(info.kind))
     }
 
     /// The value of an integer constant, as a signed number.

@@ -121,6 +121,7 @@ impl Graph {
         Some(match kind {
             Kind::Const(value) => point(sign_extend(value, bits).into()),
             Kind::Lanes => Interval::new(2, 256),
+            Kind::Cycle(cycle) => cycle.iter().copied().map(any).reduce(Interval::hull)?,
             Kind::Unary(Op::Uextend, a) => unsigned(a),
             Kind::Unary(Op::Sextend, a) => signed(a),
             Kind::Unary(Op::Ireduce, a) => any(a),

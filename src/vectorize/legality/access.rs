@@ -85,6 +85,11 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
+    /// The loads that it makes, or the values that it stores.
+    pub fn values(&self) -> impl Iterator<Item = Expr> {
+        self.fields.iter().flatten().copied()
+    }
+
     /// Whether it reads past the last field that the last iteration uses.
     pub fn overruns(&self) -> bool {
         match self.pattern {

@@ -91,8 +91,7 @@ fn as_bit(graph: &mut Graph, word: Expr, shift: Expr, widened: &mut Widened) -> 
     let [a, b] = [position, counter].map(|expr| graph.unary(Op::Ireduce, I8, expr));
     let is_bit = a == b
         && graph.as_const(step) == Some(1)
-        && (amount, size) == (bits.ilog2().into(), (bits / 8).into())
-        && graph.is_true(load.when);
+        && (amount, size) == (bits.ilog2().into(), (bits / 8).into());
 
     let counter = is_bit.then(|| widened.extend(graph, counter, Signedness::Unsigned))??;
     let byte = graph.with_const(Op::Ushr, counter, 3);

@@ -14,6 +14,8 @@ pub(crate) struct Body {
     pub epochs: i32,
     /// Whether it is one copy of an unrolled body, which `side_exits` do not describe.
     pub is_rerolled: bool,
+    /// The fewest lanes that a vector may have.
+    pub fewest_lanes: u32,
     /// Conditions under which the scalar loop must run the iteration, because it would trap or
     /// leave.
     pub hazards: Vec<Expr>,
@@ -146,6 +148,14 @@ impl Store {
     pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
         let keep = self.keep.map(|keep| Keep { when: f(keep.when), ..keep });
         Self { address: f(self.address), value: f(self.value), when: f(self.when), keep, ..self }
+    }
+}
+
+impl Total {
+    /// Whether the carried value also starts as what is in that place.
+    pub fn is_variable(&self, graph: &Graph, carried: &[Carried]) -> bool {
+        let initial = graph.kind(carried[self.carried].initial);
+        matches!(initial, Kind::Hoisted { address, .. } if address == self.address)
     }
 }
 

@@ -92,7 +92,7 @@ pub(super) fn classify(
         }
     }
     find_totals(graph, body, &nexts);
-    check_partial_results(graph, body)
+    Ok(())
 }
 
 fn feeds_itself(graph: &Graph, nexts: &[Option<Expr>], position: usize) -> bool {
@@ -397,7 +397,8 @@ pub(super) fn partial_results(
     graph[expr].carried.iter().filter(is_partial)
 }
 
-fn check_partial_results(graph: &Graph, body: &Body) -> Result<()> {
+/// Refuses a loop that uses a running value which no lane has.
+pub(super) fn check_partial_results(graph: &Graph, body: &Body) -> Result<()> {
     let check = |expr: Expr, allowed: Option<usize>| match partial_results(graph, body, expr)
         .find(|&position| Some(position) != allowed)
     {

@@ -26,6 +26,8 @@ pub(super) struct Safeguards {
     pub conflicts: Vec<Conflict>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Access)>,
+    /// Conditions under which no store changes what a load of the same vector has read.
+    pub repeatable: Option<Vec<Expr>>,
 }
 
 /// A condition in some lane under which the vector must be handed back.
@@ -83,8 +85,17 @@ struct Checker<'a> {
 
 /// Checks `accesses`, which the vector loop makes in this order `count` times.
 pub(super) fn check(graph: &mut Graph, accesses: &[Access], count: Expr) -> Result<Safeguards> {
-    let found =
-        Safeguards { assumed: Assumptions::default(), conflicts: Vec::new(), most_lanes: None };
+    // Such a store depends on the lanes before it, and not only on its own.
+    let is_running = |access: &Access| {
+        (access.direction == Direction::Store && !access.is_apart)
+            && matches!(access.pattern, Pattern::Uniform { .. } | Pattern::Appended { .. })
+    };
+    let found = Safeguards {
+        assumed: Assumptions::default(),
+        conflicts: Vec::new(),
+        most_lanes: None,
+        repeatable: (!accesses.iter().any(is_running)).then(Vec::new),
+    };
     let (arrays, distances) = Default::default();
     let mut checker = Checker { graph, count, arrays, distances, found };
     let arrays: Vec<_> = accesses.iter().map(|access| checker.array(access)).collect();
@@ -139,6 +150,9 @@ impl Checker<'_> {
             && (matches!(y.pattern, Pattern::Strided { .. })
                 || (x.direction == Direction::Load && x.ty == y.ty && x.order() < y.order()))
         {
+            if x.direction != y.direction && self.graph.as_const(distance).is_some() {
+                self.found.repeatable = None;
+            }
             if let Pattern::Appended { .. } = y.pattern {
                 return self.trails(x, distance).ok_or_else(refusal);
             }
@@ -171,6 +185,7 @@ impl Checker<'_> {
             _ => return Err(refusal()),
         };
         let load = [x, y].into_iter().find(|access| access.direction == Direction::Load);
+        self.found.repeatable = None;
         self.found.conflicts.push(Conflict { when, load: load.map(|load| load.value) });
         Ok(())
     }
@@ -232,6 +247,13 @@ impl Checker<'_> {
             let into = graph.with_const(Op::Isub, base, span.low as i64);
             let is_safe = graph.icmp(IntCC::UnsignedGreaterThanOrEqual, into, length);
             self.found.assumed.require(graph, is_safe);
+
+            // The same, reaching a whole vector in the other direction too.
+            if let Some(repeatable) = &mut self.found.repeatable {
+                let back = graph.add(reach, pace);
+                let [into, length] = [into, length].map(|bytes| graph.add(bytes, back));
+                repeatable.push(graph.icmp(IntCC::UnsignedGreaterThanOrEqual, into, length));
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod append;
 mod bitmap;
 mod body;
 mod carried;
+mod checked;
 mod dependence;
 mod lift;
 mod reroll;
@@ -25,7 +26,7 @@ pub(super) use schedule::Step;
 pub(super) use speculation::Paged;
 pub(super) use trip::{Ending, Output, Test};
 
-use super::graph::{Expr, Graph, Kind};
+use super::graph::{Expr, Graph};
 use super::loops::{Loop, Loops};
 use super::{Reason, Refusal, VectorizeOptions};
 use crate::ir::Op;
@@ -85,6 +86,10 @@ pub(super) struct Legal {
     pub paged: Vec<Paged>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
+    pub fewest_lanes: u32,
+    /// Conditions under which running a vector's lanes a second time changes no memory, if there
+    /// are any that would do.
+    pub repeatable: Option<Vec<Expr>>,
     pub ending: Ending,
 }
 
@@ -143,7 +148,12 @@ impl Counted {
         let back_edges = trip::back_edges(graph, &mut body, &decisions, &widened, &mut premises)?;
         let nexts = body.nexts();
         let mut classified = body.clone();
-        let unclassified = carried::classify(graph, &mut classified, options).err();
+        let unclassified = carried::classify(graph, &mut classified, options)
+            .and_then(|()| {
+                checked::bound_terms(graph, &mut classified, back_edges);
+                carried::check_partial_results(graph, &classified)
+            })
+            .err();
         if unclassified.is_none() {
             body = classified;
         }
@@ -172,6 +182,7 @@ impl Counted {
         let (mut body, copies) = reroll::reroll(graph, &self.body)?;
         if self.unclassified.is_some() {
             carried::classify(graph, &mut body, options).ok()?;
+            carried::check_partial_results(graph, &body).ok()?;
         }
         Some(self.legalize(graph, body, copies, options))
     }
@@ -195,6 +206,7 @@ impl Counted {
         if self.endianness == Endianness::Little {
             bitmap::find_bit_tests(graph, &mut body).require(graph, lanes, &mut assumed);
         }
+        widen::narrow_conversions(graph, &mut body, lanes, &mut assumed);
         tidy::combine_accesses(graph, &mut body);
         let accesses = access::accesses(graph, &body)?;
         if options.strict_faults {
@@ -228,9 +240,7 @@ impl Counted {
         let may_hand_back = steps.iter().any(|step| matches!(step, Step::HandBack(_)));
         for total in &mut body.totals {
             // Only a variable can be written back before its first iteration.
-            let initial = graph.kind(body.carried[total.carried].initial);
-            let is_variable =
-                matches!(initial, Kind::Hoisted { address, .. } if address == total.address);
+            let is_variable = total.is_variable(graph, &body.carried);
             let is_private = graph.as_slot(total.address).is_some_and(|(_, is_private)| is_private);
             total.is_eager = (may_fault && !is_private) || (may_hand_back && !is_variable);
         }
@@ -249,6 +259,8 @@ impl Counted {
             carried: body.carried,
             totals: body.totals,
             most_lanes: schedule.most_lanes,
+            fewest_lanes: body.fewest_lanes,
+            repeatable: schedule.repeatable,
             ending,
         })
     }

@@ -4,12 +4,19 @@
 //! later: each start moves on by its step, and each access by the stores of one copy. Equal
 //! expressions are one `Expr`, so making the later copy and comparing is the whole proof, and it
 //! covers the order of the accesses too.
+//!
+//! The fields of a record count as copies where they differ only in invariants, or where all are
+//! loaded before the first is stored.
 
 use super::body::{Body, Combine, Role, Store, Term};
 use super::carried::MOST_TERMS;
 use crate::ir::Op;
-use crate::vectorize::graph::{BOOL, CarriedSet, Expr, Graph, Kind, Load, Rewriter, is_int};
+use crate::vectorize::graph::{BOOL, CarriedSet, Cycle, Expr, Graph, Kind, Load, Rewriter, is_int};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+/// What each copy has in one place.
+type Copies = SmallVec<[Expr; Cycle::LONGEST]>;
 
 /// The single copy of an unrolled body, and how many there were.
 pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
@@ -39,7 +46,74 @@ pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
     }
     let mut candidates =
         (2..=common as u32).rev().filter(|&copies| common % u64::from(copies) == 0);
-    candidates.find_map(|copies| Some((first_copy(graph, &body, copies)?, copies)))
+    candidates.find_map(|copies| {
+        let first = first_copy(graph, &body, copies).or_else(|| {
+            let alike = with_cycles(graph, &body, copies)?;
+            first_copy(graph, &alike, copies)
+        });
+        Some((first?, copies))
+    })
+}
+
+/// A body with one store for each copy, in which the invariants that set the stored values apart
+/// have become cycles. Those count single copies, so this has no meaning until it is rerolled.
+fn with_cycles(graph: &mut Graph, body: &Body, copies: u32) -> Option<Body> {
+    if body.stores.len() != copies as usize || body.stores.len() > Cycle::LONGEST {
+        return None;
+    }
+    let values: Copies = body.stores.iter().map(|store| store.value).collect();
+    let alike = make_alike(graph, &values, &mut FxHashMap::default())?;
+    (alike != values).then(|| {
+        let mut body = body.clone();
+        body.stores.iter_mut().zip(alike).for_each(|(store, value)| store.value = value);
+        body
+    })
+}
+
+fn make_alike(
+    graph: &mut Graph,
+    copies: &Copies,
+    done: &mut FxHashMap<Copies, Copies>,
+) -> Option<Copies> {
+    let (ty, first) = (graph.ty(copies[0]), graph.kind(copies[0]));
+    let are_equal = |copies: &Copies| copies.iter().all(|&expr| expr == copies[0]);
+    if are_equal(copies) || matches!(first, Kind::Load(_) | Kind::Affine { .. }) {
+        return Some(copies.clone());
+    }
+    if let Some(alike) = done.get(copies) {
+        return Some(alike.clone());
+    }
+    copies.iter().all(|&expr| graph.ty(expr) == ty).then_some(())?;
+    if copies.iter().all(|&expr| !graph.varies(expr)) {
+        let turn = |copy| graph.make(ty, Kind::Cycle(Cycle::new(copies).advanced(copy)));
+        return (ty != BOOL).then(|| (0..copies.len() as i64).map(turn).collect());
+    }
+
+    // With every operand blanked, only the operation is left to compare.
+    let shape = |kind: Kind| kind.map(|_| copies[0]);
+    copies.iter().all(|&expr| shape(graph.kind(expr)) == shape(first)).then_some(())?;
+    let mut operands = Vec::new();
+    for position in 0..first.operands().len() {
+        let column = copies.iter().map(|&expr| graph.kind(expr).operands()[position]).collect();
+        if position == 1 && gains_from_one_operand(first) && !are_equal(&column) {
+            return None;
+        }
+        operands.push(make_alike(graph, &column, done)?);
+    }
+    let remake = |copy: usize| {
+        let mut own = operands.iter().map(|column| column[copy]);
+        graph.origin = graph[copies[copy]].origin;
+        graph.make(ty, first.map(|old| own.next().unwrap_or(old)))
+    };
+    let alike: Copies = (0..copies.len()).map(remake).collect();
+    done.insert(copies.clone(), alike.clone());
+    Some(alike)
+}
+
+/// Whether an operation is far slower if its second operand differs from lane to lane.
+fn gains_from_one_operand(kind: Kind) -> bool {
+    use Op::*;
+    matches!(kind, Kind::Binary(Sdiv | Udiv | Srem | Urem | Ishl | Ushr | Sshr | Rotl | Rotr, ..))
 }
 
 fn gcd(a: u64, b: u64) -> u64 {
@@ -89,13 +163,16 @@ fn flatten(graph: &Graph, combine: Combine, terms: &[Term]) -> Option<Vec<Term>>
     Some(flat)
 }
 
-/// The rule that moves an expression on by some copies.
+/// The rule that moves an expression on by some copies, and its loads by `epochs` for each.
 fn shift(by: i32, epochs: i32) -> impl Fn(&mut Graph, Expr, Kind) -> Option<Expr> {
     move |graph, expr, kind| match kind {
         Kind::Affine { start, step } => {
             let distance = graph.with_const(Op::Imul, step, by.into());
             let start = graph.add(start, distance);
             Some(graph.affine(start, step))
+        }
+        Kind::Cycle(cycle) => {
+            Some(graph.make(graph.ty(expr), Kind::Cycle(cycle.advanced(by.into()))))
         }
         Kind::Load(load) => {
             let load = Load { epoch: load.epoch + by * epochs, ..load };
@@ -117,9 +194,11 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
     });
     let loads = varying_loads(graph, &body);
     let epochs = body.epochs / copies as i32;
+    let loads_first = epochs > 0 && makes_loads_first(graph, &body, &loads);
+    let load_epochs = if loads_first { 0 } else { epochs };
 
     // In the second copy, a carried value is what the first copy would hand on.
-    let mut back = Rewriter::new(shift(1 - copies as i32, epochs));
+    let mut back = Rewriter::new(shift(1 - copies as i32, load_epochs));
     let mut handed_on = FxHashMap::default();
     let mut ends = Vec::new();
     for (position, carried) in body.carried.iter_mut().enumerate() {
@@ -138,7 +217,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
         ends.push((first, core::mem::replace(next, first)));
         handed_on.insert(position, first);
     }
-    let forward = shift(1, epochs);
+    let forward = shift(1, load_epochs);
     let mut later = Rewriter::new(|graph: &mut Graph, expr, kind| match kind {
         Kind::Carried(position) => handed_on.get(&position).copied(),
         _ => forward(graph, expr, kind),
@@ -185,9 +264,20 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
         }
     }
     (body.epochs, body.is_rerolled) = (epochs, true);
+    body.fewest_lanes = if loads_first { copies } else { 0 };
     covered.sort_unstable();
     covered.dedup();
     (covered == loads).then_some(body)
+}
+
+/// Whether all of `loads` come before all the stores, which are regular. Rerolling then moves
+/// loads past stores. The checks of a vector that holds all the copies show that they do not meet.
+fn makes_loads_first(graph: &Graph, body: &Body, loads: &[Expr]) -> bool {
+    let is_first = |&load: &Expr| matches!(graph.kind(load), Kind::Load(Load { epoch: 0, .. }));
+    let is_regular = |store: &Store| {
+        store.keep.is_none() && matches!(graph.kind(store.address), Kind::Affine { .. })
+    };
+    !loads.is_empty() && loads.iter().all(is_first) && body.stores.iter().all(is_regular)
 }
 
 fn varying_loads(graph: &Graph, body: &Body) -> Vec<Expr> {

@@ -21,12 +21,22 @@ pub(crate) enum Step {
     HandBack(Expr),
 }
 
+impl Step {
+    pub fn as_transfer(&self) -> Option<&Transfer> {
+        match self {
+            Self::Transfer(transfer) => Some(transfer),
+            Self::HandBack(_) => None,
+        }
+    }
+}
+
 pub(super) struct Schedule {
     pub steps: Vec<Step>,
     pub assumed: Assumptions,
     pub paged: Vec<Paged>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
+    pub repeatable: Option<Vec<Expr>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,15 +93,19 @@ fn attempt(
     let apart = accesses.iter().filter(|access| access.is_apart);
     let members = transfers.iter().flat_map(|(_, members)| members).map(|&at| &accesses[at]);
     let ordered: Vec<_> = apart.chain(members).copied().collect();
-    let Safeguards { mut assumed, conflicts, most_lanes } =
+    let Safeguards { mut assumed, conflicts, most_lanes, repeatable } =
         dependence::check(graph, &ordered, count)?;
     if order == Order::AsWritten && !conflicts.is_empty() {
         return Ok(None);
     }
 
+    // A check follows the load that it vouches for, so that the two are in one block.
+    let mut checks = Vec::new();
     for conflict in &conflicts {
+        let inputs = conflict.load.into_iter().chain([conflict.when]);
+        let level = inputs.map(|input| levels.of(graph, input)).max().unwrap_or(0);
+        checks.push((level, conflict.when));
         let Some(stale) = conflict.load else { continue };
-        let level = levels.of(graph, conflict.when);
         let loads = ordered.iter().filter(|a| a.direction == Direction::Load && !a.is_apart);
         for load in loads {
             let inputs = [load.address, load.when, count];
@@ -103,8 +117,8 @@ fn attempt(
 
     // Conditions that wait for the same loads share a branch.
     let mut guards: Vec<(u32, Expr)> = Vec::new();
-    for when in conflicts.iter().map(|conflict| conflict.when).chain(body.hazards.iter().copied()) {
-        let level = levels.of(graph, when);
+    checks.extend(body.hazards.iter().map(|&hazard| (levels.of(graph, hazard), hazard)));
+    for (level, when) in checks {
         if !graph.varies(when) {
             let is_safe = graph.not(when);
             assumed.require(graph, is_safe);
@@ -128,7 +142,7 @@ fn attempt(
     }
     steps.extend(guards.map(|(_, when)| Step::HandBack(when)));
     let most_lanes = most_lanes.map(|(lanes, access)| (lanes, access.inst));
-    Ok(Some(Schedule { steps, assumed, paged: paged.unwrap_or_default(), most_lanes }))
+    Ok(Some(Schedule { steps, assumed, paged: paged.unwrap_or_default(), most_lanes, repeatable }))
 }
 
 fn depends_on(graph: &Graph, body: &Body, roots: [Expr; 3], input: Expr) -> bool {

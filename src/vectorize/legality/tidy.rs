@@ -1,6 +1,6 @@
 //! Simplifies the loads and stores of one iteration.
 
-use super::body::{Body, Store};
+use super::body::{Body, Store, is_speculable};
 use crate::ir::Op;
 use crate::vectorize::graph::{
     CarriedSet, Expr, Graph, Info, Kind, Load, Rewriter, Variance, is_int, reduction_of,
@@ -184,7 +184,8 @@ fn merge_stores(graph: &mut Graph, body: &mut Body) {
     }
 }
 
-/// Drops the condition of a load from a place that every iteration accesses anyway.
+/// Drops the condition of a load from a place that every iteration accesses anyway, or that its
+/// flags say is safe to read.
 fn unmask_loads(graph: &mut Graph, body: &mut Body) {
     let (mut certain, conditional): (Vec<_>, Vec<_>) =
         loads_of(graph, body).into_iter().partition(|(_, load)| graph.is_true(load.when));
@@ -196,11 +197,13 @@ fn unmask_loads(graph: &mut Graph, body: &mut Body) {
     body.rewrite(graph, |graph, expr, kind| {
         let (ty, Kind::Load(load)) = (graph.ty(expr), kind) else { return None };
         let is_regular = matches!(graph.kind(load.address), Kind::Affine { .. });
-        let (_, other) = certain.iter().find(|(size, other)| {
+        let is_certain = certain.iter().any(|(size, other)| {
             (*size, other.address, other.flags.trap_code())
                 == (ty, load.address, load.flags.trap_code())
-        })?;
-        is_regular.then(|| graph.make(ty, Kind::Load(Load { when: other.when, ..load })))
+        });
+        let when = graph.bool(true);
+        (is_regular && (is_certain || is_speculable(load.flags)))
+            .then(|| graph.make(ty, Kind::Load(Load { when, ..load })))
     });
 }
 

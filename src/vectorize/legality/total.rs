@@ -5,7 +5,6 @@
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Interval, Kind};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::F32;
 use cranelift_codegen::ir::{Opcode, Type};
 
 /// The value of an operation where it does not trap, and the condition under which it may.
@@ -22,9 +21,7 @@ pub(super) fn unary(graph: &mut Graph, op: Op, ty: Type, a: Expr) -> Partial {
     let Interval { low, high } = Interval::of_width(ty.bits(), sign);
     let float = graph.ty(a);
     let mut compare = |cc, limit: i128| {
-        let bits =
-            if float == F32 { (limit as f32).to_bits().into() } else { (limit as f64).to_bits() };
-        let limit = graph.make(float, Kind::Const(bits));
+        let limit = graph.float(float, limit as f64);
         graph.make(BOOL, Kind::Fcmp(cc, a, limit))
     };
     let above = match sign {

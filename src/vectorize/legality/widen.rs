@@ -2,7 +2,8 @@
 //!
 //! `base + uextend(i) * 4` is a stride only while `i` does not pass zero. Such an extension in an
 //! address or an exit test becomes a 64-bit affine value, and a check before the vector loop
-//! makes sure that it stays in the narrow type's range.
+//! makes sure that it stays in the narrow type's range. Likewise, a counter that becomes a float
+//! is taken to stay small.
 
 use super::Assumptions;
 use super::body::Body;
@@ -10,7 +11,7 @@ use crate::ir::{Op, Signedness, sign_extend};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Info, Interval, Kind};
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::types::{I32, I64};
 
 /// Counters that move together, a constant apart. They are measured from one of them, so that
 /// their distances stay known, and need one check.
@@ -56,6 +57,39 @@ pub(super) fn widen(graph: &mut Graph, body: &mut Body) -> Widened {
         });
     }
     widened
+}
+
+/// Converts counters to floats from signed 32 bits, the one form that every target has, given
+/// that `count` iterations keep them in that range.
+pub(super) fn narrow_conversions(
+    graph: &mut Graph,
+    body: &mut Body,
+    count: Expr,
+    assumed: &mut Assumptions,
+) {
+    /// A loop that is longer than its counter allows stays scalar, so that must be rare.
+    const LONG_ENOUGH: i64 = 1 << 28;
+    if !graph.has(|kind| matches!(kind, Kind::Unary(Op::FcvtFromSint | Op::FcvtFromUint, _))) {
+        return;
+    }
+    body.rewrite(graph, |graph, expr, kind| {
+        let Kind::Unary(Op::FcvtFromSint | Op::FcvtFromUint, counter) = kind else { return None };
+        let Kind::Affine { start, step } = graph.kind(counter) else { return None };
+        let (start @ 0.., step @ 1..) = (graph.as_const(start)?, graph.as_const(step)?) else {
+            return None;
+        };
+        let most = (i64::from(i32::MAX) - start) / step + 1;
+        let stays_small = graph.compare(IntCC::UnsignedLessThanOrEqual, count, most);
+        if most < LONG_ENOUGH || graph.ty(counter).bits() < 32 || graph.is_false(stays_small) {
+            return None;
+        }
+        let narrow = graph.unary(Op::Ireduce, I32, counter);
+        let converted = graph.unary(Op::FcvtFromSint, graph.ty(expr), narrow);
+        if converted != expr {
+            assumed.require(graph, stays_small);
+        }
+        Some(converted)
+    });
 }
 
 /// Whether an expression is affine if its operands are, or is an exit's test of such values.

@@ -1,12 +1,13 @@
 //! The work of one vector at one width, which is both priced and emitted.
 
 use super::idioms::Product;
-use super::narrow::Narrower;
-use crate::ir::Op;
+use super::narrow::{Narrower, int_type};
+use super::sparse::Sparse;
 use crate::ir::types::GRANULE_BITS;
-use crate::vectorize::graph::{Expr, Graph};
+use crate::ir::{Op, Signedness};
+use crate::vectorize::graph::{Expr, Graph, as_extremum, extremum, is_int};
 use crate::vectorize::legality::{
-    Combine, Contest, Direction, Index, Keep, Legal, Pattern, Role, Step, Term, Transfer,
+    Carried, Combine, Contest, Direction, Index, Keep, Legal, Pattern, Role, Step, Term, Transfer,
 };
 use cranelift_codegen::ir::Type;
 
@@ -14,16 +15,22 @@ pub(crate) struct VectorBody {
     /// Each value has this many lanes, times `vscale`.
     pub lanes: u32,
     pub steps: Vec<Step>,
+    /// What follows the steps, if the stores are not among them.
+    pub sparse: Option<Sparse>,
     pub accumulators: Vec<Accumulator>,
+    /// Whether the last iteration is in the first lane, as it is in memory that the loop goes down.
+    pub is_mirrored: bool,
 }
 
 /// What the vector loop carries in place of a scalar, or of some of a sum's terms.
 pub(crate) struct Accumulator {
     /// The scalar's position among the carried values.
     pub carried: usize,
-    /// The scalar's type.
+    /// The scalar's type, or a narrower one that holds every term.
     pub ty: Type,
     pub update: Update,
+    /// How a narrower result is extended, and the operation that then takes it into the scalar.
+    pub widening: Option<(Signedness, Op)>,
 }
 
 /// What an accumulator holds, and how each vector changes it.
@@ -66,6 +73,15 @@ impl Update {
         }
     }
 
+    /// Whether taking in a lane twice is as good as once.
+    pub fn is_idempotent(&self) -> bool {
+        match *self {
+            Self::Lanewise(op, _) => matches!(op, Op::Band | Op::Bor) || as_extremum(op).is_some(),
+            Self::AnyMatch(_) => true,
+            _ => false,
+        }
+    }
+
     /// Whether each of the vectors that are interleaved may have an accumulator of its own.
     pub fn is_partial(&self) -> bool {
         matches!(self, Self::Lanewise(..) | Self::Dot(_) | Self::AnyMatch(_))
@@ -80,8 +96,8 @@ impl Transfer {
             Pattern::Appended { keep, .. } => Some(keep.when),
             _ => None,
         };
-        let stored = self.fields.iter().flatten().filter(|_| self.direction == Direction::Store);
-        stored.copied().chain([self.when]).chain(index)
+        let stored = self.values().filter(|_| self.direction == Direction::Store);
+        stored.chain([self.when]).chain(index)
     }
 }
 
@@ -106,13 +122,19 @@ impl VectorBody {
                 }
             }
         }
+        let may_hand_back = steps.iter().any(|step| matches!(step, Step::HandBack(_)));
         let mut accumulators = Vec::new();
         for (carried, found) in legal.carried.iter().enumerate() {
+            if let Some(narrow) = narrow_reduction(&mut narrower, carried, found, may_hand_back) {
+                accumulators.push(narrow);
+                continue;
+            }
             let ty = narrower.graph.ty(found.initial);
-            let updates = updates(&mut narrower, &found.role).into_iter();
-            accumulators.extend(updates.map(|update| Accumulator { carried, ty, update }));
+            let whole = |update| Accumulator { carried, ty, update, widening: None };
+            accumulators.extend(updates(&mut narrower, &found.role).into_iter().map(whole));
         }
-        Self { lanes, steps, accumulators }
+        let is_mirrored = is_better_mirrored(&steps, &accumulators);
+        Self { lanes, steps, sparse: None, accumulators, is_mirrored }
     }
 
     /// The body as the scalar loop has it, with nothing narrowed.
@@ -121,10 +143,7 @@ impl VectorBody {
     }
 
     pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Transfer(transfer) => Some(transfer),
-            Step::HandBack(_) => None,
-        })
+        self.steps.iter().filter_map(Step::as_transfer)
     }
 
     pub fn hand_backs(&self) -> impl Iterator<Item = Expr> {
@@ -151,8 +170,60 @@ impl VectorBody {
         self.transfers()
             .flat_map(Transfer::roots)
             .chain(self.hand_backs())
+            .chain(self.sparse.iter().map(|sparse| sparse.when))
             .chain(self.update_roots())
     }
+}
+
+/// Whether every array is gone through downward, and nothing depends on the order of the lanes.
+fn is_better_mirrored(steps: &[Step], accumulators: &[Accumulator]) -> bool {
+    let is_uniform_load = |transfer: &&Transfer| {
+        transfer.direction == Direction::Load && matches!(transfer.pattern, Pattern::Uniform { .. })
+    };
+    let mut arrays =
+        steps.iter().filter_map(Step::as_transfer).filter(|t| !is_uniform_load(t)).peekable();
+    arrays.peek().is_some()
+        && arrays.all(|array| matches!(array.pattern, Pattern::Records { descending: true, .. }))
+        && accumulators.iter().all(|accumulator| accumulator.update.is_partial())
+}
+
+/// A minimum, maximum or bitwise reduction of narrow terms, in their own width.
+fn narrow_reduction(
+    narrower: &mut Narrower,
+    position: usize,
+    carried: &Carried,
+    may_hand_back: bool,
+) -> Option<Accumulator> {
+    let Role::Reduction(Combine::Unordered(wide_op), ref terms) = carried.role else { return None };
+    let wide = Some(narrower.graph.ty(carried.initial)).filter(|&ty| is_int(ty))?;
+    let values: Vec<_> = terms.iter().map(|term| term.value).collect();
+    values.first()?;
+    let (op, (bits, sign)) = match (wide_op, as_extremum(wide_op)) {
+        (_, Some((read, is_min))) => {
+            let (bits, sign) = narrower.narrowest(&values, read);
+            (extremum(sign, is_min), (bits, sign))
+        }
+        (Op::Band | Op::Bor | Op::Bxor, _) => {
+            (wide_op, narrower.narrowest(&values, Signedness::Signed))
+        }
+        _ => return None,
+    };
+    let ty = Some(int_type(bits)).filter(|&ty| ty != wide)?;
+
+    // Unless some lane has a term, the result is the narrow identity, which may not be the wide one.
+    let graph = &mut *narrower.graph;
+    let identity = graph.identity(op, ty);
+    let identity = graph.resize(wide, sign, identity);
+    let has_term = !may_hand_back && terms.iter().any(|term| graph.is_true(term.when));
+    if !has_term && graph.binary(wide_op, carried.initial, identity) != carried.initial {
+        return None;
+    }
+    let narrow = |term: &Term| Term {
+        when: narrower.whole(term.when),
+        value: narrower.low(term.value, bits),
+    };
+    let update = Update::Lanewise(op, terms.iter().map(narrow).collect());
+    Some(Accumulator { carried: position, ty, update, widening: Some((sign, wide_op)) })
 }
 
 fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {

@@ -3,12 +3,14 @@
 //! The figures are rough. They have to rank a loop's widths, and to tell when a target would
 //! take vectors apart lane by lane.
 
+use super::sparse::{self, LaneAccess, Sparse};
 use super::{Accumulator, Dot, Update, VectorBody};
 use crate::ir::{Op, Signedness};
 use crate::target::{Backend, Machine, Tuning};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, is_int};
-use crate::vectorize::legality::{Direction, Pattern, Step, Transfer};
+use crate::vectorize::legality::{Direction, Legal, Pattern, Step, Total, Transfer};
 use cranelift_codegen::ir::Type;
+use target_lexicon::Architecture;
 
 /// Stepping the counter, comparing it and branching.
 pub(super) const LOOP: u32 = 2;
@@ -22,11 +24,13 @@ const DIVISION_BY_CONSTANT: u32 = 4;
 pub(super) const REDUCTION: u32 = 8;
 /// What could have run during the latency of a float addition.
 const FLOAT_LATENCY: u32 = 12;
+/// The same for loading a float that has just been stored.
+const RELOAD_LATENCY: u32 = 20;
 
-/// One iteration of the scalar loop that `body` stands for.
-pub(super) fn scalar(graph: &Graph, body: &VectorBody, machine: &Machine) -> u32 {
-    let operation = |expr: Expr| match graph.kind(expr) {
-        Kind::Load(_) | Kind::Carried(_) => 0,
+/// One operation of scalar code. Accesses are counted apart.
+fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
+    match graph.kind(expr) {
+        Kind::Load(_) | Kind::Carried(_) | Kind::Cycle(_) => 0,
         Kind::Unary(Op::Ireduce, _) => 0,
         Kind::Call(..) => CALL,
         Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => 0,
@@ -37,23 +41,55 @@ pub(super) fn scalar(graph: &Graph, body: &VectorBody, machine: &Machine) -> u32
         Kind::Binary(Op::Fmin | Op::Fmax | Op::Smin | Op::Smax | Op::Umin | Op::Umax, ..) => 2,
         Kind::Unary(Op::FcvtToSintSat | Op::FcvtToUintSat, _) => 4,
         _ => 1,
-    };
+    }
+}
+
+/// One iteration of the scalar loop that `body` stands for.
+pub(super) fn scalar(graph: &Graph, legal: &Legal, body: &VectorBody, machine: &Machine) -> u32 {
     let branch = |when| if graph.is_true(when) { 0 } else { BRANCH };
-    let extra = |transfer: &Transfer| match transfer.pattern {
-        Pattern::Bits { .. } => 4,
-        // A filter's branch is hard to predict.
-        Pattern::Appended { .. } => BRANCH,
-        _ => 0,
+    // One access that chooses its array has become a transfer for each, and takes no branch.
+    let is_choice = |transfer: &Transfer| {
+        let is_other_arm = |other: &Transfer| {
+            other.inst == transfer.inst && graph.excludes(other.when, transfer.when)
+        };
+        !graph.is_true(transfer.when) && body.transfers().any(is_other_arm)
     };
-    let transfers = || body.transfers();
-    let accesses =
-        transfers().map(|t| t.fields.iter().flatten().count() as u32 + branch(t.when) + extra(t));
+    let access = |transfer: &Transfer| {
+        let extra = match transfer.pattern {
+            Pattern::Bits { .. } => 4,
+            // A filter's branch is hard to predict.
+            Pattern::Appended { .. } => BRANCH,
+            _ => 0,
+        };
+        let branch = if is_choice(transfer) { 0 } else { branch(transfer.when) };
+        transfer.values().count() as u32 + branch + extra
+    };
     let updates =
         body.accumulators.iter().flat_map(|a| a.update.terms()).map(|t| 1 + branch(t.when));
-    let roots = transfers().flat_map(Transfer::roots).chain(body.update_roots());
-    let work: u32 =
-        varying(graph, roots).into_iter().map(operation).chain(accesses).chain(updates).sum();
-    (work + LOOP).max(latency(body, machine))
+    let roots = body.transfers().flat_map(Transfer::roots).chain(body.update_roots());
+    let operations = varying(graph, roots).into_iter().map(|expr| scalar_operation(graph, expr));
+    let work: u32 = operations.chain(body.transfers().map(access)).chain(updates).sum();
+    let is_reloaded = |total: &Total| {
+        let initial = legal.carried[total.carried].initial;
+        graph.ty(initial).is_float() && total.is_variable(graph, &legal.carried)
+    };
+    let reload = if legal.totals.iter().any(is_reloaded) { RELOAD_LATENCY } else { 0 };
+    (work + LOOP).max(latency(body, machine) + reload)
+}
+
+/// Whether the target has masked loads and stores of this type.
+fn has_masked_access(machine: &Machine, ty: Type) -> bool {
+    match machine.backend {
+        Backend::Sve => true,
+        Backend::Avx2 => ty.bits() >= 32,
+        Backend::Portable => false,
+    }
+}
+
+/// Whether a conditional load of `ty` reads all its lanes when they share a page with one that is
+/// on. Only x86-64 is known to protect memory by nothing smaller.
+pub(crate) fn reads_within_page(machine: &Machine, ty: Type) -> bool {
+    machine.architecture == Architecture::X86_64 && !has_masked_access(machine, ty)
 }
 
 /// The least cost of a lane, which a chain of ordered additions sets. SVE does them in one
@@ -111,13 +147,33 @@ impl Model<'_> {
             Step::HandBack(_) => BRANCH,
         });
         let updates = self.body.accumulators.iter().map(|a| self.update(a, masking));
-        let work: u32 =
-            live.iter().map(|&expr| self.operation(expr)).chain(steps).chain(updates).sum();
+        let sparse = self.body.sparse.iter().map(|sparse| self.sparse(sparse));
+        let operations = live.iter().map(|&expr| self.operation(expr));
+        let work: u32 = operations.chain(steps).chain(sparse).chain(updates).sum();
 
         // Values in more than four registers each soon have to be spilled.
         let widest = live.iter().map(|&expr| self.registers(self.graph.ty(expr))).max();
         let work = if widest > Some(4) { work + work / 4 } else { work };
         work.max(latency(self.body, self.machine) * self.lanes())
+    }
+
+    /// The loop over the lanes that are on, which are taken to be half of them.
+    fn sparse(&self, sparse: &Sparse) -> u32 {
+        /// Finding the next lane, clearing its bit and branching.
+        const NEXT_LANE: u32 = 4;
+        let is_address = |expr| {
+            sparse.each.iter().any(|&access| match access {
+                LaneAccess::Load(load) => {
+                    matches!(self.graph.kind(load), Kind::Load(l) if l.address == expr)
+                }
+                LaneAccess::Store { address, .. } => address == expr,
+            })
+        };
+        let computed = sparse::in_lane(self.graph, &sparse.each).into_iter();
+        let operations: u32 =
+            computed.filter(|&e| !is_address(e)).map(|e| scalar_operation(self.graph, e)).sum();
+        let each = NEXT_LANE + sparse.each.len() as u32 + operations;
+        4 * BRANCH + self.lanes() * each / 2
     }
 
     /// Taking operands out of their lanes, and putting the results in.
@@ -131,12 +187,38 @@ impl Model<'_> {
         2 * a.abs_diff(b)
     }
 
+    /// How many registers a condition has, which is as many as what it compares.
+    fn mask_registers(&self, condition: Expr, depth: u32) -> u32 {
+        const DEEPEST: u32 = 3;
+        match self.graph.kind(condition) {
+            Kind::Icmp(_, a, _) | Kind::Fcmp(_, a, _) => self.registers(self.graph.ty(a)),
+            Kind::Unary(_, a) => self.mask_registers(a, depth),
+            Kind::Binary(_, a, b) if depth < DEEPEST => {
+                self.mask_registers(a, depth + 1).min(self.mask_registers(b, depth + 1))
+            }
+            _ => 1,
+        }
+    }
+
+    /// Bringing a condition to the width of a value in so many registers.
+    fn fit_mask(&self, condition: Expr, registers: u32) -> u32 {
+        let own = self.mask_registers(condition, 0);
+        match registers.checked_sub(own) {
+            _ if !self.graph.varies(condition) => 0,
+            Some(0) => 0,
+            // Each step crosses between the halves of a register, which is slow.
+            Some(more) if self.machine.backend == Backend::Avx2 => 4 * more + 1,
+            Some(more) => 2 * more,
+            None => own - registers,
+        }
+    }
+
     fn operation(&self, expr: Expr) -> u32 {
         let graph = self.graph;
         let ty = graph.ty(expr);
         let registers = self.registers(ty);
         match graph.kind(expr) {
-            Kind::Load(_) => 0,
+            Kind::Load(_) | Kind::Cycle(_) => 0,
             Kind::Affine { .. } => 2 + registers,
             Kind::Carried(_) | Kind::LaneBefore(_) => 2 * registers,
             Kind::Call(callee, _) => match &graph.callees[callee].1.variant {
@@ -144,8 +226,8 @@ impl Model<'_> {
                 _ => self.lane_by_lane(CALL + 2 * LOOP),
             },
             Kind::Across { .. } => REDUCTION + registers,
-            Kind::Icmp(_, a, _) | Kind::Fcmp(_, a, _) => 2 * self.registers(graph.ty(a)) - 1,
-            Kind::Ternary(Op::Select, ..) => 3 * registers - 2,
+            _ if ty == BOOL => self.mask_registers(expr, 0),
+            Kind::Ternary(Op::Select, mask, ..) => registers + self.fit_mask(mask, registers),
             Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => {
                 self.resize(ty, graph.ty(a)) * 3 / 4
             }
@@ -159,7 +241,9 @@ impl Model<'_> {
                 self.resize(ty, from)
                     + match op {
                         _ if !is_conversion || op == Op::Bitcast || self.is_sve() => 1,
-                        _ if int.bits() == 64 => self.lane_by_lane(1),
+                        _ if ty.bits() == 64 && is_int(ty) => self.lane_by_lane(4),
+                        _ if int.bits() == 64 && ty.bits() == 32 => 12 * widest,
+                        _ if int.bits() == 64 => 6 * widest,
                         Op::FcvtFromSint => widest,
                         _ => 4 * widest,
                     }
@@ -223,25 +307,37 @@ impl Model<'_> {
                     2 => 2,
                     _ => 4,
                 };
-                let each =
-                    self.contiguous(direction, ty, is_masked) + shuffles + u32::from(descending);
-                count * registers * each * if is_unpacked && count > 1 { 2 } else { 1 }
+                let is_paged = (direction, masking) == (Direction::Load, Masking::Unmasked)
+                    && is_conditional
+                    && reads_within_page(self.machine, ty);
+                let access = self.contiguous(direction, ty, is_masked && !is_paged);
+                let each = access + shuffles + u32::from(descending && !self.body.is_mirrored);
+                let mask = match direction {
+                    Direction::Load if is_paged => 3 * BRANCH,
+                    Direction::Load => 0,
+                    Direction::Store => self.fit_mask(when, registers),
+                };
+                mask + count * registers * each * if is_unpacked && count > 1 { 2 } else { 1 }
             }
-            Pattern::Bits { .. } => 10 + self.lanes() / 4,
+            Pattern::Bits { .. } => 10 + self.lanes() / 4 + if is_conditional { 12 } else { 0 },
             Pattern::Appended { .. } => {
                 let compress =
                     if ty.bits() >= 32 { 6 * registers * registers } else { 2 * self.lanes() };
                 4 + compress + registers * self.contiguous(direction, ty, true)
             }
             Pattern::Strided { .. } | Pattern::Indexed(_) => {
-                let is_native = self.machine.backend == Backend::Avx2 && ty.bits() >= 32;
+                let is_native = has_masked_access(self.machine, ty);
+                let is_zen = self.machine.tuning == Tuning::Zen;
+                let is_plain = self.machine.backend == Backend::Avx2 && !is_masked;
+                let is_spaced = matches!(pattern, Pattern::Strided { stride, .. } if self.graph.as_const(stride).is_some());
                 match direction {
+                    Direction::Load if is_plain && is_spaced => self.lanes() * 3 / 2,
                     Direction::Load if self.is_sve() => self.lanes() * 3 / 2,
                     Direction::Store if self.is_sve() => self.lanes() * 2,
-                    Direction::Load if is_native && self.machine.tuning == Tuning::Zen => {
-                        4 * self.lanes()
-                    }
-                    Direction::Load if is_native => 2 * self.lanes(),
+                    Direction::Load if is_native && !is_zen => 2 * self.lanes(),
+                    Direction::Load if is_native && is_masked => 4 * self.lanes(),
+                    Direction::Load if is_plain => self.lanes() * 5 / 2,
+                    Direction::Store if is_plain => self.lanes() * 7 / 2,
                     _ => self.lane_by_lane(if is_masked { 1 + BRANCH } else { 1 }),
                 }
             }
@@ -250,10 +346,12 @@ impl Model<'_> {
 
     /// Loading or storing one register.
     fn contiguous(&self, direction: Direction, ty: Type, is_masked: bool) -> u32 {
-        let is_native = self.machine.backend == Backend::Avx2 && ty.bits() >= 32;
+        let is_native = has_masked_access(self.machine, ty);
         match direction {
             _ if !is_masked || self.is_sve() => 1,
-            Direction::Store if is_native && self.machine.tuning == Tuning::Zen => 24,
+            Direction::Store if is_native && self.machine.tuning == Tuning::Zen => {
+                4 + 7 * self.lanes() / self.registers(ty) / 2
+            }
             _ if is_native => 2,
             _ => self.lane_by_lane(BRANCH) / self.registers(ty),
         }
@@ -265,7 +363,8 @@ impl Model<'_> {
         let is_masked = |when| masking == Masking::Folded || !self.graph.is_true(when);
         let term = |when| match *update {
             Update::Lanewise(op, _) => {
-                let select = if self.is_sve() { 2 * registers - 2 } else { 3 * registers - 2 };
+                let select = if self.is_sve() { 0 } else { registers };
+                let select = select + self.fit_mask(when, registers);
                 self.arithmetic(op, ty, None) + if is_masked(when) { select } else { 0 }
             }
             Update::Dot(dot) => self.dot(&dot) + u32::from(is_masked(when)),

@@ -4,9 +4,11 @@ mod body;
 mod cost;
 mod idioms;
 mod narrow;
+mod sparse;
 
 pub(super) use body::{Accumulator, Dot, Update, VectorBody};
-pub(super) use cost::Masking;
+pub(super) use cost::{Masking, reads_within_page};
+pub(super) use sparse::{LaneAccess, Sparse};
 
 use super::graph::{BOOL, Graph, Kind};
 use super::legality::{Direction, Legal, Pattern};
@@ -38,6 +40,8 @@ pub(super) enum Stage {
     Folded,
     /// One vector that ends with the loop. Its whole accesses may go over the lanes before it.
     Overlapped,
+    /// The same, but it runs those lanes again, which [`Legal::repeatable`] allows.
+    Repeated,
 }
 
 impl Plan {
@@ -48,7 +52,7 @@ impl Plan {
         options: &VectorizeOptions,
     ) -> Result<Self, Refusal> {
         let written = VectorBody::scalar(graph, &legal);
-        let scalar = cost::scalar(graph, &written, machine);
+        let scalar = cost::scalar(graph, &legal, &written, machine);
         let body = best_body(graph, &legal, &written, machine, options)?;
         if let Some((most, _)) = legal.most_lanes.filter(|_| machine.vscale().is_none()) {
             let lanes = graph.make(I64, Kind::Lanes);
@@ -73,7 +77,11 @@ impl Plan {
         }
         let (last, granule, mut least_count) = match tail {
             Tail::Folded => (Some(Stage::Folded), 1, 1),
-            Tail::Overlapped => (Some(Stage::Overlapped), 1, model.lanes().div_ceil(legal.copies)),
+            Tail::Overlapped => {
+                let stage =
+                    if repeats(&model, &legal) { Stage::Repeated } else { Stage::Overlapped };
+                (Some(stage), 1, model.lanes().div_ceil(legal.copies))
+            }
             Tail::Scalar => {
                 let granule = (model.lanes() >> legal.copies.trailing_zeros()).max(1);
                 (None, granule, granule)
@@ -115,6 +123,7 @@ impl Plan {
             vector_checks: self.body.hand_backs().count(),
             versions,
             outlined,
+            is_sparse: self.body.sparse.is_some(),
         }
     }
 }
@@ -145,17 +154,27 @@ fn best_body(
     let may_hand_back = written.hand_backs().next().is_some();
     let ends_iteration =
         |lanes: u32| (lanes * machine.vscale().unwrap_or(1)).is_multiple_of(legal.copies);
-    let allowed =
-        LANE_COUNTS.into_iter().filter(|&n| n <= safe && (!may_hand_back || ends_iteration(n)));
-    let allowed: Vec<_> = allowed.collect();
+    let is_allowed = |&lanes: &u32| {
+        (lanes <= safe && lanes * vscale.unwrap_or(1) >= legal.fewest_lanes)
+            && (!may_hand_back || ends_iteration(lanes))
+    };
+    let allowed: Vec<_> = LANE_COUNTS.into_iter().filter(is_allowed).collect();
     let (Some(&first), Some(&last)) = (allowed.first(), allowed.last()) else {
         return Err(Reason::Dependence.at(legal.most_lanes.and_then(|(_, inst)| inst)));
     };
     let useful = fewest.clamp(first, last)..=most.clamp(first, last);
 
-    let mut candidates: Vec<_> = (allowed.into_iter().filter(|lanes| useful.contains(lanes)))
-        .map(|lanes| VectorBody::new(graph, legal, lanes))
-        .collect();
+    let widths = allowed.iter().copied().filter(|lanes| useful.contains(lanes));
+    let mut candidates: Vec<_> = widths.map(|lanes| VectorBody::new(graph, legal, lanes)).collect();
+    if let Some(vscale) = machine.vscale()
+        && sparse::shared_condition(graph, &legal.steps).is_some()
+    {
+        // The loop over the active lanes ends in a misprediction, which enough lanes must share.
+        const ENOUGH: u32 = 16;
+        let lanes = allowed.into_iter().find(|&lanes| lanes >= most && lanes * vscale >= ENOUGH);
+        let body = VectorBody::new(graph, legal, lanes.unwrap_or(last));
+        candidates.extend(body.into_sparse(graph, &legal.steps));
+    }
     let masking = if options.fold_tail { Masking::Folded } else { Masking::Unmasked };
     if candidates.len() > 1 {
         let per_lane = |body: &VectorBody| {
@@ -185,10 +204,21 @@ fn cheapest_tail(
     let of = |direction| body.transfers().filter(move |transfer| transfer.direction == direction);
     let is_loaded = |pattern| of(Direction::Load).any(|load| load.pattern == pattern);
     let is_in_place = of(Direction::Store).any(|store| is_loaded(store.pattern));
-    let stall = if is_in_place { 4 * STALL } else { STALL };
+    let stall = match (repeats(model, legal), is_in_place) {
+        (true, _) => cost::LOOP,
+        (false, true) => 4 * STALL,
+        (false, false) => STALL,
+    };
     let overlapped = (!needs_first_lanes).then_some((Tail::Overlapped, unmasked * 3 / 2 + stall));
     let others = [(Tail::Folded, folded + cost::LOOP)].into_iter().chain(overlapped);
     others.fold((Tail::Scalar, scalar * model.lanes() / 2), |a, b| if b.1 <= a.1 { b } else { a })
+}
+
+/// Whether the last vector may run lanes again. Where that takes a check, the scalar loop must be
+/// able to take over.
+fn repeats(model: &Model, legal: &Legal) -> bool {
+    let ends_iteration = model.lanes().is_multiple_of(legal.copies);
+    legal.repeatable.as_ref().is_some_and(|checks| checks.is_empty() || ends_iteration)
 }
 
 /// How many vectors the main loop takes at a time: enough to hide its own instructions and the
@@ -202,6 +232,7 @@ fn interleave(model: &Model, legal: &Legal, cost: u32) -> u32 {
         )
     };
     if body.hand_backs().next().is_some()
+        || body.sparse.is_some()
         || body.accumulators.iter().any(is_serial)
         || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Uniform { .. }))
         || legal.totals.iter().any(|total| total.is_eager)
@@ -216,10 +247,15 @@ fn interleave(model: &Model, legal: &Legal, cost: u32) -> u32 {
     let held: u32 = body.accumulators.iter().map(registers).sum();
     let most =
         model.graph.bounds(legal.count, Signedness::Unsigned).high * i128::from(legal.copies);
-    let budget = if model.machine.backend == Backend::Sve { 24 } else { 36 };
+    let budget = if model.machine.backend == Backend::Sve { 24 } else { 40 };
     let suits = |&vectors: &u32| {
         cost * vectors <= budget && held * vectors <= 8 && most >= (vectors * model.lanes()).into()
     };
+    // Three vectors hold whole cycles of three, so that each has the same lanes every time.
+    let is_triple = |&expr: &_| matches!(model.graph.kind(expr), Kind::Cycle(c) if c.len() == 3);
+    if legal.copies == 3 && cost::varying(model.graph, body.roots()).iter().any(is_triple) {
+        return 3;
+    }
     [4, 2].into_iter().find(suits).unwrap_or(1)
 }
 

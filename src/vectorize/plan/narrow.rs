@@ -66,7 +66,7 @@ impl<'a> Narrower<'a> {
 
     fn same_width(&mut self, expr: Expr) -> Expr {
         let info = self.graph[expr];
-        if self.graph.is_affine(expr) || matches!(info.kind, Kind::Load(_)) {
+        if self.graph.is_affine(expr) || matches!(info.kind, Kind::Load(_) | Kind::Cycle(_)) {
             return expr;
         }
         let kind = info.kind.map(|operand| self.whole(operand));
@@ -84,6 +84,7 @@ impl<'a> Narrower<'a> {
         }
         let bits = self.graph.ty(expr).bits();
         let source = match self.graph.kind(expr) {
+            Kind::Cycle(_) => 0,
             Kind::Unary(_, a) if is_int(self.graph.ty(a)) => self.source(a),
             Kind::Binary(_, a, b) | Kind::Ternary(Op::Select, _, a, b) => {
                 self.source(a).max(self.source(b))
