@@ -47,7 +47,7 @@ fn imports_start_tables_and_names_survive() {
         .unwrap();
     let instance = prepared.instantiate_pre(&linker).unwrap().instantiate(&mut store).unwrap();
 
-    assert_eq!(prepared.compiled_kernels(), 2);
+    assert_eq!(prepared.compiled_kernel_count(), 2);
     assert!(prepared.remarks()[0].to_string().starts_with("fill: vectorized the loop at 0x"));
     assert!(memory.data(&store)[..5000].iter().zip(0..).all(|(&byte, at)| byte == at as u8));
     let peek = instance.get_typed_func::<(), u32>(&mut store, "peek").unwrap();
@@ -69,7 +69,7 @@ fn a_module_without_imports_or_exports_gets_them() {
         fill("")
     );
     assert_eq!(
-        Pair::new(&pair::config(), source, &Options::default()).prepared.compiled_kernels(),
+        Pair::new(&pair::config(), source, &Options::default()).prepared.compiled_kernel_count(),
         1
     );
 }
@@ -107,10 +107,13 @@ fn only_its_own_module_may_call_a_kernel() {
     let kernel =
         linker.get(&mut store, import.module(), import.name()).unwrap().into_func().unwrap();
     let ty = kernel.ty(&store);
-    let [arguments, mut results] =
-        [ty.params().len(), ty.results().len()].map(|n| vec![Val::I32(9); n]);
-    let error = kernel.call(&mut store, &arguments, &mut results).unwrap_err();
-    assert!(format!("{error:#}").contains("outside the module"));
+    let mut arguments: Vec<_> = ty.params().filter_map(|ty| ty.default_value()).collect();
+    let mut results = vec![Val::I32(0); ty.results().len()];
+    for (number, message) in [(0, "outside the module"), (1, "no kernel 1"), (-1, "no kernel")] {
+        *arguments.last_mut().unwrap() = Val::I32(number);
+        let error = kernel.call(&mut store, &arguments, &mut results).unwrap_err();
+        assert!(format!("{error:#}").contains(message));
+    }
 }
 
 #[test]
@@ -150,14 +153,14 @@ fn a_malformed_name_section_does_no_harm() {
     binary.extend(b"\x00\x0a\x04name\x01\x03\x05\x00\x7f");
     let mut pair = Pair::new(&pair::config(), binary, &Options::default());
     pair.call("run", &[0, 0, 5000]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernels(), 1);
+    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
 }
 
 #[test]
 fn a_module_that_cannot_be_rewritten_still_loads() {
     let mut pair =
         Pair::new(pair::config().wasm_multi_value(false), increment(1), &Options::default());
-    assert!(matches!(pair.prepared.remarks()[0].outcome, Err(Reason::Failed(_))));
+    assert!(matches!(pair.prepared.remarks()[0].outcome, Err(Reason::Failed { .. })));
     pair.call("run", &[0, 0, 5000]).unwrap();
 }
 
@@ -177,8 +180,6 @@ fn what_is_not_modelled_is_left_with_a_remark() {
     };
     for (body, reason) in [
         (format!("{store} (drop (call $run (i32.const 0) (i32.const 0) (i32.const 0)))"), Reason::Call),
-        (format!("{store} (drop (memory.grow (i32.const 0)))"), Reason::Operator("memory_grow")),
-        ("(drop (v128.load (local.get $i)))".into(), Reason::Operator("v128_load")),
         (format!("{store} (i32.const 0) (block (param i32) (drop))"), Reason::MultiValue),
         (String::new(), Reason::NoAccess),
         (store.repeat(2000), Reason::TooLarge),
@@ -190,6 +191,14 @@ fn what_is_not_modelled_is_left_with_a_remark() {
         ),
     ] {
         assert_eq!(refusal(&engine, &repeating(1, &body)), Some(reason));
+    }
+
+    for (body, expected) in [
+        ("(memory.grow (i32.const 0))", "memory_grow"),
+        ("(v128.load (local.get $i))", "v128_load"),
+    ] {
+        let reason = refusal(&engine, &repeating(1, &format!("{store} (drop {body})")));
+        assert!(matches!(reason, Some(Reason::Operator { name, .. }) if name == expected));
     }
 
     let with =
@@ -206,7 +215,7 @@ fn what_is_not_modelled_is_left_with_a_remark() {
     let vector = increment(1).replace("(local $sum i32)", "(local $sum i32) (local $v v128)");
     assert_eq!(refusal(&engine, &vector), None);
     let vector = vector.replace("(loop $next", "(loop $next (drop (local.get $v))");
-    assert_eq!(refusal(&engine, &vector), Some(Reason::NotANumber));
+    assert_eq!(refusal(&engine, &vector), Some(Reason::VariableType));
     #[cfg(feature = "cli")]
     assert_eq!(refusal(&engine, &with("1 1 shared", store)), Some(Reason::SharedMemory));
 }

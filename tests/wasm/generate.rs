@@ -3,7 +3,7 @@
 //! The function is `run(a, b, c, n, m)`: three addresses, the length of the loop and that of the
 //! loops around it. It gives back every variable.
 
-use crate::random::Random;
+use crate::common::random::Random;
 use std::fmt::Write;
 
 const TYPES: [&str; 4] = ["i32", "i64", "f32", "f64"];
@@ -11,6 +11,9 @@ const POINTERS: [&str; 3] = ["$a", "$b", "$c"];
 
 /// Stands for the number of the copy in the body of an unrolled loop.
 const COPY: &str = "COPY";
+
+/// An invariant condition.
+const FLAG: &str = "(i32.and (local.get $m) (i32.const 2))";
 
 /// How addresses follow the counter.
 #[derive(Clone, Copy, PartialEq)]
@@ -120,7 +123,7 @@ impl Writer<'_> {
             4 => "(i32.lt_s (local.get $i) (local.get $left))".into(),
             _ => format!(
                 "(i32.{} (local.get $i) (local.get $n))",
-                self.random.name("lt_s lt_u le_s le_u")
+                self.random.word("lt_s lt_u le_s le_u")
             ),
         };
         let code = match self.random.below(4) {
@@ -216,7 +219,13 @@ impl Writer<'_> {
     fn selection(&mut self) -> String {
         let (keep, value) = (self.condition(0), self.value("i32", 0));
         let slot = "(i32.add (local.get $c) (i32.shl (local.get $kept) (i32.const 2)))";
-        let store = format!("(i32.store {slot} {value})");
+        let mut store = format!("(i32.store {slot} {value})");
+        if self.random.one_in(2) {
+            let length = self.random.pick(&["(local.get $n)", "(local.get $m)", "(global.get $g)"]);
+            let test = self.random.word("eq ge_u gt_u ge_s");
+            store =
+                format!("(if (i32.{test} (local.get $kept) {length}) (then unreachable)) {store}");
+        }
         if self.random.one_in(2) {
             format!("(if {keep} (then {store} {}))", add("$kept", 1))
         } else {
@@ -251,21 +260,65 @@ impl Writer<'_> {
     fn indexed(&mut self) -> String {
         let (mask, offset) =
             (self.random.pick(&[255, 1023, -1]), self.random.pick(&[0, 0, 12, 70_000]));
-        let index = format!("(i32.and {} (i32.const {mask}))", self.value("i32", 0));
+        let mut index = format!("(i32.and {} (i32.const {mask}))", self.value("i32", 0));
+        if self.random.one_in(3) {
+            index = format!("(select {index} {} {FLAG})", self.counter());
+        }
         format!("offset={offset} (i32.add (local.get $c) (i32.shl {index} (i32.const 2)))")
     }
 
     fn load(&mut self, which: usize) -> String {
         let Array { ty, narrow, .. } = self.arrays[which];
-        let sign = if narrow.is_empty() { "" } else { self.random.name("_s _u") };
+        let sign = if narrow.is_empty() { "" } else { self.random.word("_s _u") };
         format!("({ty}.load{narrow}{sign} {})", self.address(which))
     }
 
+    /// A test of a bit in a packed array, or something that looks much like one.
+    fn bit(&mut self) -> String {
+        let (ty, narrow, size) = self.random.pick(&[
+            ("i32", "8_u", 8u32),
+            ("i32", "8_s", 8),
+            ("i32", "16_u", 16),
+            ("i32", "", 32),
+            ("i64", "", 64),
+        ]);
+        let start = self.random.pick(&["(i32.const 0)", "(i32.const 0)", "(local.get $m)"]);
+        let index = format!("(i32.add {} {start})", self.counter());
+        let shared = format!("(i32.add (local.get $i) {start})");
+        let at = self.random.pick(&[&index, &shared]);
+        let (shift, bytes) = (self.random.word("shr_u shr_s"), size / 8);
+        let offset = match self.random.below(2) {
+            0 => format!(
+                "(i32.mul (i32.{shift} {at} (i32.const {})) (i32.const {bytes}))",
+                size.ilog2()
+            ),
+            _ => format!("(i32.and (i32.{shift} {at} (i32.const 3)) (i32.const -{bytes}))"),
+        };
+        let word = format!("({ty}.load{narrow} (i32.add (local.get $b) {offset}))");
+
+        let mask = size - self.random.pick(&[1, 1, 1, 2, 4]);
+        let amount = match self.random.below(3) {
+            0 => format!("(i32.or (i32.and {shared} (i32.const {mask})) (i32.const {COPY}))"),
+            _ => format!("(i32.and {index} (i32.const {mask}))"),
+        };
+        let amount = if ty == "i64" { format!("(i64.extend_i32_u {amount})") } else { amount };
+        let bit = match self.random.below(2) {
+            0 => format!("({ty}.and ({ty}.{shift} {word} {amount}) ({ty}.const 1))"),
+            _ => format!("({ty}.and {word} ({ty}.shl ({ty}.const 1) {amount}))"),
+        };
+        format!("({ty}.ne {bit} ({ty}.const 0))")
+    }
+
     fn condition(&mut self, depth: u32) -> String {
+        match self.random.below(8) {
+            0 if self.is_wild => return self.bit(),
+            1 => return FLAG.into(),
+            _ => {}
+        }
         let ty = self.random.pick(&TYPES);
         let op = match ty {
-            "i32" | "i64" => self.random.name("eq ne lt_s lt_u le_s le_u gt_s gt_u ge_s ge_u"),
-            _ => self.random.name("eq ne lt le gt ge"),
+            "i32" | "i64" => self.random.word("eq ne lt_s lt_u le_s le_u gt_s gt_u ge_s ge_u"),
+            _ => self.random.word("eq ne lt le gt ge"),
         };
         format!("({ty}.{op} {} {})", self.value(ty, depth), self.value(ty, 0))
     }
@@ -287,17 +340,17 @@ impl Writer<'_> {
             }
             3 if is_int => format!(
                 "({ty}.{} {})",
-                self.random.name("clz ctz popcnt extend8_s extend16_s"),
+                self.random.word("clz ctz popcnt extend8_s extend16_s"),
                 self.value(ty, less)
             ),
             3 => format!(
                 "({ty}.{} {})",
-                self.random.name("abs neg ceil floor trunc nearest sqrt"),
+                self.random.word("abs neg ceil floor trunc nearest sqrt"),
                 self.value(ty, less)
             ),
             10 => format!("({ty}.load {})", self.indexed()),
             choice => {
-                let op = self.random.name(match choice {
+                let op = self.random.word(match choice {
                     11 if is_int => "div_s div_u rem_s rem_u",
                     _ if is_int => "add add sub mul and or xor shl shr_s shr_u rotl rotr",
                     _ => "add sub mul div min max copysign",
@@ -327,7 +380,7 @@ impl Writer<'_> {
                 (self.arrays[which].ty, self.load(which))
             }
         };
-        let sign = self.random.name("s u");
+        let sign = self.random.word("s u");
         let op = match (from, ty) {
             _ if from == ty => return value,
             ("i64", "i32") => "wrap_i64".into(),

@@ -122,21 +122,58 @@ fn conversions_trap_exactly_outside_their_range() {
                     _ = pair.call("run", &[0, 0, 100]);
                 }
             }
-            assert_eq!(pair.prepared.compiled_kernels(), 1);
+            assert_eq!(pair.prepared.compiled_kernel_count(), 1);
         }
     }
 }
 
 #[test]
-fn a_search_calls_its_kernel_only_once_it_has_run_for_a_while() {
+fn searches_stop_calling_their_kernel_while_they_are_short() {
     let source = repeating(1, &format!("(br_if $out (i32.load8_u {P}))"));
     let mut pair = Pair::new(pair::config().epoch_interruption(true), source, &Options::default());
     let checks = count_checks(&mut pair.ours);
     pair.write(60_000, &[1]);
-    assert_eq!(pair.call("run", &[59_990, 0, u32::MAX]), Ok(vec![10]));
-    assert_eq!(pair.prepared.compiled_kernels(), 0);
-    assert_eq!(pair.call("run", &[0, 0, u32::MAX]), Ok(vec![60_000]));
-    assert!(checks() < 1000);
+    // How many of these searches were left to the Wasm loop.
+    let mut unaided = |length: u32, searches| {
+        let search = |_: &u32| {
+            assert_eq!(pair.call("run", &[60_000 - length, 0, u32::MAX]), Ok(vec![length.into()]));
+            checks() >= length
+        };
+        (0..searches).filter(search).count()
+    };
+    assert_eq!(unaided(1000, 3), 0);
+    assert!(unaided(20, 100) >= 90);
+    assert!(unaided(1000, 100) < 50);
+    assert_eq!(unaided(1000, 3), 0);
+}
+
+#[test]
+fn an_epoch_callback_may_run_the_loop_that_it_interrupts() {
+    // `$q` is no variable of the loop, and is needed after it.
+    let source = increment(1).replace("(local.get $sum))))", "(local.get $q))))");
+    let mut config = pair::config();
+    let mut ours = Pair::new(config.epoch_interruption(true), source, &Options::default()).ours;
+    let run = ours.instance.get_typed_func::<(u32, u32, u32), u32>(&mut ours.store, "run").unwrap();
+    ours.store.set_epoch_deadline(0);
+    ours.store.epoch_deadline_callback(move |mut store| {
+        store.set_epoch_deadline(1);
+        assert_eq!(run.call(&mut store, (30_000, 9, 1000))?, 1009);
+        Ok(UpdateDeadline::Continue(0))
+    });
+    assert_eq!(ours.call("run", &[0, 7, 5000]), Ok(vec![5007]));
+    assert_eq!(ours.bytes()[..5001], [&[1; 5000][..], &[0]].concat());
+}
+
+#[test]
+fn a_bitmap_may_end_with_the_memory() {
+    let byte = "(i32.load8_u (i32.add (local.get $p) (i32.shr_u (local.get $i) (i32.const 3))))";
+    let bit = format!("(i32.shr_u {byte} (i32.and (local.get $i) (i32.const 7)))");
+    let body = format!("(local.set $sum (i32.add (local.get $sum) (i32.and {bit} (i32.const 1))))");
+    let (mut pair, checks) = watched(&repeating(1, &body));
+    pair.write(PAGE - 4000, &[0b1001_0001; 4000]);
+    assert_eq!(pair.call("run", &[PAGE - 4000, 0, 32_000]), Ok(vec![44_000]));
+    assert!(checks() < 2000);
+    assert_eq!(pair.call("run", &[PAGE - 4000, 0, 32_001]), Err(Trap::MemoryOutOfBounds));
 }
 
 #[test]
@@ -181,7 +218,7 @@ fn fueled() -> Config {
 fn fuel_is_charged_closely_and_buys_no_more_iterations() {
     let mut pair = Pair::new(&fueled(), increment(16), &Options::default());
     pair.call("run", &[0, 0, 16 * PAGE]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernels(), 1);
+    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
     assert!(pair.ours.spent() < pair.stock.spent() / 100 * 102);
 
     let [stock, ours] = [&mut pair.stock, &mut pair.ours].map(|side| {
@@ -199,7 +236,7 @@ fn fuel_follows_the_hosts_operator_costs() {
     let mut pair =
         Pair::new(fueled().operator_cost(options.operator_cost.clone()), increment(1), &options);
     pair.call("run", &[0, 0, PAGE]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernels(), 1);
+    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
 
     options.operator_cost.LocalGet = 0;
     let pair =
@@ -229,6 +266,6 @@ fn nans_are_canonical_if_the_engine_says_so() {
     let mut pair = Pair::new(&pair::config(), repeating(1, &body), &Options::default());
     pair.write(0, &0xffa1_2345u32.to_le_bytes().repeat(1000));
     pair.call("run", &[0, 0, 1000]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernels(), 1);
+    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
     assert_eq!(pair.ours.bytes()[..4000], 0x7fc0_0000u32.to_le_bytes().repeat(1000));
 }

@@ -1,8 +1,8 @@
 //! Generated loops give the same results, traps and memory as in stock Wasmtime.
 
+use crate::common::random::{Random, seeds};
 use crate::generate;
 use crate::pair::{self, PAGE, Pair};
-use crate::random::{Random, seeds};
 use cranelift_scalable::Target;
 
 const CALLS: u32 = 40;
@@ -13,14 +13,14 @@ fn contents(random: &mut Random) -> Vec<u8> {
     let words = (0..1021).map(|_| match kind {
         1 if !random.one_in(rarity) => 1 + random.below(900),
         2 if !random.one_in(rarity) => (random.below(4000) as f32 / 8.0).to_bits(),
-        _ => random.word(),
+        _ => random.bits() as u32,
     });
     words.flat_map(u32::to_le_bytes).collect::<Vec<_>>().repeat(17)[..PAGE as usize].to_vec()
 }
 
 fn arguments(random: &mut Random, size: u32) -> [u32; 5] {
     let n = match random.below(20) {
-        0 => random.pick(&[0, 1, 2, 3, 5000, u32::MAX, 1 << 31]),
+        0 => random.pick(&[0, 1, 2, 3, 1200, 5000, u32::MAX, 1 << 31]),
         1..8 => 12 * random.below(30),
         _ => random.below(300),
     };
@@ -41,16 +41,16 @@ fn arguments(random: &mut Random, size: u32) -> [u32; 5] {
 
 /// Gives whether a kernel ran.
 fn check(seed: u64) -> bool {
-    let random = &mut Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let random = &mut Random(seed);
     let source = generate::module(random);
     let mut config = pair::config();
-    config.consume_fuel(random.one_in(3));
+    config.consume_fuel(random.one_in(3)).epoch_interruption(random.one_in(5));
     if random.one_in(3) {
         // The memory then moves as it grows.
         config.memory_reservation(0).memory_reservation_for_growth(0);
     }
     let mut options = pair::forced();
-    options.force = !random.one_in(5);
+    options.force = !random.one_in(4);
     options.target = if random.one_in(5) { Target::Portable } else { Target::Native };
     let mut pair = Pair::new(&config, &source, &options);
 
@@ -64,7 +64,7 @@ fn check(seed: u64) -> bool {
             panic!("seed {seed}: {difference}\n{source}\n{:#?}", pair.prepared.remarks());
         }
     }
-    let has_run = pair.prepared.compiled_kernels() > 0;
+    let has_run = pair.prepared.compiled_kernel_count() > 0;
     pair.prepared
         .compile_kernels()
         .unwrap_or_else(|error| panic!("seed {seed}: {error}\n{source}"));

@@ -2,12 +2,14 @@
 
 #[cfg(feature = "cli")]
 mod command;
+#[path = "../common/mod.rs"]
+pub mod common;
 mod embedding;
 mod generate;
+mod hostile;
 mod limits;
 mod loops;
 mod pair;
 mod programs;
-mod random;
 #[cfg(feature = "cli")]
 mod smith;

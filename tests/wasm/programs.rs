@@ -1,7 +1,7 @@
 //! C loops as clang compiles them to Wasm.
 
+use crate::common::random::Random;
 use crate::pair::{self, PAGE, Pair};
-use crate::random::Random;
 use cranelift_scalable::wasm::Options;
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -19,7 +19,7 @@ fn compile(level: &str, files: &[&str]) -> Pair {
 /// The functions that have a kernel.
 fn taken(pair: &Pair) -> BTreeSet<String> {
     let remarks = pair.prepared.remarks().iter().filter(|remark| remark.outcome.is_ok());
-    remarks.map(|remark| remark.function.clone()).collect()
+    remarks.map(|remark| remark.function.to_string()).collect()
 }
 
 fn benchmark(level: &str) {
@@ -28,14 +28,14 @@ fn benchmark(level: &str) {
     // Scatters and gathers do not pay on every processor.
     assert!(taken(&pair).len() >= 16, "{:#?}", pair.prepared.remarks());
     (0..LOOPS).for_each(|kernel| _ = pair.call("run", &[kernel, 3, 2]).unwrap());
-    assert_eq!(pair.prepared.compiled_kernels(), 0, "a short loop made a host call");
+    assert_eq!(pair.prepared.compiled_kernel_count(), 0, "a short loop made a host call");
 
     for kernel in 0..LOOPS {
         for n in [1021, 4096] {
             pair.call("run", &[kernel, n, 2]).unwrap();
         }
     }
-    assert!(pair.prepared.compiled_kernels() >= taken(&pair).len());
+    assert!(pair.prepared.compiled_kernel_count() >= taken(&pair).len());
 }
 
 #[test]
@@ -49,10 +49,10 @@ fn benchmark_agrees_small() {
 }
 
 /// Each function of the file takes three arrays and a length.
-fn cases(level: &str, file: &str) -> usize {
+fn cases(level: &str, file: &str) -> BTreeSet<String> {
     let mut pair = compile(level, &[file]);
     let (random, size) = (&mut Random(1), pair.stock.bytes().len() as u32);
-    let floats = (0..PAGE).flat_map(|_| (random.word() as i32 as f32 / 2e9).to_le_bytes());
+    let floats = (0..PAGE).flat_map(|_| (random.bits() as i32 as f32 / 2e9).to_le_bytes());
     let contents: Vec<_> = floats.collect();
     let start = size - contents.len() as u32;
     let [a, b, c] = [0, 1, 2].map(|array| start + array * PAGE + 4096);
@@ -66,17 +66,29 @@ fn cases(level: &str, file: &str) -> usize {
         }
     }
     pair.prepared.compile_kernels().unwrap();
-    taken.len()
+    taken
 }
 
 #[test]
 fn tricky_loops_agree() {
     for level in ["-O2", "-Os"] {
-        assert!(cases(level, "tests/loops/cases.c") >= 5);
+        assert!(cases(level, "tests/loops/cases.c").len() >= 5);
+    }
+}
+
+#[test]
+fn the_loops_of_front_ends_are_taken() {
+    const KINDS: &str = "checked_index checked_add find_terminator selection_vector null_bitmap \
+        invariant_branch accumulator_in_memory";
+    for level in ["-O2", "-Os"] {
+        let taken = cases(level, "tests/loops/front_ends.c");
+        for kind in KINDS.split_whitespace() {
+            assert!(taken.contains(kind), "{kind} at {level}");
+        }
     }
 }
 
 #[test]
 fn everyday_loops_agree() {
-    assert!(cases("-O3", "tests/loops/everyday.c") >= 50);
+    assert!(cases("-O3", "tests/loops/everyday.c").len() >= 50);
 }

@@ -3,8 +3,8 @@
 //! Such a module hardly ever has a loop that is worth a kernel, and would not be rewritten. So
 //! some of its functions are given one, which moves every kind of function index.
 
+use crate::common::random::{Random, seeds};
 use crate::pair::{self, Outcome, bits};
-use crate::random::{Random, seeds};
 use arbitrary::Unstructured;
 use cranelift_scalable::wasm::Prepared;
 use std::convert::Infallible;
@@ -40,7 +40,7 @@ fn generate(seed: u64) -> Option<Vec<u8>> {
         threads_enabled: random.one_in(4),
         ..Default::default()
     };
-    let entropy: Vec<_> = (0..4000).map(|_| random.word() as u8).collect();
+    let entropy: Vec<_> = (0..4000).map(|_| random.bits() as u8).collect();
     let binary = wasm_smith::Module::new(config, &mut Unstructured::new(&entropy)).ok()?.to_bytes();
 
     let types = Validator::new_with_features(WasmFeatures::all()).validate_all(&binary).unwrap();
@@ -157,7 +157,8 @@ fn smith_modules_agree() {
         let stock = Module::new(&engine, &binary).unwrap();
         let prepared = Prepared::new(&engine, &binary, &pair::forced()).unwrap();
         for remark in prepared.remarks() {
-            let failed = matches!(remark.outcome, Err(cranelift_scalable::wasm::Reason::Failed(_)));
+            let failed =
+                matches!(remark.outcome, Err(cranelift_scalable::wasm::Reason::Failed { .. }));
             assert!(!failed, "seed {seed}: {remark}");
         }
         // With kernels, fuel and stack may run out at another point.
@@ -167,7 +168,7 @@ fn smith_modules_agree() {
         for (expected, actual) in both.take_while(|(a, b)| !ran_out(a) && !ran_out(b)) {
             assert_eq!(actual, expected, "seed {seed}");
         }
-        with_kernels += usize::from(prepared.compiled_kernels() > 0);
+        with_kernels += usize::from(prepared.compiled_kernel_count() > 0);
     }
     println!("{with_kernels} of {seeds:?} ran a kernel");
     assert!(5 * with_kernels >= seeds.count(), "only {with_kernels} modules ran a kernel");
