@@ -245,6 +245,10 @@ impl generated::Context for Lower<'_, Avx2> {
         how.control(to, from)
     }
 
+    fn rearranging_alike(&mut self, how: Rearrangement) -> Option<Constant> {
+        how.common_control()
+    }
+
     fn rereadable_load(&mut self, value: Value) -> Option<Def> {
         self.rereadable(value)
     }

@@ -102,6 +102,12 @@ impl Rearrangement {
         Some(Self { width, counts: (loaded.len() as u8, values.len() as u8), fields })
     }
 
+    /// The control for every 16 bytes, if they hold as many whole records before as after.
+    pub fn common_control(self) -> Option<Constant> {
+        let (loaded, stored) = self.counts;
+        (loaded == stored && 16 % (loaded * self.width) == 0).then(|| self.control(0, 0))?
+    }
+
     /// The control that takes from the loaded 16 bytes numbered `from` what the stored ones
     /// numbered `to` have of them, if they have any.
     pub fn control(self, to: u64, from: u64) -> Option<Constant> {
