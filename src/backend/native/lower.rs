@@ -203,10 +203,11 @@ impl<S: Selector> Lower<'_, S> {
         let dfg = &self.func.dfg;
         let load = dfg.value_def(value).inst().filter(|&it| dfg.effect(it) == Effect::Loads)?;
         let def = dfg.def(load);
-        let keeps_memory = |inst| dfg.effect(inst) != Effect::Stores;
+        // What a trap has checked must not be fetched again, since another thread may change it.
+        let may_pass = |inst| matches!(dfg.effect(inst), Effect::Pure | Effect::Loads);
         let is_rereadable = matches!(def.node, Node::Load { .. } | Node::LoadGroup { .. })
             && !is_big_endian(&def)
-            && uses::may_sink(self.func, load, self.current, keeps_memory);
+            && uses::may_sink(self.func, load, self.current, may_pass);
         is_rereadable.then_some(def)
     }
 
