@@ -181,7 +181,7 @@ impl Compiler {
             let mut context = Context::for_function(helper);
             helpers.push(stock::compile(&mut context, self.isa(), self.options.listing)?);
         }
-        let compiled = CompiledFunction::native(code, &func);
+        let compiled = CompiledFunction::native(code, &func, self.isa());
         Ok(Lowered::new(Body::Native(Box::new(compiled)), helpers))
     }
 

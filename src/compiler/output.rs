@@ -8,6 +8,7 @@ use cranelift_codegen::binemit::{Addend, CodeOffset, Reloc};
 use cranelift_codegen::ir::{
     ExternalName, Function, KnownSymbol, LibCall, Signature, SourceLoc, TrapCode, UserFuncName,
 };
+use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::systemv;
 use gimli::write::{Address, CallFrameInstruction, FrameDescriptionEntry};
 
@@ -33,7 +34,7 @@ pub struct CompiledFunction {
 
 impl CompiledFunction {
     /// Takes what one of our back ends made of `func`, leaving out the helpers.
-    pub(super) fn native(code: MachineCode, func: &Function) -> Self {
+    pub(super) fn native(code: MachineCode, func: &Function, isa: &dyn TargetIsa) -> Self {
         let relocations = code.relocations.iter().map(|reloc| Relocation {
             offset: reloc.offset,
             kind: reloc.kind,
@@ -42,6 +43,8 @@ impl CompiledFunction {
         });
         let mut traps = code.traps;
         traps.sort_by_key(|trap| trap.offset);
+        let unwind =
+            if isa.flags().unwind_info() { Unwind::Native(code.unwind) } else { Unwind::None };
         Self {
             record: Record {
                 size: code.bytes.len() as u32,
@@ -49,7 +52,7 @@ impl CompiledFunction {
                 source_locations: code.source_locations,
                 listing: code.listing,
                 remarks: Vec::new(),
-                unwind: Unwind::Native(code.unwind),
+                unwind,
             },
             relocations: relocations.collect(),
             signature: func.signature.clone(),
@@ -148,7 +151,8 @@ impl Record {
     /// the CIE that the ISA's `create_systemv_cie` gives. The types are those of
     /// [`cranelift_codegen::gimli`].
     ///
-    /// There is none for Windows, or if the ISA's `unwind_info` flag is off.
+    /// There is none if the ISA's `unwind_info` flag is off, nor for what Cranelift compiles for
+    /// Windows.
     pub fn frame_description(&self, address: Address) -> Option<FrameDescriptionEntry> {
         match &self.unwind {
             Unwind::None => None,

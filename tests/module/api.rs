@@ -4,6 +4,7 @@ use crate::{SCALAR_SUM, VECTOR_SUM, X86_64, isa, isa_for, options, parse, vector
 use cranelift_codegen::Context;
 use cranelift_jit::JITModule;
 use cranelift_object::ObjectModule;
+use cranelift_scalable::interpret::Interpreter;
 use cranelift_scalable::{
     CompiledFunction, Compiler, Error, Optimized, Options, ScalableModule, Target, Tuning, text,
     wasm,
@@ -17,7 +18,7 @@ const _: () = {
     is_send::<ScalableModule<JITModule>>();
     is_send::<ScalableModule<ObjectModule>>();
     is_shared::<(Compiler, Options, CompiledFunction, Optimized, Error)>();
-    is_shared::<(text::File, wasm::Prepared, wasm::Options)>();
+    is_shared::<(Interpreter, text::File, wasm::Prepared, wasm::Options)>();
 };
 
 #[test]

@@ -2,6 +2,7 @@
 
 use crate::{AARCH64, SCALAR_SUM, VECTOR_SUM, X86_64, isa, isa_for, options, parse, vectorizing};
 use cranelift_codegen::Context;
+use cranelift_codegen::gimli::write::Address;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_module::default_libcall_names;
 use cranelift_object::{ObjectBuilder, ObjectModule};
@@ -82,6 +83,19 @@ fn frame_pointers_are_preserved() {
     let flags = ["preserve_frame_pointers"];
     assert!(listing(Target::Sve, &flags, VECTOR_SUM).contains("x29, sp"));
     assert!(listing(Target::Avx2, &flags, VECTOR_SUM).contains("rbp"));
+}
+
+#[test]
+fn unwind_data_follows_its_flag() {
+    for (target, source) in
+        OUR_BACK_ENDS.into_iter().flat_map(|t| [(t, SCALAR_SUM), (t, VECTOR_SUM)])
+    {
+        for is_on in [false, true] {
+            let isa = isa_for(target, &[&format!("unwind_info={is_on}")]);
+            let record = compile(isa, options(target), source).unwrap();
+            assert_eq!(record.frame_description(Address::Constant(0)).is_some(), is_on);
+        }
+    }
 }
 
 #[test]

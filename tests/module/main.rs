@@ -63,12 +63,15 @@ block2:
     return v12
 }";
 
-/// An ISA with `opt_level=speed` and the named shared or ISA flags turned on.
+/// An ISA with `opt_level=speed` and the named shared or ISA flags turned on, or set by `=`.
 fn isa(triple: &str, flags: &[&str]) -> OwnedTargetIsa {
     let (mut shared, mut builder) = (settings::builder(), isa::lookup_by_name(triple).unwrap());
     shared.set("opt_level", "speed").unwrap();
     for flag in flags {
-        shared.enable(flag).or_else(|_| builder.enable(flag)).unwrap();
+        match flag.split_once('=') {
+            Some((name, value)) => shared.set(name, value).unwrap(),
+            None => shared.enable(flag).or_else(|_| builder.enable(flag)).unwrap(),
+        }
     }
     builder.finish(settings::Flags::new(shared)).unwrap()
 }
