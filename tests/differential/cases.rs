@@ -116,6 +116,14 @@ impl Case {
         }
     }
 
+    /// The type in memory of an access.
+    pub fn memory(&self) -> Option<Lane> {
+        match self.immediate {
+            Immediate::Access(access) => Some(access.memory),
+            _ => None,
+        }
+    }
+
     /// The position of the first mask among the operands.
     pub fn mask(&self) -> Option<usize> {
         let mask = Operand::Value(self.ty.with_lane(Lane::Mask));

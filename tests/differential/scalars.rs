@@ -71,6 +71,28 @@ pub trait Expressions: Generator {
         emit!(self, ty, "bitcast.{ty} {}", self.exact(value))
     }
 
+    /// The bytes of each lane in another order, by shifts and masks. Some are dropped or overlap.
+    fn rearranged_bytes(&mut self, ty: Ty, depth: u32) -> Value {
+        let (source, bytes) = (self.value(ty, depth), ty.lane.bytes() as usize);
+        let mut result = self.constant(ty, 0);
+        for _ in 0..bytes.min(4) {
+            let [from, to] = [(); 2].map(|()| 8 * self.below(bytes) as i64);
+            let (opcode, field) = (
+                if to > from { "ishl" } else { "ushr" },
+                self.pick(&[0xff, 0xff, 0xff, 0xffff, 0x7f]),
+            );
+            let term = if self.one_in(2) {
+                let moved = self.with_constant(opcode, source, (to - from).abs());
+                self.with_constant("band", moved, field << to)
+            } else {
+                let kept = self.with_constant("band", source, field << from);
+                self.with_constant(opcode, kept, (to - from).abs())
+            };
+            result = self.binary("bor", result, term);
+        }
+        result
+    }
+
     /// Arithmetic on integers that were widened, as in the idioms for saturating, averaging,
     /// high halves and differences. Most results only nearly are one of those.
     fn widened(&mut self, ty: Ty, depth: u32) -> Value {

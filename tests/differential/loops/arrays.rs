@@ -126,7 +126,7 @@ impl Loops {
         let ty = if walk == Walk::Bumped { ADDRESS } else { self.counter.ty };
         let array = Array {
             element: if self.sometimes(3) { other } else { self.usual },
-            stride: if self.sometimes(3) { stride } else { 1 },
+            stride: if self.sometimes(3) { stride } else { self.usual_stride },
             factor: self.maybe(8, |this| this.known(ty, &[1, 1, 1, 2, 3, 0, -1, 7])),
             origin: self.maybe(5, |this| this.known(ty, &[0, 1, 2, 5, 16, 100, -1, -9])),
             has_neighbours: self.sometimes(4) || is_view,

@@ -57,6 +57,9 @@ impl Loops {
         }
         match task {
             Task::Update(index) => self.update(index),
+            Task::Store(array) if self.fields(array) > 1 && self.one_in(2) => {
+                self.map_record(array)
+            }
             Task::Store(array) => self.stores(array),
             Task::Leave(exit) => {
                 let (condition, next) = (self.rare_condition(), self.block());
@@ -90,6 +93,44 @@ impl Loops {
                 value = self.binary(if ty.lane.is_float() { "fadd" } else { "iadd" }, old, value);
             }
             self.apart(|this| this.store(array, field, value));
+        }
+    }
+
+    /// Computes each field of a record alike from a field of another, as code on pixels does.
+    fn map_record(&mut self, array: usize) {
+        let (source, count) = (self.below(self.arrays.len()), self.fields(array));
+        let (ty, loaded) = (self.register_type(array), self.register_type(source));
+        let mut order: Vec<_> = (0..count).map(|field| field % self.fields(source)).collect();
+        if self.sometimes(3) {
+            self.writer.random.keep(&mut order, usize::MAX);
+        }
+        let opcode =
+            self.word(if ty.lane.is_float() { "fadd fmul" } else { "iadd imul bxor umin" });
+        let (shared, kind) = (self.value(ty, 0), self.below(5));
+        let operands: Vec<_> = (0..count)
+            .map(|_| match kind {
+                0 | 1 => None,
+                2 => Some(shared),
+                3 => Some(self.any_constant(ty, Range::Any)),
+                _ => Some(self.input(ty, 4)),
+            })
+            .collect();
+
+        // Each field takes the same choices. Either all are loaded first, or each in its turn.
+        let (at_once, choices) = (self.pick(&[1, count as usize]), self.writer.random);
+        let fields: Vec<_> = (0..count).zip(order.into_iter().zip(operands)).collect();
+        for fields in fields.chunks(at_once) {
+            let mut values = Vec::new();
+            for &(field, (from, operand)) in fields {
+                self.writer.random = choices;
+                let value = self.load(source, from, loaded);
+                let value = self.convert(value, ty);
+                values.push((field, operand.map_or(value, |b| self.binary(opcode, value, b))));
+            }
+            for (field, value) in values {
+                self.writer.random = choices;
+                self.store(array, field, value);
+            }
         }
     }
 
@@ -184,6 +225,7 @@ impl Loops {
             3 | 4 => return self.conditional(ty, depth.min(1)),
             5 if self.one_in(3) => return self.reinterpreted(ty, depth),
             6 if !ty.lane.is_float() => return self.division(ty, depth),
+            7 if !ty.lane.is_float() && self.one_in(2) => return self.rearranged_bytes(ty, 0),
             _ => {}
         }
         let is_scalar = |case: &Case| !case.ty.is_vector() && case.op != Op::Vscale;

@@ -76,6 +76,8 @@ struct Loops {
     hazard: Hazard,
     /// The type of most of the data.
     usual: Lane,
+    /// How many elements most arrays have for each iteration.
+    usual_stride: i64,
     counter: Counter,
     arrays: Vec<Array>,
     variables: Vec<Variable>,
@@ -112,6 +114,7 @@ pub fn generate(recipe: &Recipe, name: &str, sums: Sums) -> Program {
         sums,
         hazard,
         usual: writer.pick(&lanes),
+        usual_stride: writer.pick(&[1, 1, 1, 1, 1, 1, 1, -1, 2, 3, 4]),
         arrays: Vec::new(),
         variables: Vec::new(),
         rows: if writer.sometimes(8) { 3 } else { 1 },

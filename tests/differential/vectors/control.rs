@@ -3,7 +3,7 @@
 use super::Vectors;
 use crate::calls::Calls;
 use crate::scalars::Expressions;
-use crate::types::{Lane, Ty};
+use crate::types::{INTS, Lane, Ty};
 use crate::writer::{
     ADDRESS, BOOL, Block, Generator, Value, WORD, emit, list, put, signature, types_of,
 };
@@ -67,6 +67,20 @@ impl Vectors {
         }
         self.arm(then, join, &types, nesting);
         self.start(join, &types)
+    }
+
+    /// Accesses of one address under a mask, on both sides of a branch that tests the mask.
+    pub(super) fn under_test(&mut self) -> Vec<Value> {
+        let (mask, condition) = self.apart(Self::tested_mask);
+        let ty = self.shape.with_lane(self.writer.pick(&INTS));
+        let [then, otherwise, join] = [(); 3].map(|()| self.block());
+        put!(self, "brif {condition}, {then}, {otherwise}");
+        for arm in [then, otherwise] {
+            self.start(arm, &[]);
+            let value = self.scoped(|this| this.one_address(ty, mask));
+            put!(self, "jump {}", join.with(&[value]));
+        }
+        self.start(join, &[ty])
     }
 
     pub(super) fn switch(&mut self, nesting: u32) -> Vec<Value> {

@@ -39,6 +39,8 @@ impl Vectors {
             9 | 10 if is_int && ty.is_vector() && !ty.scalable && ty.bits() == 128 => {
                 self.stock_simd(ty, depth)
             }
+            11..=13 if ty.is_vector() => self.idiom(ty, depth),
+            11 if is_int => self.vscale_arithmetic(ty, depth + 1),
             _ => self.row(ty, depth),
         }
     }

@@ -91,6 +91,39 @@ impl Vectors {
         results
     }
 
+    /// Loads records, and stores some of their fields in another order.
+    pub(super) fn copy_records(&mut self) -> Vec<Value> {
+        let ty = self.shape.with_lane(self.writer.pick(&INTS));
+        let [read, written] = [(); 2].map(|()| 2 + self.below(3));
+        let mask_type = ty.with_lane(Lane::Mask);
+        let [from, to] = [read, written]
+            .map(|fields| self.whole_place(mask_type, fields as i64 * ty.lane.bytes(), 1));
+        let all = self.constant(mask_type, 1);
+        let (mask, flags) = (self.pick(&[all, all, from.mask]), self.flags(from.buffer));
+        let load = format!("masked_load_group.{ty}{flags} {}, {mask}", from.address);
+        let mut fields = self.define_all(&vec![ty; read], &load);
+        fields.extend(self.maybe(2, |this| this.value(ty, 0)));
+        let fields = list((0..written).map(|_| self.pick(&fields)));
+        let (mask, flags) = (self.pick(&[mask, mask, to.mask]), self.flags(to.buffer));
+        put!(self, "masked_store_group{flags} {fields}, {}, {mask}", to.address);
+        Vec::new()
+    }
+
+    /// Gathers from one address, and scatters to it.
+    pub(super) fn one_address(&mut self, ty: Ty, mask: Value) -> Value {
+        let (size, pointers) = (ty.lane.bytes(), ty.with_lane(I64));
+        let pointers = emit!(self, pointers, "splat.{pointers} {}", self.pointer(0, -size, size));
+        let loaded = emit!(self, ty, "masked_gather.{ty} {pointers}, {mask}");
+        put!(self, "masked_scatter {}, {pointers}, {mask}", self.value(ty, 1));
+        loaded
+    }
+
+    /// The flags and the address of an access to `ty`, and its mask.
+    pub(super) fn masked_place(&mut self, ty: Ty, depth: u32) -> (String, Value) {
+        let Place { buffer, address, mask, .. } = self.place(ty, ty.lane.bytes(), false, depth);
+        (format!("{} {address}", self.flags(buffer)), mask)
+    }
+
     /// The text of an access, and whether its results are loose.
     fn memory_instruction(&mut self, case: &Case, depth: u32) -> (String, bool) {
         let Case { op, ty, immediate: Immediate::Access(access), .. } = *case else {
@@ -183,7 +216,13 @@ impl Vectors {
     fn index(&mut self, ty: Ty, is_signed: bool, depth: u32) -> (Value, i64, i64) {
         let bits = ty.lane.bits();
         let top = if is_signed || bits == 64 { -8 } else { (1 << bits) - 8 };
-        match self.below(6) {
+        match self.below(9) {
+            6 | 7 if top < 0 && bits > 8 && depth > 0 => self.derived_index(ty, depth - 1),
+            8 if bits == 8 && ty.is_vector() => {
+                let size = ty.most_lanes() as i64;
+                let index = emit!(self, ty, "load.{ty} {}", self.pointer(0, -size, size));
+                if is_signed { (index, -128, 127) } else { (index, 0, 255) }
+            }
             0 | 1 if bits > 8 => {
                 let narrow = Lane::Int(self.pick(&[8, bits / 2]));
                 let is_signed = (is_signed || bits == 64) && self.one_in(2);
@@ -209,6 +248,31 @@ impl Vectors {
                 let value = self.value(ty, depth);
                 (self.with_constant("ushr", value, i64::from(bits) - 4), 0, 15)
             }
+        }
+    }
+
+    /// Like `index`, for signed arithmetic on other indices.
+    fn derived_index(&mut self, ty: Ty, depth: u32) -> (Value, i64, i64) {
+        let (index, least, most) = self.index(ty, true, depth);
+        let constant = self.pick(&[1, -3, 8, 120]);
+        let uniform = self.constant(ty, constant);
+        match self.below(8) {
+            0 => (self.binary("iadd", index, uniform), least + constant, most + constant),
+            1 => (self.binary("isub", index, uniform), least - constant, most - constant),
+            2 => (self.binary("isub", uniform, index), constant - most, constant - least),
+            3 => {
+                let (other, lower, upper) = self.index(ty, true, depth);
+                match self.word("iadd isub") {
+                    "iadd" => (self.binary("iadd", index, other), least + lower, most + upper),
+                    _ => (self.binary("isub", index, other), least - upper, most - lower),
+                }
+            }
+            4 if ty.is_vector() => (emit!(self, ty, "reverse {index}"), least, most),
+            5 | 6 if ty.lane == I64 => {
+                let is_signed = least < 0 || self.one_in(2);
+                (self.low_bits(index, 32, is_signed), least, most)
+            }
+            _ => (emit!(self, ty, "ineg {index}"), -most, -least),
         }
     }
 

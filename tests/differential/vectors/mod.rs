@@ -4,6 +4,7 @@
 
 mod control;
 mod expressions;
+mod idioms;
 mod memory;
 mod stock;
 
@@ -84,6 +85,8 @@ impl Vectors {
             5 if self.may_trap => self.conditional_trap(),
             6 if !self.is_callee && self.one_in(2) => self.atomic(),
             7 | 8 if !self.is_callee => self.around_stores(nesting),
+            9 if !self.is_callee && self.one_in(2) => self.copy_records(),
+            10 if !self.is_callee && self.one_in(2) => self.under_test(),
             14 | 15 => self.branch(nesting - 1),
             16 => self.repeat(nesting - 1),
             17 if self.one_in(2) => self.switch(nesting - 1),
