@@ -18,8 +18,9 @@ mod trampoline;
 mod value;
 
 use crate::compile::compile;
+use crate::report::Report;
 use crate::setup::{GRANULE_BITS, Setup};
-use crate::source::{Report, Source};
+use crate::source::Source;
 use crate::{Result, parallel};
 use call::Call;
 use cranelift_scalable::Compiler;

@@ -4,7 +4,8 @@ use super::call::{Buffer, Call, Expected};
 use super::literal::{Atom, Literal, Run};
 use super::value::{self, Lane, Shape};
 use crate::Result;
-use crate::source::{Directive, Report, Source, directives};
+use crate::report::Report;
+use crate::source::{Directive, Source, directives};
 use cranelift_codegen::ir::{AbiParam, Type, UserFuncName, types};
 use std::collections::HashMap;
 
@@ -38,19 +39,22 @@ pub fn parse<'a>(source: &'a Source, report: &mut Report) -> Result<Vec<Call<'a>
     for (owner, parsed) in source.functions().iter().enumerate() {
         for directive in directives(parsed) {
             let (keyword, rest) = directive.text.split_once(':').unwrap_or((directive.text, ""));
+            let keyword = keyword.trim_end();
             if !matches!(keyword, "run" | "print") {
                 continue;
             }
             let line = directive.line;
             // Cranelift's lines may end in a comment.
             let rest = rest.split(';').next().unwrap_or_default();
-            match Parser::new(source, &names, rest).call(directive, owner, keyword == "print") {
+            let mut parser = Parser::new(source, &names, rest);
+            match parser.call(directive, owner, keyword == "print") {
                 Ok(call) => {
                     buffer_bytes += call.buffers.iter().map(Buffer::size).sum::<usize>();
                     calls.push(call);
                 }
                 Err(error) => {
-                    report.fail(source.at(line, format!("bad `{keyword}` line: {error}")))
+                    let message = format!("bad `{keyword}` line: {error}");
+                    report.fail(source.at_part(line, parser.rest, message));
                 }
             }
             if buffer_bytes > MAX_BUFFER_BYTES {
@@ -82,7 +86,7 @@ impl<'a, 'n> Parser<'a, 'n> {
         Self { source, names, rest: line, buffers, buffer_names, nesting: 0, seed }
     }
 
-    fn call(mut self, directive: Directive<'a>, owner: usize, is_print: bool) -> Result<Call<'a>> {
+    fn call(&mut self, directive: Directive<'a>, owner: usize, is_print: bool) -> Result<Call<'a>> {
         let is_bare = self.rest.trim().is_empty();
         let vscale = if self.eat("vscale=") { Some(self.vscale()?) } else { None };
         let start = self.rest;
@@ -112,7 +116,7 @@ impl<'a, 'n> Parser<'a, 'n> {
         if !self.rest.trim().is_empty() {
             return Err(self.unexpected("the end of the line"));
         }
-        let buffers = self.buffers;
+        let buffers = std::mem::take(&mut self.buffers);
         Ok(Call {
             directive,
             invocation,
