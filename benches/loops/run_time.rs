@@ -5,11 +5,12 @@ use crate::tools::{Workspace, functions, name_of, run, source, vectorizing};
 use crate::{Result, chart};
 use cranelift_scalable::{Options, Target};
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
-/// The sides take turns this often, and each keeps its best time.
-const ROUNDS: usize = 5;
+/// The sides take turns this often at each loop, and each keeps its best time.
+const ROUNDS: usize = 30;
 
 /// Sixteen million elements, which take each loop past the caches.
 const LARGE: usize = 1 << 24;
@@ -31,6 +32,10 @@ impl<T> Sides<T> {
     fn each(&self) -> [&T; 4] {
         [&self.clang, &self.stock, &self.ours, &self.portable]
     }
+
+    fn each_mut(&mut self) -> [&mut T; 4] {
+        [&mut self.clang, &mut self.stock, &mut self.ours, &mut self.portable]
+    }
 }
 
 /// A set of loops, as each side compiles it and linked with a timer.
@@ -43,6 +48,39 @@ struct Suite {
 struct Timing {
     checksum: String,
     nanoseconds: f64,
+}
+
+/// A running program that times whichever loop it is asked for.
+struct Timer {
+    process: Child,
+    requests: ChildStdin,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Timer {
+    fn start(program: &Path, n: usize) -> Result<Self> {
+        let mut command = Command::new(program);
+        let mut process =
+            command.arg(n.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let pipes = process.stdin.take().zip(process.stdout.take());
+        let (requests, replies) = pipes.ok_or("a timer has no pipes")?;
+        Ok(Self { process, requests, replies: BufReader::new(replies) })
+    }
+
+    fn time(&mut self, index: usize) -> Result<Timing> {
+        writeln!(self.requests, "{index}")?;
+        let mut line = String::new();
+        self.replies.read_line(&mut line)?;
+        let (checksum, nanoseconds) = line.split_once(' ').ok_or("a timer printed no time")?;
+        Ok(Timing { checksum: checksum.into(), nanoseconds: nanoseconds.trim().parse()? })
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // It may have ended already, which the last request has reported.
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
 }
 
 impl Suite {
@@ -77,37 +115,21 @@ impl Suite {
 
     /// The nanoseconds that a call of each loop takes on `n` elements, once all sides agree.
     fn time(&self, n: usize, rounds: usize) -> Result<Sides<Vec<f64>>> {
-        let round = |_| {
-            self.programs.try_map(|program| parse(&run(Command::new(program).arg(n.to_string()))?))
-        };
-        let rounds = (0..rounds).map(round).collect::<Result<Vec<_>>>()?;
-        for (index, name) in self.loops.iter().enumerate() {
-            let mut sides = rounds.iter().flat_map(Sides::each);
-            if !sides.all(|side| side[index].checksum == rounds[0].stock[index].checksum) {
-                return Err(format!("the compilers disagree on `{name}` at n = {n}").into());
+        let mut timers = self.programs.try_map(|program| Timer::start(program, n))?;
+        let mut best = self.programs.try_map(|_| Ok(vec![f64::MAX; self.loops.len()]))?;
+        // One loop's sides run back to back, so that whatever else the machine does slows all.
+        for (index, name) in (0..rounds).flat_map(|_| self.loops.iter().enumerate()) {
+            let mut checksum = None;
+            for (timer, best) in timers.each_mut().into_iter().zip(best.each_mut()) {
+                let timing = timer.time(index)?;
+                best[index] = best[index].min(timing.nanoseconds);
+                if *checksum.get_or_insert(timing.checksum.clone()) != timing.checksum {
+                    return Err(format!("the compilers disagree on `{name}` at n = {n}").into());
+                }
             }
         }
-        let best = |side: fn(&Sides<Vec<Timing>>) -> &Vec<Timing>| {
-            let least = |i: usize| {
-                rounds.iter().map(|round| side(round)[i].nanoseconds).fold(f64::MAX, f64::min)
-            };
-            (0..self.loops.len()).map(least).collect()
-        };
-        Ok(Sides {
-            clang: best(|round| &round.clang),
-            stock: best(|round| &round.stock),
-            ours: best(|round| &round.ours),
-            portable: best(|round| &round.portable),
-        })
+        Ok(best)
     }
-}
-
-fn parse(output: &str) -> Result<Vec<Timing>> {
-    let timing = |line: &str| {
-        let (checksum, nanoseconds) = line.split_once(' ').ok_or("a timer printed no time")?;
-        Ok(Timing { checksum: checksum.into(), nanoseconds: nanoseconds.parse()? })
-    };
-    output.lines().map(timing).collect()
 }
 
 fn speeds(times: &Sides<Vec<f64>>) -> Vec<Column> {

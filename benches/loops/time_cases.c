@@ -1,4 +1,5 @@
-// Usage: time_cases N. Prints a line for each everyday loop: its checksum, and the nanoseconds of a call.
+// Usage: time_cases N. For each everyday loop's number that it reads, prints a line with its checksum
+// and the nanoseconds of a call.
 #include <string.h>
 #include "../kernels.h"
 #include "timer.h"
@@ -42,7 +43,8 @@ static void repeat_calls(int count) {
 int main(int argc, char **argv) {
   if (argc != 2) return fputs("usage: time_cases N\n", stderr), 2;
   length = atoi(argv[1]);
-  for (current = cases; current < cases + case_count; current++) {
+  for (int index; (index = next_loop(case_count)) >= 0;) {
+    current = cases + index;
     if (current->span(length) * sizeof(u64) > ROOM) return fputs("N is too large\n", stderr), 2;
     u32 seed = 2463534242u;
     for (int k = 0; k < 3; k++) fill(arrays[k], current->arrays[k], &seed);

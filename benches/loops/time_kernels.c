@@ -1,4 +1,5 @@
-// Usage: time_kernels N. Prints a line for each kernel: its checksum, and the nanoseconds of a call.
+// Usage: time_kernels N. For each kernel's number that it reads, prints a line with its checksum and
+// the nanoseconds of a call.
 #include "../driver.c"
 #include "timer.h"
 
@@ -14,7 +15,7 @@ int main(int argc, char **argv) {
   i32 n = argc == 2 ? atoi(argv[1]) : -1;
   if (n < 0 || n > MAX) return fprintf(stderr, "usage: time_kernels N, up to %d\n", MAX), 2;
   fill_inputs();
-  for (kernel = 0; kernel < KERNELS; kernel++) {
+  while ((kernel = next_loop(KERNELS)) >= 0) {
     length = kernel == MATMUL && n > MATMUL_MOST ? MATMUL_MOST : n;
     side = square_root(length);
     clear_output();

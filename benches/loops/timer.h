@@ -9,9 +9,15 @@ static double now(void) {
   return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
+// The number of the next loop to time, from standard input, or -1 if there is none below `count`.
+static int next_loop(int count) {
+  int index;
+  return scanf("%d", &index) == 1 && index < count ? index : -1;
+}
+
 // Prints the checksum, and the nanoseconds of one of the calls that `repeat_calls` makes.
 static void report(long long checksum, void (*repeat_calls)(int count)) {
-  const double trial = 100e3, budget = 5e6;
+  const double trial = 100e3, budget = 1.5e6;
   double best = 1e18, spent = 0;
   for (int count = 1, trials = 0; trials < 2 || spent < budget;) {
     double start = now();
@@ -26,4 +32,5 @@ static void report(long long checksum, void (*repeat_calls)(int count)) {
     if (taken / count < best) best = taken / count;
   }
   printf("%lld %f\n", checksum, best);
+  fflush(stdout);
 }

@@ -43,6 +43,7 @@ CASE(pairs_first, u64, u64, u8, 2 * n) { FOR { u64 x = b[2 * i], y = b[2 * i + 1
 // Moves of whole bytes and fields.
 CASE(swap_channels, u32, u32, u8, n) { FOR a[i] = (b[i] & 0xff00ff00) | (b[i] >> 16 & 255) | (b[i] & 255) << 16; return 0; }
 CASE(swap_halves, u16, u16, u8, n) { FOR a[i] = b[i] << 8 | b[i] >> 8; return 0; }
+CASE(swap_sides, i16, i16, u8, 2 * n) { FOR { i16 x = b[2 * i], y = b[2 * i + 1]; a[2 * i] = y, a[2 * i + 1] = x; } return 0; }
 CASE(rgb_to_bgr, u8, u8, u8, 3 * n) { FOR { u8 r = b[3 * i], g = b[3 * i + 1], x = b[3 * i + 2]; a[3 * i] = x, a[3 * i + 1] = g, a[3 * i + 2] = r; } return 0; }
 CASE(spread_pair, u16, u16, u8, 4 * n) { FOR { u16 x = b[2 * i], y = b[2 * i + 1]; a[4 * i] = a[4 * i + 3] = y, a[4 * i + 1] = a[4 * i + 2] = x; } return 0; }
 CASE(drop_depth, f64, f64, u8, 3 * n) { FOR { f64 x = b[3 * i], y = b[3 * i + 2]; a[2 * i] = y, a[2 * i + 1] = x; } return 0; }
@@ -57,6 +58,10 @@ CASE(greatest_valid, i16, i16, u8, n) { int m = -100000; FOR if (c[i] == 3) m = 
 CASE(greatest_signed, i8, i8, u8, n) { i64 m = -1000; FOR m = MAX(m, a[i]); return m; }
 CASE(common_bits, u8, u8, u8, n) { u32 m = -1; FOR m &= a[i] | 0x7e; return m; }
 CASE(parity, i16, i16, u8, n) { i32 m = 0x12345; FOR m ^= a[i]; return m; }
+
+// Products and quotients by constants.
+CASE(combine_hashes, u64, u64, u8, n) { FOR a[i] = a[i] * 31 + b[i] * 33; return 0; }
+CASE(rotate_letters, i8, i8, u8, n) { FOR a[i] = (b[i] - 94) % 26 + (b[i] - c[i]) / 3; return 0; }
 
 // Counters that become floats.
 CASE(ramp, f32, f32, u8, n) { FOR a[i] = b[i] * ((f32)i / n); return 0; }

@@ -162,7 +162,7 @@ fn loops_with_plans_of_their_own_agree() {
     ] {
         let (remarks, outputs) =
             program.run("tests/loops/plans.clif".as_ref(), target, flags, &[128, 384]);
-        assert!(outputs.iter().all(|output| output == "29 of 29 loops agree\n"));
+        assert!(outputs.iter().all(|output| output == "32 of 32 loops agree\n"));
         assert!(left_scalar(&remarks).is_empty(), "{remarks}");
         assert_eq!(remarks.matches("rerolled").count(), 5, "{remarks}");
         assert!(remarks.matches("lane by lane").count() >= lane_by_lane, "{remarks}");

@@ -8,5 +8,5 @@ mod calls;
 mod limits;
 mod program;
 #[path = "../common/random.rs"]
-mod random;
+pub mod random;
 mod random_loops;

@@ -4,7 +4,7 @@
 
 use crate::build::build;
 use crate::program::{ARRAYS, Program, TABLE};
-use crate::random::Random;
+use crate::random::{Random, seeds};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa;
 use cranelift_codegen::settings::{self, Configurable};
@@ -115,9 +115,7 @@ fn check(seed: u64) -> bool {
 
 #[test]
 fn random_loops_keep_their_results() {
-    let seeds = std::env::var("SCLIF_SEEDS").unwrap_or("0..300".into());
-    let (first, end) = seeds.split_once("..").expect("SCLIF_SEEDS is FIRST..END");
-    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let seeds = seeds(300);
     let taken = seeds.clone().filter(|&seed| check(seed)).count();
     println!("{taken} of {} loops were vectorized", seeds.clone().count());
     assert!(taken >= seeds.count() / 2);

@@ -192,9 +192,11 @@ impl Emitter<'_> {
         let step = self.out.invariant(step);
         let skipped = from.to_values();
         let after = self.out.block_like(&skipped);
-        let left = self.out.op(Op::Isub, [limit, from.index]);
-        let is_long = self.out.icmp(IntCC::UnsignedGreaterThanOrEqual, left, step);
-        self.out.proceed_if(is_long, (after, &skipped));
+        if !(is_in_phase && self.plan.always_fills(vectors, self.out.width.known_lanes())) {
+            let left = self.out.op(Op::Isub, [limit, from.index]);
+            let is_long = self.out.icmp(IntCC::UnsignedGreaterThanOrEqual, left, step);
+            self.out.proceed_if(is_long, (after, &skipped));
+        }
         let last = self.out.op(Op::Isub, [limit, step]);
 
         // Each vector after the first has partial results of its own, at the end of the state.

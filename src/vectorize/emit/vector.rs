@@ -142,10 +142,11 @@ impl Emitter<'_> {
         if self.plan.body.is_mirrored { self.out.op(Op::Reverse, [lanes]) } else { lanes }
     }
 
-    /// The lanes of a cycle in this vector. Any vector starts a cycle of two or four anew.
+    /// The lanes of a cycle in this vector, which starts it anew if it holds whole cycles.
     fn cycle(&mut self, vector: &Vector, cycle: Cycle) -> Value {
         let length = cycle.len() as u32;
-        if self.plan.body.lanes.is_multiple_of(length) {
+        let width = self.out.width;
+        if width.known_lanes().unwrap_or(width.lanes).is_multiple_of(length) {
             return self.cycle_from_start(cycle);
         }
         let one = self.out.graph.int(I64, 1);

@@ -337,7 +337,7 @@ impl Model<'_> {
                     Direction::Load if is_native && !is_zen => 2 * self.lanes(),
                     Direction::Load if is_native && is_masked => 4 * self.lanes(),
                     Direction::Load if is_plain => self.lanes() * 5 / 2,
-                    Direction::Store if is_plain => self.lanes() * 7 / 2,
+                    Direction::Store if is_plain && !is_spaced => self.lanes() * 7 / 2,
                     _ => self.lane_by_lane(if is_masked { 1 + BRANCH } else { 1 }),
                 }
             }
@@ -384,6 +384,7 @@ impl Model<'_> {
         let is_plain_sum = self.graph.as_const(dot.product.b) == Some(1);
         let multiply = match (dot.ways.min(4), bits) {
             (4, _) if self.is_sve() => 1,
+            (2, _) if self.machine.has_sve2 => 2 - u32::from(is_plain_sum),
             (2, 16) if is_signed && !self.is_sve() => 2,
             (2, 32) if !is_signed => 5,
             _ if is_plain_sum => 5,

@@ -113,6 +113,12 @@ impl Plan {
         Ok(Self { legal, body, stages, tail, least_count, granule })
     }
 
+    /// Whether every loop that is entered has this many whole vectors of `lanes`.
+    pub fn always_fills(&self, vectors: u32, lanes: Option<u32>) -> bool {
+        let fewest = (self.least_count - self.least_count % self.granule) * self.legal.copies;
+        lanes.is_some_and(|lanes| fewest >= vectors * lanes)
+    }
+
     pub fn summary(&self, versions: usize, outlined: bool) -> Vectorization {
         Vectorization {
             lanes: self.body.lanes,

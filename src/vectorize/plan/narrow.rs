@@ -188,6 +188,11 @@ impl<'a> Narrower<'a> {
             Kind::Binary(op @ (Op::Udiv | Op::Urem), a, b) => {
                 Some((op, self.narrowest(&[a, b], Unsigned).0, Unsigned))
             }
+            // Only dividing by -1 can overflow the narrower lanes.
+            Kind::Binary(op @ (Op::Sdiv | Op::Srem), a, b) if self.graph.is_non_negative(b) => {
+                let (work, sign) = self.narrowest(&[a, b], Signed);
+                (sign == Signed).then_some((op, work, sign))
+            }
             Kind::Binary(op, a, b) => as_extremum(op).map(|(read, is_min)| {
                 let (work, sign) = self.narrowest(&[a, b], read);
                 (extremum(sign, is_min), work, sign)
