@@ -137,6 +137,7 @@ fn bad_input_has_status_1_and_a_place() {
 
     let folder = Folder::new(&[DOUBLE]);
     folder.sclif("compile a.clif --set no_such_flag").fails(&["cannot set `no_such_flag`"]);
+    folder.sclif("run a.clif --set log2_min_function_alignment=31").fails(&["at most 16"]);
     folder.sclif("compile a.clif --target sve --triple s390x").fails(&["needs an ISA for aarch64"]);
     folder.sclif("run a.clif --target portable --vl 256").fails(&["cannot run at 256 bits"]);
     folder.sclif("run a.clif --triple riscv64").fails(&["cannot run code for riscv64"]);

@@ -162,6 +162,7 @@ fn what_the_reader_asserts_against_is_refused() {
     let dynamic = "gv0 = dyn_scale_target_const.i16x8 dt0 = i16x8*gv0 block0(v0: i16):";
     for (body, cause) in [
         ("const0 = i8 ^0x0102", "longer than 1 bytes"),
+        ("block0(v0: i32): v1 = ^extract_vector v0, 0", "does not work on i32"),
         ("dt0 = ^i32*gv0", "expected a vector type"),
         ("dt0 = ^i64x8*gv0", "at most 256 bits"),
         ("gv0 = dyn_scale_target_const.^f32", "expected a vector type"),

@@ -29,7 +29,8 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
         Err(error) => return assert!(error.position().is_some(), "{error}"),
     };
     let compiler = &COMPILERS[source.len() % COMPILERS.len()];
-    let is_small = |func: &&Function| func.dfg.num_values().max(func.dfg.num_blocks()) < MOST_ENTITIES;
+    let is_small =
+        |func: &&Function| func.dfg.num_values().max(func.dfg.num_blocks()) < MOST_ENTITIES;
     for func in functions.iter().filter(is_small) {
         let printed = text::display(func).to_string();
         let again = text::parse_functions(&printed);
@@ -47,6 +48,7 @@ fn compiler(target: Target, machine: &str, features: &[&str]) -> Compiler {
     let mut flags = settings::builder();
     flags.enable("enable_llvm_abi_extensions").unwrap();
     flags.enable("enable_multi_ret_implicit_sret").unwrap();
+    flags.enable("preserve_frame_pointers").unwrap();
     let mut isa = isa::lookup_by_name(machine).unwrap();
     features.iter().for_each(|feature| isa.enable(feature).unwrap());
 

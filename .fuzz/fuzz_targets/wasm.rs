@@ -61,7 +61,7 @@ fn check(engine: &Engine, binary: &[u8], options: &Options) {
     Module::validate(engine, binary).unwrap();
     // This is what becomes of the loops when the rewritten module does not load.
     for remark in prepared.remarks() {
-        assert!(!matches!(remark.outcome, Err(Reason::Failed(_))), "{remark}");
+        assert!(!matches!(remark.outcome, Err(Reason::Failed { .. })), "{remark}");
     }
     prepared.compile_kernels().unwrap();
 }

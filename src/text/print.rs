@@ -7,7 +7,8 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::immediates::Offset32;
 use cranelift_codegen::ir::instructions::CallInfo;
-use cranelift_codegen::ir::{Block, Function, Inst, SigRef, Value, ValueDef};
+use cranelift_codegen::ir::types::{I64, I128};
+use cranelift_codegen::ir::{Block, ConstantData, Function, Inst, SigRef, Type, Value, ValueDef};
 use cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
 use rustc_hash::FxHashSet;
 
@@ -77,6 +78,10 @@ impl FuncWriter for Writer {
         match entity {
             AnyEntity::SigRef(signature) if !self.signatures.contains(&signature) => Ok(()),
             AnyEntity::FuncRef(callee) if ir::is_carrier(&func.dfg.ext_funcs[callee]) => Ok(()),
+            AnyEntity::Constant(handle) => match long_constant(func.dfg.constants.get(handle)) {
+                Some(typed) => self.super_entity_definition(w, func, entity, &typed),
+                None => self.super_entity_definition(w, func, entity, value),
+            },
             _ => self.super_entity_definition(w, func, entity, value),
         }
     }
@@ -104,6 +109,21 @@ impl FuncWriter for Writer {
         respell_operation(&mut text, func, inst);
         w.write_str(&text)
     }
+}
+
+/// Spells a constant with a type, if it is too long for Cranelift to read as one number.
+fn long_constant(data: &ConstantData) -> Option<String> {
+    let bytes = Some(data.as_slice()).filter(|bytes| bytes.len() > I128.bytes() as usize)?;
+    let filled = |lane: Type| {
+        let ty = lane.by(bytes.len() as u32 / lane.bytes())?;
+        (ty.bytes() as usize == bytes.len()).then_some(ty)
+    };
+    // Only a mask is longer than any vector of `i64`, and it can only be empty.
+    if bytes.iter().all(|&byte| byte == 0) {
+        return Some(format!("{} 0x00", filled(I64).or(filled(I128))?));
+    }
+    let lanes = bytes.as_chunks().0.iter().map(|&lane| format!("{:#x}", u64::from_le_bytes(lane)));
+    Some(format!("{} [{}]", filled(I64)?, lanes.collect::<Vec<_>>().join(" ")))
 }
 
 /// If `inst` is one of our operations, replaces `call fn0(..)` in Cranelift's text of it.

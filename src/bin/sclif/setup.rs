@@ -17,6 +17,9 @@ pub const GRANULE_BITS: u32 = 128;
 /// Without these flags, Cranelift refuses `i128` parameters and many results.
 const ANY_SIGNATURE: [&str; 2] = ["enable_llvm_abi_extensions", "enable_multi_ret_implicit_sret"];
 
+/// That of the largest pages. Cranelift would pad each function by gigabytes if asked to.
+const MOST_ALIGNMENT_LOG2: u8 = 16;
+
 /// One choice.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Setting {
@@ -224,7 +227,11 @@ impl Setup {
                     format!("cannot set `{name}` for {}: {error}", builder.triple())
                 })?;
         }
-        builder.finish(settings::Flags::new(shared)).map_err(|error| error.to_string())
+        let shared = settings::Flags::new(shared);
+        if shared.log2_min_function_alignment() > MOST_ALIGNMENT_LOG2 {
+            return Err(format!("`log2_min_function_alignment` is at most {MOST_ALIGNMENT_LOG2}"));
+        }
+        builder.finish(shared).map_err(|error| error.to_string())
     }
 
     pub fn compiler(&self) -> Result<Compiler> {

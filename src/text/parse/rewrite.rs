@@ -241,9 +241,11 @@ impl<'a> Rewriter<'a> {
         };
         let inferred = self.glance(head).0[typing].filter(|_| constraints.use_typevar_operand());
         let token = &self.cursor.tokens[head.opcode];
+        // Its set of types is wider than Cranelift can derive a result from.
+        let has_result = |ty: Type| opcode != Opcode::ExtractVector || ty.is_dynamic_vector();
         let controlling = match (constraints.ctrl_typeset(), head.suffix.or(inferred)) {
             (None, _) => types::INVALID,
-            (Some(allowed), Some(ty)) if allowed.contains(ty) => ty,
+            (Some(allowed), Some(ty)) if allowed.contains(ty) && has_result(ty) => ty,
             (_, Some(ty)) => {
                 return Err(token.error(format_args!("`{opcode}` does not work on {}", ty.name())));
             }
