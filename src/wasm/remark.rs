@@ -55,7 +55,7 @@ pub enum Reason {
     TooLarge,
     /// The module already has as many kernels as one may.
     TooManyKernels,
-    /// It stores, and no exit compares a counter with an invariant.
+    /// No exit compares a counter with an invariant, and it stores at another pace than it loads.
     Uncountable,
     /// It is too short to make up for a host call.
     FewIterations,

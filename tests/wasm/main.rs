@@ -10,6 +10,8 @@ mod hostile;
 mod limits;
 mod loops;
 mod pair;
+#[cfg(feature = "cli")]
+mod plant;
 mod programs;
 #[cfg(feature = "cli")]
 mod smith;

@@ -5,14 +5,10 @@
 
 use crate::common::random::{Random, seeds};
 use crate::pair::{self, Outcome, bits};
+use crate::plant;
 use arbitrary::Unstructured;
 use cranelift_scalable::wasm::Prepared;
-use std::convert::Infallible;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use wasm_encoder::reencode::{Error, Reencode};
-use wasm_encoder::{BlockType, CodeSection, Function, MemArg, ValType};
-use wasmparser::types::TypesRef;
-use wasmparser::{FunctionBody, Parser, Validator, WasmFeatures};
 use wasmtime::{Engine, Extern, Linker, Module, Store, StoreLimits, StoreLimitsBuilder, Trap, Val};
 
 const FUEL: u64 = 1_000_000;
@@ -43,63 +39,7 @@ fn generate(seed: u64) -> Option<Vec<u8>> {
     let entropy: Vec<_> = (0..4000).map(|_| random.bits() as u8).collect();
     let binary = wasm_smith::Module::new(config, &mut Unstructured::new(&entropy)).ok()?.to_bytes();
 
-    let types = Validator::new_with_features(WasmFeatures::all()).validate_all(&binary).unwrap();
-    let payloads = Parser::new(0).parse_all(&binary).flatten();
-    let bodies =
-        payloads.filter(|it| matches!(it, wasmparser::Payload::CodeSectionEntry(_))).count();
-    let next = types.as_ref().function_count() - bodies as u32;
-    let mut planted = wasm_encoder::Module::new();
-    let mut planter = Planter { types: types.as_ref(), next, random };
-    planter.parse_core_module(&mut planted, Parser::new(0), &binary).unwrap();
-    Some(planted.finish())
-}
-
-/// Starts some functions with a loop that adds to the first bytes of a memory.
-struct Planter<'a> {
-    types: TypesRef<'a>,
-    /// The index of the next function.
-    next: u32,
-    random: &'a mut Random,
-}
-
-impl Reencode for Planter<'_> {
-    type Error = Infallible;
-
-    fn parse_function_body(
-        &mut self,
-        code: &mut CodeSection,
-        body: FunctionBody,
-    ) -> Result<(), Error> {
-        let params =
-            self.types[self.types.core_function_at(self.next)].unwrap_func().params().len();
-        self.next += 1;
-        let runs = body.get_locals_reader()?.into_iter().flatten();
-        let mut locals: Vec<_> =
-            runs.map(|(count, ty)| (count, self.val_type(ty).unwrap())).collect();
-        let i = params as u32 + locals.iter().map(|run| run.0).sum::<u32>();
-        locals.push((1, ValType::I32));
-
-        let mut function = Function::new(locals);
-        let memory_index = self.random.below(self.types.memory_count());
-        if !self.types.memory_at(memory_index).memory64 && self.random.one_in(2) {
-            let byte = MemArg { offset: 0, align: 0, memory_index };
-            let mut code = function.instructions();
-            code.memory_size(memory_index).if_(BlockType::Empty).loop_(BlockType::Empty);
-            code.local_get(i)
-                .local_get(i)
-                .i32_load8_u(byte)
-                .local_get(i)
-                .i32_add()
-                .i32_store8(byte);
-            code.local_get(i).i32_const(1).i32_add().local_tee(i).i32_const(99).i32_ne().br_if(0);
-            code.end().end();
-        }
-        for operator in body.get_operators_reader()? {
-            function.instruction(&self.instruction(operator?)?);
-        }
-        code.function(&function);
-        Ok(())
-    }
+    Some(plant::with_loops(&binary, |count| random.below(count)))
 }
 
 /// What could be seen of each export in turn: its name, and its results or a hash of its contents.

@@ -1,11 +1,13 @@
 //! `sclif wasm` runs a module in Wasmtime, with kernels for its loops.
 
 use crate::Result;
-use crate::source::Report;
+use crate::report::Report;
 use clap::Args;
 use cranelift_scalable::wasm::{Options, Prepared};
 use cranelift_scalable::{Target, Tuning};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use wasmtime::error::Context;
 use wasmtime::{
@@ -85,7 +87,7 @@ fn run(request: &Request, report: &mut Report) -> wasmtime::Result<()> {
 }
 
 fn load(request: &Request, linker: &mut Linker<WasiP1Ctx>) -> wasmtime::Result<Module> {
-    let bytes = std::fs::read(&request.file).context("cannot read it")?;
+    let bytes = read(&request.file)?;
     let binary = wat::Parser::new().parse_bytes(Some(&request.file), &bytes)?;
     if request.no_vectorize {
         return Module::from_binary(linker.engine(), &binary);
@@ -103,6 +105,15 @@ fn load(request: &Request, linker: &mut Linker<WasiP1Ctx>) -> wasmtime::Result<M
     }
     prepared.add_to_linker(linker)?;
     Ok(prepared.module().clone())
+}
+
+fn read(path: &Path) -> wasmtime::Result<Vec<u8>> {
+    /// The size that browsers allow a module.
+    const LARGEST: u64 = 1 << 30;
+    let mut bytes = Vec::new();
+    let size = File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes));
+    ensure!(size.context("cannot read it")? as u64 <= LARGEST, "it is larger than 1 GiB");
+    Ok(bytes)
 }
 
 fn wasi(request: &Request) -> wasmtime::Result<WasiP1Ctx> {

@@ -30,6 +30,8 @@ pub(super) enum Length {
     Counted,
     /// It may well leave sooner, as a search does.
     Open,
+    /// It has no count but the budget's.
+    Unbounded,
 }
 
 pub(super) struct Lifter<'a> {
@@ -74,7 +76,7 @@ impl Lifter<'_> {
         let always = self.graph.bool(true);
         let Analyzed { mut iteration, changing, carried } =
             self.analyze(&region.blocks, 0, always, state)?;
-        let (count, length) = self.count_root(&mut iteration)?;
+        let (count, length) = self.count_root(&mut iteration);
         for (slot, value) in changing {
             slots[slot].1 = last_of(&carried, value).unwrap_or(value);
         }
@@ -88,7 +90,7 @@ impl Lifter<'_> {
     }
 
     /// Counts the exits that can be counted, and makes the kernel stop at the others.
-    fn count_root(&mut self, iteration: &mut Iteration) -> Result<(Expr, Length)> {
+    fn count_root(&mut self, iteration: &mut Iteration) -> (Expr, Length) {
         let (mut count, mut length) = (None, Length::Counted);
         for Exit { path, to, position } in iteration.exits.iter().rev() {
             let stay = self.graph.not(path.when);
@@ -103,10 +105,8 @@ impl Lifter<'_> {
             }
         }
         match count {
-            Some(count) => Ok((count, length)),
-            // With no end in sight, every store would seem to overlap the loads.
-            None if iteration.body.iter().any(has_effect) => Err(Reason::Uncountable),
-            None => Ok((self.graph.int(I64, BUDGET), Length::Open)),
+            Some(count) => (count, length),
+            None => (self.graph.int(I64, BUDGET), Length::Unbounded),
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod bitmap;
 mod flow;
+mod gain;
 mod hints;
 mod iteration;
 mod lift;
@@ -21,15 +22,17 @@ mod unswitch;
 pub(super) use flow::Position;
 pub(super) use trigger::Trigger;
 
-use super::expr::{Expr, Graph, Variable};
+use super::expr::{Graph, Variable};
 use super::kernel::{Backend, Kernel};
 use super::operators::number_type;
-use super::program::{Address, Program, Route};
+use super::program::{Loop, Route, Statement};
 use super::{Options, Reason, Taken};
 use crate::Vectorization;
 use cranelift_codegen::ir::Type;
 use flow::{Block, Flow};
+use gain::Gain;
 use hints::Hints;
+use lift::Length;
 use rustc_hash::FxHashMap;
 use screen::Region;
 use trigger::Workload;
@@ -43,9 +46,6 @@ const LARGEST_TRIGGER: usize = 256;
 
 /// The most locals that a stub keeps out of the way of its call.
 const MOST_BYSTANDERS: usize = 64;
-
-/// The operators that a loop needs for each gather or scatter to gain in spite of it.
-const WORTH_AN_INDEX: u64 = 48;
 
 /// A valid function.
 pub(super) struct Function<'a> {
@@ -122,18 +122,27 @@ impl Judge<'_> {
         let mut hints = Hints::new(function, flow, header);
         // Most short loops show before the length of a vector is known.
         if !options.force
-            && workload.trigger(&mut graph, length, 1).is_ruled_out(&mut graph, &mut hints)
+            && workload
+                .trigger(&mut graph, length, Gain::Full, 1)
+                .is_ruled_out(&mut graph, &mut hints)
         {
             return Err(Reason::FewIterations);
         }
 
-        let (program, assumption) = self.route(&mut graph, &mut hints, program)?;
+        let (program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
+        let gain = Gain::of(&program.root, backend.target());
+        if !options.force && gain == Gain::None {
+            return Err(Reason::SlowGathers);
+        }
+        if length == Length::Unbounded && !keeps_its_distances(&program.root) {
+            return Err(Reason::Uncountable);
+        }
         let kernel = Kernel::new(&mut graph, program, backend);
         let vectorization = inherited.map_or_else(|| kernel.survey(), Ok)?;
         let per_vector = backend.iterations_per_vector(&vectorization);
         let mut trigger = match options.force {
             true => workload.forced_trigger(&mut graph),
-            false => workload.trigger(&mut graph, length, per_vector),
+            false => workload.trigger(&mut graph, length, gain, per_vector),
         };
         if !options.force && trigger.is_ruled_out(&mut graph, &mut hints) {
             return Err(Reason::FewIterations);
@@ -145,27 +154,6 @@ impl Judge<'_> {
         let taken = Taken { vectorization, inner_loops };
         let bystanders = self.bystanders(header, &region);
         Ok(Site { graph, trigger, kernel, bystanders, memory: region.memory, taken })
-    }
-
-    /// Finds the routes of the accesses, and any assumption that it took to make them fast.
-    fn route(
-        &self,
-        graph: &mut Graph,
-        hints: &mut Hints,
-        program: Program<Address>,
-    ) -> Result<(Program<Route>, Option<Expr>)> {
-        let routed = routes::route(graph, hints, program.clone())?;
-        if self.backend.has_fast_gathers() || !is_mostly_indexed(&routed) {
-            return Ok((routed, None));
-        }
-        for assumption in unswitch::assumptions(graph, &routed) {
-            let special = unswitch::assume(graph, program.clone(), assumption);
-            let special = routes::route(graph, hints, special)?;
-            if !is_mostly_indexed(&special) {
-                return Ok((special, Some(assumption)));
-            }
-        }
-        if self.options.force { Ok((routed, None)) } else { Err(Reason::SlowGathers) }
     }
 
     fn bystanders(&self, header: Block, region: &Region) -> Vec<(u32, Type)> {
@@ -195,8 +183,19 @@ impl Judge<'_> {
     }
 }
 
-/// The vectorizer compares with the scalar kernel, which checks and clamps each index. Wasmtime's
-/// guard pages do that for nothing, so a loop that does little else is faster as it is.
-fn is_mostly_indexed(Program { root, .. }: &Program<Route>) -> bool {
-    root.weight.operators < WORTH_AN_INDEX * root.indexed().count() as u64
+/// Whether a loop stores nothing, or all its accesses move in step. In any other loop with no end in
+/// sight, the stores would seem to overlap everything.
+fn keeps_its_distances(root: &Loop<Route>) -> bool {
+    let (mut has_store, mut strides) = (false, Vec::new());
+    for statement in &root.body {
+        match statement {
+            Statement::Loop { .. } => return false,
+            Statement::StopIf(_) => {}
+            Statement::Load { place, .. } | Statement::Store { place, .. } => {
+                has_store |= matches!(statement, Statement::Store { .. });
+                strides.push(if let Route::Strided(it) = place { Some(&it.strides) } else { None });
+            }
+        }
+    }
+    !has_store || strides.iter().all(|&it| it.is_some() && it == strides[0])
 }

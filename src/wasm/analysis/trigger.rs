@@ -1,5 +1,6 @@
 //! Decides when the Wasm code calls a kernel. Work is measured in Wasm operators.
 
+use super::gain::Gain;
 use super::hints::Hints;
 use super::lift::Length;
 use crate::wasm::expr::{Expr, Graph, Node};
@@ -11,6 +12,9 @@ use cranelift_codegen::ir::types::I64;
 
 /// The work from which vectors make up for a host call.
 const WORTH_A_CALL: u64 = 3000;
+
+/// The same where they gain little.
+const WORTH_A_SLIGHT_GAIN: u64 = 3 * WORTH_A_CALL;
 
 /// The work of an inner loop from which they make up for the checks on entering it.
 const WORTH_ENTERING: u64 = 200;
@@ -44,20 +48,23 @@ impl Workload {
     }
 
     /// Calls where that pays, if it takes this many innermost iterations to fill a vector.
-    pub fn trigger(&self, graph: &mut Graph, length: Length, per_vector: u64) -> Trigger {
+    pub fn trigger(
+        &self,
+        graph: &mut Graph,
+        length: Length,
+        gain: Gain,
+        per_vector: u64,
+    ) -> Trigger {
+        let work = if gain == Gain::Full { WORTH_A_CALL } else { WORTH_A_SLIGHT_GAIN };
         let mut conditions = if self.inner.is_empty() {
-            vec![self.does_work(graph, WORTH_A_CALL, 2 * per_vector)]
+            vec![self.does_work(graph, work, 2 * per_vector)]
         } else {
             let runs = graph.is_non_zero(self.count);
-            vec![
-                runs,
-                self.has_long_leaf(graph, per_vector),
-                self.does_work(graph, WORTH_A_CALL, 1),
-            ]
+            vec![runs, self.has_long_leaf(graph, per_vector), self.does_work(graph, work, 1)]
         };
         conditions.retain(|&condition| !graph.is_true(condition));
-        let break_even = (WORTH_A_CALL / self.operators).max(2 * per_vector);
-        Trigger { conditions, break_even: (length == Length::Open).then_some(break_even as u32) }
+        let break_even = (work / self.operators).max(2 * per_vector);
+        Trigger { conditions, break_even: (length != Length::Counted).then_some(break_even as u32) }
     }
 
     /// Calls whenever the kernel might run an iteration.

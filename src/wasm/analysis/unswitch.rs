@@ -2,11 +2,31 @@
 //!
 //! The vectorizer does this too, but by then an address that may be irregular has its clamp.
 
+use super::hints::Hints;
+use super::{Result, routes};
 use crate::wasm::expr::{Expr, Graph, Node};
 use crate::wasm::program::{Address, Program, Route, Statement};
 
+/// Finds the routes of the accesses. If an assumption leaves no gather or scatter, makes it and
+/// gives it too.
+pub(super) fn route(
+    graph: &mut Graph,
+    hints: &mut Hints,
+    program: Program<Address>,
+) -> Result<(Program<Route>, Option<Expr>)> {
+    let general = routes::route(graph, hints, program.clone())?;
+    for assumption in assumptions(graph, &general) {
+        let special = assume(graph, program.clone(), assumption);
+        let special = routes::route(graph, hints, special)?;
+        if special.root.indexed().next().is_none() {
+            return Ok((special, Some(assumption)));
+        }
+    }
+    Ok((general, None))
+}
+
 /// The assumptions under which the first irregular access might become regular, or go away.
-pub(super) fn assumptions(graph: &mut Graph, program: &Program<Route>) -> Vec<Expr> {
+fn assumptions(graph: &mut Graph, program: &Program<Route>) -> Vec<Expr> {
     let Some(Address { operand, when, .. }) = program.root.indexed().next() else {
         return Vec::new();
     };
@@ -21,11 +41,7 @@ pub(super) fn assumptions(graph: &mut Graph, program: &Program<Route>) -> Vec<Ex
 }
 
 /// The same loop, which is to run only if `assumption` holds. It must hold no other loop.
-pub(super) fn assume(
-    graph: &mut Graph,
-    mut program: Program<Address>,
-    assumption: Expr,
-) -> Program<Address> {
+fn assume(graph: &mut Graph, mut program: Program<Address>, assumption: Expr) -> Program<Address> {
     let opposite = graph.not(assumption);
     program.root.rewrite(graph, |graph, expr| match graph.node(expr) {
         _ if expr == assumption || expr == opposite => graph.bool(expr == assumption),

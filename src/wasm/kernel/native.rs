@@ -50,6 +50,9 @@ impl Backend {
         let mut flags = settings::builder();
         flags.set("opt_level", "speed")?;
         flags.set("enable_nan_canonicalization", &canonicalizes.to_string())?;
+        // A kernel runs on the guest's stack, and must not step over its guard page.
+        flags.set("enable_probestack", "true")?;
+        flags.set("probestack_strategy", "inline")?;
         flags.set("enable_verifier", &cfg!(debug_assertions).to_string())?;
         let isa = cranelift_native::builder().map_err(wasmtime::Error::msg)?;
         let isa = isa.finish(settings::Flags::new(flags))?;
@@ -62,10 +65,6 @@ impl Backend {
 
     pub fn target(&self) -> Target {
         self.compiler.target()
-    }
-
-    pub fn has_fast_gathers(&self) -> bool {
-        matches!(self.target(), Target::Sve | Target::Sve2)
     }
 
     pub fn convention(&self) -> CallConv {
