@@ -106,6 +106,10 @@ impl generated::Context for Lower<'_, Avx2> {
         sign_extend(bits, ty.bits())
     }
 
+    fn reciprocal(&mut self, divisor: u64) -> Option<u64> {
+        (divisor != 0).then(|| (1u64 << 32).div_ceil(divisor))
+    }
+
     fn offset_by(&mut self, offset: i32, more: i64, shift: u64) -> Option<i32> {
         let total = more.checked_mul(1 << shift)?.checked_add(offset.into())?;
         (total.unsigned_abs() < 1 << 30).then_some(total as i32)

@@ -4,7 +4,7 @@ use super::Emitter;
 use super::vector::Vector;
 use super::writer::Writer;
 use crate::ir::{Node, Op, Signedness, VectorType};
-use crate::vectorize::graph::{BOOL, Expr, Kind, reduction_of};
+use crate::vectorize::graph::{BOOL, CarriedId, Expr, Kind, reduction_of};
 use crate::vectorize::legality::{Contest, Role, Term};
 use crate::vectorize::plan::{Accumulator, Dot, Update};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -24,7 +24,7 @@ impl Update {
 
 impl Emitter<'_> {
     /// The first accumulator of a carried value.
-    pub(super) fn slot_of(&self, carried: usize) -> usize {
+    pub(super) fn slot_of(&self, carried: CarriedId) -> usize {
         let mut accumulators = self.plan.body.accumulators.iter();
         accumulators.position(|found| found.carried == carried).expect("only an induction has none")
     }
@@ -178,9 +178,9 @@ impl Emitter<'_> {
     }
 
     /// A carried value after `done` iterations of the loop as written, which left `state`.
-    pub(super) fn final_value(&mut self, position: usize, done: Value, state: &[Value]) -> Value {
+    pub(super) fn final_value(&mut self, id: CarriedId, done: Value, state: &[Value]) -> Value {
         let plan = self.plan;
-        let carried = &plan.legal.carried[position];
+        let carried = &plan.legal.carried[id];
         if let Role::Induction(closed) = carried.role {
             let Kind::Affine { start, step } = self.out.graph.kind(closed) else {
                 return self.out.invariant(closed);
@@ -190,7 +190,7 @@ impl Emitter<'_> {
         }
         let mut result = self.out.invariant(carried.initial);
         let slots = plan.body.accumulators.iter().zip(state);
-        for (accumulator, &state) in slots.filter(|(found, _)| found.carried == position) {
+        for (accumulator, &state) in slots.filter(|(found, _)| found.carried == id) {
             result = match &accumulator.update {
                 Update::Lanewise(..) | Update::Dot(_) => self.reduce(accumulator, result, state),
                 Update::AnyMatch(term) => {

@@ -3,14 +3,15 @@
 use super::Emitter;
 use super::writer::Writer;
 use crate::ir::Op;
+use crate::vectorize::graph::{Callee, CalleeId};
 use cranelift_codegen::ir::{
     AbiParam, ExtFuncData, ExternalName, InstBuilder, Signature, Type, UserFuncName, Value,
 };
 
 impl Writer<'_> {
     /// Calls a callee of the graph on scalars.
-    pub(super) fn call(&mut self, callee: usize, arguments: &[Value]) -> Value {
-        let (func_ref, declared) = &self.graph.callees[callee];
+    pub(super) fn call(&mut self, callee: CalleeId, arguments: &[Value]) -> Value {
+        let Callee { func_ref, declared } = &self.graph.callees[callee];
         let data = &self.source.dfg.ext_funcs[*func_ref];
         let signature = self.source.dfg.signatures[data.signature].clone();
         self.call_by_name(declared.name().clone(), signature, data.colocated, arguments)
@@ -40,8 +41,8 @@ impl Writer<'_> {
 
 impl Emitter<'_> {
     /// Calls a callee of the graph on vectors: its variant if that fits, or else lane by lane.
-    pub(super) fn call(&mut self, callee: usize, result: Type, arguments: &[Value]) -> Value {
-        let (func_ref, declared) = &self.out.graph.callees[callee];
+    pub(super) fn call(&mut self, callee: CalleeId, result: Type, arguments: &[Value]) -> Value {
+        let Callee { func_ref, declared } = &self.out.graph.callees[callee];
         if let Some(variant) = declared.variant.clone().filter(|v| v.lanes == self.plan.body.lanes)
         {
             let dfg = &self.out.source.dfg;

@@ -20,8 +20,8 @@ impl Writer<'_> {
     /// Goes on if this is the version of the loop to run, and the loop is long enough.
     pub(super) fn admit(&mut self, plan: &Plan, exits: Exits) -> Bypass {
         let legal = &plan.legal;
-        let params = &legal.carried[..self.func.dfg.num_block_params(exits.resume)];
-        let initial = params.iter().map(|carried| self.invariant(carried.initial)).collect();
+        let params = legal.carried.values().take(self.func.dfg.num_block_params(exits.resume));
+        let initial = params.map(|carried| self.invariant(carried.initial)).collect();
         let mut bypass = Bypass { block: self.new_block([]), initial, is_used: false };
         let decide = |out: &mut Self, is_early: bool, bypass: &Bypass| {
             for decision in legal.decisions.iter().filter(|decision| decision.is_early == is_early)
@@ -32,14 +32,14 @@ impl Writer<'_> {
 
         decide(self, true, &bypass);
         legal.premises.iter().for_each(|&premise| self.check(premise, &mut bypass));
-        let least = plan.least_count.into();
+        let least = plan.stages.least_count.into();
         let is_long = self.graph.compare(IntCC::UnsignedGreaterThanOrEqual, legal.count, least);
         match (&legal.ending, exits.leave) {
             _ if least == 1 && legal.is_entered => {}
             (Ending::Leave { test: Test::Top, outputs, .. }, Some(leave)) if least == 1 => {
                 let output = |output: &Output| match *output {
                     Output::Invariant(expr) => self.invariant(expr),
-                    Output::Final(position) => self.invariant(legal.carried[position].initial),
+                    Output::Final(id) => self.invariant(legal.carried[id].initial),
                 };
                 let outputs: Vec<_> = outputs.iter().map(output).collect();
                 self.require(is_long, (leave, &outputs));

@@ -49,7 +49,7 @@ impl Emitter<'_> {
         self.out.switch_to(start);
 
         let graph = &mut *self.out.graph;
-        let done = graph.with_const(Op::Band, plan.legal.count, -i64::from(plan.granule));
+        let done = graph.with_const(Op::Band, plan.legal.count, -i64::from(plan.stages.granule));
         let limit = graph.with_const(Op::Imul, done, plan.legal.copies.into());
         let limit = self.out.invariant(limit);
         let mut progress = Progress { index: self.out.int(I64, 0), state: self.initial_state() };
@@ -88,7 +88,7 @@ impl Emitter<'_> {
 
     /// Runs the vector loops up to `limit`, which lies ahead.
     fn stages(&mut self, mut progress: Progress, limit: Value) -> Progress {
-        for (position, &stage) in self.plan.stages.iter().enumerate() {
+        for (position, &stage) in self.plan.stages.all.iter().enumerate() {
             progress = match stage {
                 Stage::Unmasked(vectors) => {
                     self.unmasked_loop(progress, limit, vectors, position == 0)
@@ -315,7 +315,7 @@ impl Emitter<'_> {
 
     /// What must hold for the last vector to run lanes again. Otherwise the scalar loop finishes.
     fn repeat_checks(&self) -> Vec<Expr> {
-        let is_repeated = self.plan.stages.contains(&Stage::Repeated);
+        let is_repeated = self.plan.stages.all.contains(&Stage::Repeated);
         self.plan.legal.repeatable.clone().filter(|_| is_repeated).unwrap_or_default()
     }
 
@@ -365,7 +365,7 @@ impl Emitter<'_> {
         else {
             return self.resume(done, state, exits.resume);
         };
-        let rest = (self.plan.tail == Tail::Scalar).then(|| self.out.new_block([]));
+        let rest = (self.plan.stages.tail == Tail::Scalar).then(|| self.out.new_block([]));
         match rest {
             Some(_) if *test == Test::Top => return self.resume(done, state, exits.resume),
             Some(rest) => {
@@ -377,7 +377,7 @@ impl Emitter<'_> {
         }
         let output = |output: &Output| match *output {
             Output::Invariant(expr) => self.out.invariant(expr),
-            Output::Final(position) => self.final_value(position, done, state),
+            Output::Final(id) => self.final_value(id, done, state),
         };
         let outputs: Vec<_> = outputs.iter().map(output).collect();
         self.out.jump((leave, &outputs));
@@ -388,9 +388,9 @@ impl Emitter<'_> {
     }
 
     fn resume(&mut self, done: Value, state: &[Value], header: Block) {
-        let positions = 0..self.out.func.dfg.num_block_params(header);
-        let values: Vec<_> =
-            positions.map(|position| self.final_value(position, done, state)).collect();
+        let params =
+            self.plan.legal.carried.keys().take(self.out.func.dfg.num_block_params(header));
+        let values: Vec<_> = params.map(|id| self.final_value(id, done, state)).collect();
         self.out.jump((header, &values));
     }
 }

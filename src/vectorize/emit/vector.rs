@@ -219,8 +219,8 @@ impl Emitter<'_> {
                 let lanes = self.cycle(vector, cycle);
                 self.in_lane_order(lanes)
             }
-            Kind::Carried(position) => {
-                let slot = self.slot_of(position);
+            Kind::Carried(id) => {
+                let slot = self.slot_of(id);
                 let state = vector.state[slot];
                 match self.plan.body.accumulators[slot].update {
                     Update::Recurrence(next) => {

@@ -3,6 +3,7 @@
 use crate::ir::{Access, Def, Node, Op, low_bits};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Input, Kind, Load, is_int};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{
@@ -322,8 +323,8 @@ impl<'a> Writer<'a> {
                 self.func.dfg.append_block_param(entry, ty)
             }
             (_, Input::Outer(value)) => value,
-            (&mut Inputs::Local(entry), Input::Initial(position)) => {
-                self.func.dfg.block_params(entry)[position]
+            (&mut Inputs::Local(entry), Input::Initial(id)) => {
+                self.func.dfg.block_params(entry)[id.index()]
             }
             (_, Input::Slot { slot, .. }) => self.cursor().ins().stack_addr(ty, slot, 0),
             (_, Input::Nullary(data)) => {

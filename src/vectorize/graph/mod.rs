@@ -33,6 +33,21 @@ pub(super) const BOOL: Type = crate::ir::types::I1;
 pub(crate) struct Expr(u32);
 entity_impl!(Expr, "e");
 
+/// A value that one iteration hands to the next. The header's parameters come first, in order.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct CarriedId(u32);
+entity_impl!(CarriedId, "c");
+
+/// A pure function that the loop calls.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct CalleeId(u32);
+entity_impl!(CalleeId, "callee");
+
+pub(super) struct Callee {
+    pub func_ref: FuncRef,
+    pub declared: PureFunction,
+}
+
 /// What an expression computes. Only loads can trap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
@@ -48,8 +63,8 @@ pub(super) enum Kind {
     },
     /// Each of two to four invariants in turn, from one iteration to the next.
     Cycle(Cycle),
-    /// The header's parameter in this position.
-    Carried(usize),
+    /// What the iteration before has handed on.
+    Carried(CarriedId),
     Unary(Op, Expr),
     Binary(Op, Expr, Expr),
     Ternary(Op, Expr, Expr, Expr),
@@ -62,8 +77,7 @@ pub(super) enum Kind {
         address: Expr,
         flags: MemFlagsData,
     },
-    /// A call to the pure function in this position of [`Graph::callees`].
-    Call(usize, [Option<Expr>; 3]),
+    Call(CalleeId, [Option<Expr>; 3]),
     /// The reduction `op` of `value` over the lanes of one vector where `when` holds.
     Across {
         op: Op,
@@ -78,8 +92,8 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Input {
     Outer(Value),
-    /// What the header's parameter in this position starts as.
-    Initial(usize),
+    /// What a parameter of the header starts as.
+    Initial(CarriedId),
     /// The address of a stack slot, which is private if only loads and stores ever use it.
     Slot {
         slot: StackSlot,
@@ -142,28 +156,30 @@ pub(super) enum Variance {
     Data,
 }
 
-/// A set of positions among the header's parameters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct CarriedSet(u128);
 
 impl CarriedSet {
     pub const CAPACITY: usize = 128;
 
-    pub fn of(position: usize) -> Self {
-        Self(1 << position)
+    pub fn of(id: CarriedId) -> Self {
+        Self(1 << id.0)
     }
 
-    pub fn contains(self, position: usize) -> bool {
-        self.0 >> position & 1 == 1
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn contains(self, id: CarriedId) -> bool {
+        self.0 >> id.0 & 1 == 1
     }
 
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
-    pub fn iter(self) -> impl Iterator<Item = usize> {
-        let end = (u128::BITS - self.0.leading_zeros()) as usize;
-        (0..end).filter(move |&position| self.contains(position))
+    pub fn iter(self) -> impl Iterator<Item = CarriedId> {
+        (0..u128::BITS - self.0.leading_zeros()).map(CarriedId).filter(move |&id| self.contains(id))
     }
 }
 
@@ -196,8 +212,7 @@ pub(super) struct Graph {
     interned: FxHashMap<(Type, Kind), Expr>,
     /// The instruction that new expressions come from.
     pub origin: Option<Inst>,
-    /// The pure functions that the loop calls.
-    pub callees: Vec<(FuncRef, PureFunction)>,
+    pub callees: PrimaryMap<CalleeId, Callee>,
 }
 
 impl Default for Graph {
@@ -209,7 +224,7 @@ impl Default for Graph {
             infos: PrimaryMap::with_capacity(CAPACITY),
             interned,
             origin: None,
-            callees: Vec::new(),
+            callees: PrimaryMap::new(),
         }
     }
 }
@@ -256,9 +271,9 @@ impl Graph {
             Kind::Load(_) | Kind::Across { .. } | Kind::LaneBefore(_) => {
                 info.variance = Variance::Data;
             }
-            Kind::Carried(position) => {
+            Kind::Carried(id) => {
                 info.variance = Variance::Data;
-                info.carried = CarriedSet::of(position);
+                info.carried = CarriedSet::of(id);
             }
             // These stand in for operations that the scalar loop may trap on.
             Kind::Binary(Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _, divisor) => {

@@ -6,7 +6,7 @@
 use super::body::{Body, Keep, Role, Term};
 use super::carried::Splitter;
 use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{Expr, Graph, Rewriter, Variance, is_int};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Rewriter, Variance, is_int};
 
 /// The terms of a sum as conditions under which it moves on by one constant.
 pub(super) fn as_steps(graph: &mut Graph, terms: &[Term]) -> Option<Vec<Term>> {
@@ -23,7 +23,7 @@ pub(super) fn as_steps(graph: &mut Graph, terms: &[Term]) -> Option<Vec<Term>> {
 }
 
 pub(super) fn find_cursors(graph: &mut Graph, body: &mut Body) {
-    for (cursor, carried) in body.carried.iter().enumerate() {
+    for (cursor, carried) in &body.carried {
         let Role::Unknown(next) = carried.role else { continue };
         for store in &mut body.stores {
             if is_int(graph.ty(next))
@@ -44,7 +44,7 @@ pub(super) fn find_cursors(graph: &mut Graph, body: &mut Body) {
 fn if_all_kept(
     graph: &mut Graph,
     address: Expr,
-    cursor: usize,
+    cursor: CarriedId,
     initial: Expr,
     next: Expr,
 ) -> Option<(Expr, Expr)> {

@@ -1,8 +1,12 @@
 //! What one iteration does, in terms of the expression graph.
 
 use crate::ir::Op;
-use crate::vectorize::graph::{Expr, Graph, Kind, Load, Rewriter};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, Load, Rewriter};
+use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{Inst, MemFlagsData};
+
+/// The next iteration's value of each carried value whose role is not yet known.
+pub(super) type Nexts = PrimaryMap<CarriedId, Option<Expr>>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Body {
@@ -23,7 +27,7 @@ pub(crate) struct Body {
     pub side_exits: Vec<Exit>,
     /// One for each parameter of the header, then for each variable in memory, then some that
     /// only give results.
-    pub carried: Vec<Carried>,
+    pub carried: PrimaryMap<CarriedId, Carried>,
     /// The ways out of the loop, until they have been counted.
     pub exits: Vec<Exit>,
     /// The values that are used after the loop, until they have been given roles.
@@ -48,7 +52,7 @@ pub(crate) struct Store {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Keep {
     /// The carried value that counts the elements.
-    pub cursor: usize,
+    pub cursor: CarriedId,
     pub when: Expr,
 }
 
@@ -58,8 +62,7 @@ pub(crate) struct Total {
     pub address: Expr,
     pub flags: MemFlagsData,
     pub inst: Inst,
-    /// The position of the carried value.
-    pub carried: usize,
+    pub carried: CarriedId,
     /// Whether the scalar loop may not have stored there, so that only a change may be written.
     pub is_optional: bool,
     /// Whether it must be written after each vector, because it can be seen before the loop ends.
@@ -124,7 +127,7 @@ pub(crate) struct Term {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Contest {
     /// The carried value that holds the best key so far.
-    pub holder: usize,
+    pub holder: CarriedId,
     pub key: Expr,
     /// Whether the key beats the holder's.
     pub wins: Expr,
@@ -153,7 +156,7 @@ impl Store {
 
 impl Total {
     /// Whether the carried value also starts as what is in that place.
-    pub fn is_variable(&self, graph: &Graph, carried: &[Carried]) -> bool {
+    pub fn is_variable(&self, graph: &Graph, carried: &PrimaryMap<CarriedId, Carried>) -> bool {
         let initial = graph.kind(carried[self.carried].initial);
         matches!(initial, Kind::Hoisted { address, .. } if address == self.address)
     }
@@ -222,7 +225,7 @@ impl Body {
         for store in &mut self.stores {
             *store = store.map(&mut apply);
         }
-        for carried in &mut self.carried {
+        for carried in self.carried.values_mut() {
             carried.role.map(&mut apply);
         }
     }
@@ -233,13 +236,12 @@ impl Body {
         self.loads[..early].contains(&load)
     }
 
-    /// The next iteration's value of each carried value whose role is not yet known.
-    pub fn nexts(&self) -> Vec<Option<Expr>> {
+    pub fn nexts(&self) -> Nexts {
         let next = |carried: &Carried| match carried.role {
             Role::Unknown(next) => Some(next),
             _ => None,
         };
-        self.carried.iter().map(next).collect()
+        self.carried.values().map(next).collect()
     }
 
     /// What the iteration computes for the sake of memory and traps.
@@ -256,7 +258,7 @@ impl Body {
 
     /// Everything that the iteration computes, operands first.
     pub fn live(&self, graph: &Graph) -> Vec<Expr> {
-        let roles = self.carried.iter().flat_map(|carried| carried.role.roots());
+        let roles = self.carried.values().flat_map(|carried| carried.role.roots());
         graph.reachable(self.effects(graph).into_iter().chain(roles), |_| true)
     }
 }

@@ -2,9 +2,11 @@
 
 use super::Result;
 use super::append::as_steps;
-use super::body::{Body, Combine, Contest, Role, Store, Term, Total};
+use super::body::{Body, Combine, Contest, Nexts, Role, Store, Term, Total};
 use crate::ir::Op;
-use crate::vectorize::graph::{CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int};
+use crate::vectorize::graph::{
+    CarriedId, CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int,
+};
 use crate::vectorize::{Reason, VectorizeOptions};
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
 use rustc_hash::FxHashMap;
@@ -15,26 +17,26 @@ pub(super) const MOST_TERMS: usize = 256;
 pub(super) fn find_inductions(graph: &mut Graph, body: &mut Body) {
     loop {
         let mut found = FxHashMap::default();
-        for (position, carried) in body.carried.iter_mut().enumerate() {
+        for (id, carried) in &mut body.carried {
             if let Role::Unknown(next) = carried.role
-                && let Some(closed) = closed_form(graph, position, carried.initial, next)
+                && let Some(closed) = closed_form(graph, id, carried.initial, next)
             {
                 carried.role = Role::Induction(closed);
-                found.insert(position, closed);
+                found.insert(id, closed);
             }
         }
         if found.is_empty() {
             return;
         }
         body.rewrite(graph, |_, _, kind| match kind {
-            Kind::Carried(position) => found.get(&position).copied(),
+            Kind::Carried(id) => found.get(&id).copied(),
             _ => None,
         });
     }
 }
 
-fn closed_form(graph: &mut Graph, position: usize, initial: Expr, next: Expr) -> Option<Expr> {
-    if next == initial || graph.kind(next) == Kind::Carried(position) {
+fn closed_form(graph: &mut Graph, id: CarriedId, initial: Expr, next: Expr) -> Option<Expr> {
+    if next == initial || graph.kind(next) == Kind::Carried(id) {
         return Some(initial);
     }
     let ty = Some(graph.ty(next)).filter(|&ty| is_int(ty))?;
@@ -44,7 +46,7 @@ fn closed_form(graph: &mut Graph, position: usize, initial: Expr, next: Expr) ->
     }
     let zero = graph.int(ty, 0);
     let mut step = zero;
-    for Term { when, value } in Splitter::new(graph, position, Some(Op::Iadd)).terms(next)? {
+    for Term { when, value } in Splitter::new(graph, id, Some(Op::Iadd)).terms(next)? {
         if graph.varies(when) || graph.varies(value) {
             return None;
         }
@@ -61,15 +63,14 @@ pub(super) fn classify(
     options: &VectorizeOptions,
 ) -> Result<()> {
     let nexts = body.nexts();
-    let unknown = || (0..).zip(&nexts).filter_map(|(position, next)| Some((position, (*next)?)));
+    let unknown = || nexts.iter().filter_map(|(id, next)| Some((id, (*next)?)));
 
-    for (position, next) in unknown() {
-        if !feeds_itself(graph, &nexts, position) {
-            body.carried[position].role = Role::Recurrence(next);
-        } else if let Some(role) = reduction(graph, position, next, options)? {
-            let is_cursor =
-                body.stores.iter().any(|s| s.keep.is_some_and(|k| k.cursor == position));
-            body.carried[position].role = match role {
+    for (id, next) in unknown() {
+        if !feeds_itself(graph, &nexts, id) {
+            body.carried[id].role = Role::Recurrence(next);
+        } else if let Some(role) = reduction(graph, id, next, options)? {
+            let is_cursor = body.stores.iter().any(|s| s.keep.is_some_and(|k| k.cursor == id));
+            body.carried[id].role = match role {
                 Role::Reduction(_, terms) if is_cursor => {
                     let steps = as_steps(graph, &terms)
                         .ok_or(Reason::PartialResult.at(graph[next].origin))?;
@@ -79,13 +80,13 @@ pub(super) fn classify(
             };
         }
     }
-    for (position, next) in unknown() {
-        let role = &body.carried[position].role;
+    for (id, next) in unknown() {
+        let role = &body.carried[id].role;
         let is_unknown = matches!(role, Role::Unknown(_));
         if is_unknown || matches!(role, Role::Reduction(Combine::Replace | Combine::Mark, _)) {
-            if let Some((contest, value)) = best(graph, &nexts, position, next) {
+            if let Some((contest, value)) = best(graph, &nexts, id, next) {
                 body.carried[contest.holder].role = Role::Best(contest, contest.key);
-                body.carried[position].role = Role::Best(contest, value);
+                body.carried[id].role = Role::Best(contest, value);
             } else if is_unknown {
                 return Err(Reason::Recurrence.at(graph[next].origin));
             }
@@ -95,13 +96,13 @@ pub(super) fn classify(
     Ok(())
 }
 
-fn feeds_itself(graph: &Graph, nexts: &[Option<Expr>], position: usize) -> bool {
-    let inputs = |of: usize| nexts[of].map(|next| graph[next].carried).unwrap_or_default();
-    let mut reached = inputs(position);
+fn feeds_itself(graph: &Graph, nexts: &Nexts, id: CarriedId) -> bool {
+    let inputs = |of: CarriedId| nexts[of].map(|next| graph[next].carried).unwrap_or_default();
+    let mut reached = inputs(id);
     loop {
         let further = reached.iter().map(inputs).fold(reached, CarriedSet::union);
         if further == reached {
-            return reached.contains(position);
+            return reached.contains(id);
         }
         reached = further;
     }
@@ -109,15 +110,15 @@ fn feeds_itself(graph: &Graph, nexts: &[Option<Expr>], position: usize) -> bool 
 
 fn reduction(
     graph: &mut Graph,
-    position: usize,
+    id: CarriedId,
     next: Expr,
     options: &VectorizeOptions,
 ) -> Result<Option<Role>> {
-    if !graph[next].carried.contains(position) {
+    if !graph[next].carried.contains(id) {
         return Ok(None);
     }
-    let op = chain_operation(graph, position, next);
-    let Some(terms) = Splitter::new(graph, position, op).terms(next) else { return Ok(None) };
+    let op = chain_operation(graph, id, next);
+    let Some(terms) = Splitter::new(graph, id, op).terms(next) else { return Ok(None) };
     let combine = match op {
         None if terms.iter().all(|t| t.value == terms[0].value && !graph.varies(t.value)) => {
             Combine::Mark
@@ -141,15 +142,15 @@ fn reduction(
 }
 
 /// The operation that leads from a carried value to `next`, or `None` if only selections do.
-fn chain_operation(graph: &mut Graph, position: usize, next: Expr) -> Option<Op> {
+fn chain_operation(graph: &mut Graph, id: CarriedId, next: Expr) -> Option<Op> {
     let mut pending = vec![next];
     let mut found = None;
     for _ in 0..MOST_TERMS {
         let Some(expr) = pending.pop() else { break };
-        if !graph[expr].carried.contains(position) {
+        if !graph[expr].carried.contains(id) {
             continue;
         }
-        let expr = expose(graph, position, expr);
+        let expr = expose(graph, id, expr);
         match graph.kind(expr) {
             Kind::Ternary(Op::Select, _, a, b) => pending.extend([a, b]),
             Kind::Ternary(Op::Fma, ..) => return Some(Op::Fma),
@@ -170,8 +171,8 @@ fn without_negation(op: Op) -> Op {
     }
 }
 
-/// Restates `expr` so that its last step on the carried value at `position` is at the top.
-fn expose(graph: &mut Graph, position: usize, expr: Expr) -> Expr {
+/// Restates `expr` so that its last step on the carried value `id` is at the top.
+fn expose(graph: &mut Graph, id: CarriedId, expr: Expr) -> Expr {
     let ty = graph.ty(expr);
     match graph.kind(expr) {
         // The chain was computed in a wider type.
@@ -188,7 +189,7 @@ fn expose(graph: &mut Graph, position: usize, expr: Expr) -> Expr {
         },
         // `if p && x > max { x } else { max }`
         Kind::Ternary(Op::Select, condition, a, b) => {
-            let depends = |expr: Expr| graph[expr].carried.contains(position);
+            let depends = |expr: Expr| graph[expr].carried.contains(id);
             match graph.as_binary(Op::Band, condition) {
                 Some((x, y)) if depends(x) != depends(y) => {
                     let (inner, outer) = if depends(x) { (x, y) } else { (y, x) };
@@ -212,32 +213,32 @@ fn is_exact_when_truncated(graph: &Graph, op: Op, operands: [Expr; 2], bits: u32
 /// Splits the next value of a carried value into terms that do not depend on it.
 pub(super) struct Splitter<'a> {
     graph: &'a mut Graph,
-    position: usize,
+    id: CarriedId,
     /// What takes in a term. Without an operation, a term replaces the value.
     op: Option<Op>,
     done: FxHashMap<Expr, Vec<Term>>,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(graph: &'a mut Graph, position: usize, op: Option<Op>) -> Self {
-        Self { graph, position, op, done: FxHashMap::default() }
+    pub fn new(graph: &'a mut Graph, id: CarriedId, op: Option<Op>) -> Self {
+        Self { graph, id, op, done: FxHashMap::default() }
     }
 
     fn depends(&self, expr: Expr) -> bool {
-        self.graph[expr].carried.contains(self.position)
+        self.graph[expr].carried.contains(self.id)
     }
 
     pub fn terms(&mut self, expr: Expr) -> Option<Vec<Term>> {
         if let Some(done) = self.done.get(&expr) {
             return Some(done.clone());
         }
-        let exposed = expose(self.graph, self.position, expr);
+        let exposed = expose(self.graph, self.id, expr);
         self.graph.origin = self.graph[expr].origin;
         let ty = self.graph.ty(expr);
         let chain = self.op.map(|op| if op == Op::Fma { Op::Fadd } else { op });
         let always = self.graph.bool(true);
         let terms = match self.graph.kind(exposed) {
-            Kind::Carried(position) if position == self.position => Vec::new(),
+            Kind::Carried(id) if id == self.id => Vec::new(),
             Kind::Binary(op, a, b) if Some(without_negation(op)) == chain => match op {
                 Op::Isub | Op::Fsub => {
                     let negate = if op == Op::Isub { Op::Ineg } else { Op::Fneg };
@@ -295,13 +296,13 @@ impl<'a> Splitter<'a> {
     }
 }
 
-/// `next` as a value that replaces the carried one at `position` when a condition holds.
-fn as_update(graph: &mut Graph, position: usize, next: Expr) -> Term {
+/// `next` as a value that replaces the carried one at `id` when a condition holds.
+fn as_update(graph: &mut Graph, id: CarriedId, next: Expr) -> Term {
     let mut update = Term { when: graph.bool(true), value: next };
     while let Some((condition, a, b)) = graph.as_select(update.value) {
         let (condition, value) = match (graph.kind(a), graph.kind(b)) {
-            (_, kept) if kept == Kind::Carried(position) => (condition, a),
-            (kept, _) if kept == Kind::Carried(position) => (graph.not(condition), b),
+            (_, kept) if kept == Kind::Carried(id) => (condition, a),
+            (kept, _) if kept == Kind::Carried(id) => (graph.not(condition), b),
             _ => break,
         };
         update = Term { when: graph.and(update.when, condition), value };
@@ -310,13 +311,8 @@ fn as_update(graph: &mut Graph, position: usize, next: Expr) -> Term {
 }
 
 /// The contest that decides when a carried value changes, and what it changes to.
-fn best(
-    graph: &mut Graph,
-    nexts: &[Option<Expr>],
-    position: usize,
-    next: Expr,
-) -> Option<(Contest, Expr)> {
-    let Term { when: wins, value } = as_update(graph, position, next);
+fn best(graph: &mut Graph, nexts: &Nexts, id: CarriedId, next: Expr) -> Option<(Contest, Expr)> {
+    let Term { when: wins, value } = as_update(graph, id, next);
     let parts = graph.conjuncts(wins);
     let (comparison, contest) = parts.iter().find_map(|&part| {
         let contest = as_contest(graph, part, wins)?;
@@ -368,9 +364,9 @@ fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
 
 /// Sets aside the stores that keep a reduction's value in memory. Of those to one address only
 /// the last counts, because nothing else in the loop will be allowed to access it.
-fn find_totals(graph: &Graph, body: &mut Body, nexts: &[Option<Expr>]) {
-    for (position, carried) in body.carried.iter().enumerate() {
-        let (Role::Reduction(..), Some(next)) = (&carried.role, nexts[position]) else { continue };
+fn find_totals(graph: &Graph, body: &mut Body, nexts: &Nexts) {
+    for (id, carried) in &body.carried {
+        let (Role::Reduction(..), Some(next)) = (&carried.role, nexts[id]) else { continue };
         let ty = graph.ty(next);
         let Some(total) = body.stores.iter().rfind(|store| store.value == next).copied() else {
             continue;
@@ -380,7 +376,7 @@ fn find_totals(graph: &Graph, body: &mut Body, nexts: &[Option<Expr>]) {
         if is_last && !graph.varies(total.address) && graph.is_true(total.when) {
             body.stores.retain(|store| store.address != total.address);
             let Store { address, flags, inst, .. } = total;
-            let (carried, is_optional, is_eager) = (position, false, false);
+            let (carried, is_optional, is_eager) = (id, false, false);
             body.totals.push(Total { address, flags, inst, carried, is_optional, is_eager });
         }
     }
@@ -391,22 +387,21 @@ pub(super) fn partial_results(
     graph: &Graph,
     body: &Body,
     expr: Expr,
-) -> impl Iterator<Item = usize> {
-    let is_partial =
-        |&position: &usize| !matches!(body.carried[position].role, Role::Recurrence(_));
+) -> impl Iterator<Item = CarriedId> {
+    let is_partial = |&id: &CarriedId| !matches!(body.carried[id].role, Role::Recurrence(_));
     graph[expr].carried.iter().filter(is_partial)
 }
 
 /// Refuses a loop that uses a running value which no lane has.
 pub(super) fn check_partial_results(graph: &Graph, body: &Body) -> Result<()> {
-    let check = |expr: Expr, allowed: Option<usize>| match partial_results(graph, body, expr)
-        .find(|&position| Some(position) != allowed)
+    let check = |expr: Expr, allowed: Option<CarriedId>| match partial_results(graph, body, expr)
+        .find(|&id| Some(id) != allowed)
     {
         Some(_) => Err(Reason::PartialResult.at(graph[expr].origin)),
         None => Ok(()),
     };
     body.effects(graph).into_iter().try_for_each(|expr| check(expr, None))?;
-    for carried in &body.carried {
+    for carried in body.carried.values() {
         for root in carried.role.roots() {
             match carried.role {
                 Role::Best(contest, _) if root == contest.wins => {

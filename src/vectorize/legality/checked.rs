@@ -7,7 +7,7 @@
 use super::body::{Body, Combine, Exit, Role, Term};
 use super::carried::Splitter;
 use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{CarriedSet, Expr, Graph, Kind, Order};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, Order};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
@@ -20,15 +20,14 @@ struct Overflow {
 
 /// Restates the exits of each checked sum, in a loop that repeats at most `back_edges` times.
 pub(super) fn bound_terms(graph: &mut Graph, body: &mut Body, back_edges: Expr) {
-    for position in 0..body.carried.len() {
-        let Role::Reduction(Combine::Unordered(Op::Iadd), terms) = &body.carried[position].role
-        else {
+    for id in body.carried.keys() {
+        let Role::Reduction(Combine::Unordered(Op::Iadd), terms) = &body.carried[id].role else {
             continue;
         };
-        let Some((sign, exits)) = checks_of(graph, &body.side_exits, position, terms) else {
+        let Some((sign, exits)) = checks_of(graph, &body.side_exits, id, terms) else {
             continue;
         };
-        let initial = body.carried[position].initial;
+        let initial = body.carried[id].initial;
         let ty = graph.ty(initial);
         let half = (1 << (ty.bits() - 2)) - 1;
         let repeats = graph.with_const(Op::Umin, back_edges, half);
@@ -48,22 +47,22 @@ pub(super) fn bound_terms(graph: &mut Graph, body: &mut Body, back_edges: Expr) 
     }
 }
 
-/// The position of each exit that depends on a sum, with the term that it checks, if they check
+/// The index of each exit that depends on a sum, with the term that it checks, if they check
 /// all of its terms and do nothing else.
 fn checks_of(
     graph: &mut Graph,
     exits: &[Exit],
-    position: usize,
+    id: CarriedId,
     terms: &[Term],
 ) -> Option<(Signedness, Vec<(usize, Term)>)> {
     let (mut sign, mut checks) = (None, Vec::new());
     for (index, exit) in exits.iter().enumerate() {
-        if !graph[exit.stay].carried.contains(position) {
+        if !graph[exit.stay].carried.contains(id) {
             continue;
         }
         let leaves = graph.not(exit.stay);
-        let overflow = as_overflow(graph, leaves, position)?;
-        let earlier = Splitter::new(graph, position, Some(Op::Iadd)).terms(overflow.before)?;
+        let overflow = as_overflow(graph, leaves, id)?;
+        let earlier = Splitter::new(graph, id, Some(Op::Iadd)).terms(overflow.before)?;
         let own = terms.get(checks.len())?;
         let is_next = earlier == terms[..checks.len()]
             && own.value == overflow.term.value
@@ -74,16 +73,16 @@ fn checks_of(
     Some((sign?, checks)).filter(|(_, checks)| checks.len() == terms.len())
 }
 
-/// Reads `leaves` as an overflow of the carried value at `position`, under other conditions.
-fn as_overflow(graph: &mut Graph, leaves: Expr, position: usize) -> Option<Overflow> {
-    let depends = |graph: &Graph, expr: Expr| graph[expr].carried.contains(position);
+/// Reads `leaves` as an overflow of the carried value `id`, under other conditions.
+fn as_overflow(graph: &mut Graph, leaves: Expr, id: CarriedId) -> Option<Overflow> {
+    let depends = |graph: &Graph, expr: Expr| graph[expr].carried.contains(id);
     let (tests, others): (Vec<_>, Vec<_>) =
         graph.conjuncts(leaves).into_iter().partition(|&part| depends(graph, part));
     let [test] = tests[..] else { return None };
     let when = others.into_iter().fold(graph.bool(true), |all, part| graph.and(all, part));
 
     // The test holds the sum, so look for the one whose spelling it is.
-    let sums = graph.reachable([test], |info| info.carried != CarriedSet::default());
+    let sums = graph.reachable([test], |info| !info.carried.is_empty());
     sums.into_iter().rev().find_map(|sum| {
         let (op, before, operand) = match graph.kind(sum) {
             Kind::Binary(op @ (Op::Iadd | Op::Isub), a, b) if !depends(graph, b) => (op, a, b),

@@ -26,12 +26,13 @@ pub(super) use schedule::Step;
 pub(super) use speculation::Paged;
 pub(super) use trip::{Ending, Output, Test};
 
-use super::graph::{Expr, Graph};
+use super::graph::{CarriedId, Expr, Graph};
 use super::loops::{Loop, Loops};
 use super::{Reason, Refusal, VectorizeOptions};
 use crate::ir::Op;
 use access::Access;
 use body::Body;
+use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Endianness, Inst, Value};
@@ -81,7 +82,7 @@ pub(super) struct Legal {
     /// The loads that are made once, before the vector loop.
     pub hoisted: Vec<Expr>,
     pub steps: Vec<Step>,
-    pub carried: Vec<Carried>,
+    pub carried: PrimaryMap<CarriedId, Carried>,
     pub totals: Vec<Total>,
     pub paged: Vec<Paged>,
     /// The most lanes that a vector may have, with the access that limits them.

@@ -11,7 +11,7 @@
 use super::body::{Body, Combine, Role, Store, Term};
 use super::carried::MOST_TERMS;
 use crate::ir::Op;
-use crate::vectorize::graph::{BOOL, CarriedSet, Cycle, Expr, Graph, Kind, Load, Rewriter, is_int};
+use crate::vectorize::graph::{BOOL, CarriedId, Cycle, Expr, Graph, Kind, Load, Rewriter, is_int};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -23,14 +23,14 @@ pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
     let mut body = body.clone();
     let effects = [body.stores.len(), body.epochs as usize, body.hazards.len()];
     let mut common = effects.into_iter().fold(0, |common, count| gcd(common, count as u64));
-    for (position, carried) in body.carried.iter_mut().enumerate() {
+    for (id, carried) in &mut body.carried {
         match &mut carried.role {
             Role::Reduction(combine, terms) => {
                 *terms = flatten(graph, *combine, terms)?;
                 let varying = terms.iter().filter(|&&term| !is_constant(graph, *combine, term));
                 common = gcd(common, varying.count() as u64);
             }
-            Role::Unknown(next) => common = gcd(common, chain(graph, position, *next).len() as u64),
+            Role::Unknown(next) => common = gcd(common, chain(graph, id, *next).len() as u64),
             Role::Best(..) => return None,
             _ => {}
         }
@@ -120,12 +120,11 @@ fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-/// The longest chain of values that leads back from `next` to the carried value at `position`.
-fn chain(graph: &Graph, position: usize, next: Expr) -> Vec<Expr> {
+/// The longest chain of values that leads back from `next` to the carried value `id`.
+fn chain(graph: &Graph, id: CarriedId, next: Expr) -> Vec<Expr> {
     let before = |&expr: &Expr| {
         let operands = graph.kind(expr).operands().into_iter();
-        let links =
-            operands.filter(|&e| graph.ty(e) != BOOL && graph[e].carried.contains(position));
+        let links = operands.filter(|&e| graph.ty(e) != BOOL && graph[e].carried.contains(id));
         links.max_by_key(|&link| graph[link].depth).filter(|&link| graph[link].depth > 0)
     };
     core::iter::successors(Some(next), before).collect()
@@ -201,25 +200,25 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
     let mut back = Rewriter::new(shift(1 - copies as i32, load_epochs));
     let mut handed_on = FxHashMap::default();
     let mut ends = Vec::new();
-    for (position, carried) in body.carried.iter_mut().enumerate() {
+    for (id, carried) in &mut body.carried {
         let (next, first) = match &mut carried.role {
             Role::Recurrence(next) => {
-                (graph[*next].carried == CarriedSet::default()).then_some(())?;
+                graph[*next].carried.is_empty().then_some(())?;
                 let first = back.apply(graph, *next);
                 (next, first)
             }
             Role::Unknown(next) => {
-                let links = chain(graph, position, *next);
+                let links = chain(graph, id, *next);
                 (next, links[links.len() - links.len() / copies as usize])
             }
             _ => continue,
         };
         ends.push((first, core::mem::replace(next, first)));
-        handed_on.insert(position, first);
+        handed_on.insert(id, first);
     }
     let forward = shift(1, load_epochs);
     let mut later = Rewriter::new(|graph: &mut Graph, expr, kind| match kind {
-        Kind::Carried(position) => handed_on.get(&position).copied(),
+        Kind::Carried(id) => handed_on.get(&id).copied(),
         _ => forward(graph, expr, kind),
     });
 
@@ -233,7 +232,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
         ..store.map(|expr| later.apply(graph, expr))
     })?;
     keep_first_of_set(&mut body.hazards, count, |hazard| later.apply(graph, hazard))?;
-    for carried in &mut body.carried {
+    for carried in body.carried.values_mut() {
         let Role::Reduction(combine, terms) = &mut carried.role else { continue };
         let constants: Vec<_> =
             terms.extract_if(.., |t| is_constant(graph, *combine, *t)).collect();

@@ -52,8 +52,7 @@ pub(super) fn schedule(
     accesses: &[Access],
     count: Expr,
 ) -> Result<Schedule> {
-    let is_recurrence =
-        |position: usize| matches!(body.carried[position].role, Role::Recurrence(_));
+    let is_recurrence = |id| matches!(body.carried[id].role, Role::Recurrence(_));
     let uses_recurrence = |&root: &Expr| graph[root].carried.iter().any(is_recurrence);
     let needs_loads_first = body.hazards.iter().any(|&hazard| graph.varies(hazard))
         || body.stores.iter().any(|store| store.keep.is_some_and(|keep| keep.when != store.when))

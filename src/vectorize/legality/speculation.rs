@@ -8,7 +8,7 @@ use super::Result;
 use super::access::{Access, Direction, Pattern, Transfer};
 use super::body::{Body, is_speculable};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{CarriedSet, Expr, Graph, Kind};
+use crate::vectorize::graph::{Expr, Graph, Kind};
 use rustc_hash::FxHashMap;
 
 /// Loads of this many bytes that must stay within the page of their first lane.
@@ -78,7 +78,7 @@ impl<'a> Levels<'a> {
         for (position, &root) in body.loads.iter().enumerate() {
             while let Some(exit) = exits.next_if(|exit| exit.loads_before <= position) {
                 // A recurrence could lead back from the exit to a load that waits for it.
-                if graph[exit.stay].carried != CarriedSet::default() {
+                if !graph[exit.stay].carried.is_empty() {
                     return Err(Reason::SideExit.at(exit.inst));
                 }
                 passed = passed.max(Some((levels.of(graph, exit.stay), exit.inst)));
@@ -128,6 +128,6 @@ impl<'a> Levels<'a> {
 
 /// What a recurrence takes its lanes from.
 pub(super) fn handed_on(body: &Body, kind: Kind) -> Option<Expr> {
-    let Kind::Carried(position) = kind else { return None };
-    body.carried[position].role.handed_on()
+    let Kind::Carried(id) = kind else { return None };
+    body.carried[id].role.handed_on()
 }

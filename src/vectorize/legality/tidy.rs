@@ -3,7 +3,7 @@
 use super::body::{Body, Store, is_speculable};
 use crate::ir::Op;
 use crate::vectorize::graph::{
-    CarriedSet, Expr, Graph, Info, Kind, Load, Rewriter, Variance, is_int, reduction_of,
+    Expr, Graph, Info, Kind, Load, Rewriter, Variance, is_int, reduction_of,
 };
 use cranelift_codegen::ir::{MemFlagsData, Type};
 use smallvec::{SmallVec, smallvec};
@@ -137,8 +137,8 @@ fn forward_stores(graph: &mut Graph, body: &mut Body) {
         };
         // A recurrence must not come to depend on itself.
         let closes_cycle = || {
-            let nexts = body.carried.iter().filter_map(|carried| carried.role.handed_on());
-            graph[source.value].carried != CarriedSet::default()
+            let nexts = body.carried.values().filter_map(|carried| carried.role.handed_on());
+            !graph[source.value].carried.is_empty()
                 && graph.reachable(nexts, |_| true).into_iter().any(is_candidate)
         };
         if body.loads.iter().copied().any(is_candidate) && !closes_cycle() {

@@ -1,12 +1,12 @@
 //! Counts a loop's iterations, and decides what follows the vector loop.
 
-use super::body::{Body, Carried, Exit, Role, is_speculable};
+use super::body::{Body, Carried, Exit, Nexts, Role, is_speculable};
 use super::carried::partial_results;
 use super::widen::Widened;
 use super::{Assumptions, Decision, Result};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{Expr, Graph, Interval, Kind, Order, extremum};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Interval, Kind, Order, extremum};
 use cranelift_codegen::ir::Inst;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -33,8 +33,8 @@ pub(crate) enum Test {
 #[derive(Clone, Copy)]
 pub(crate) enum Output {
     Invariant(Expr),
-    /// What the carried value in this position ends as.
-    Final(usize),
+    /// What a carried value ends as.
+    Final(CarriedId),
 }
 
 /// The number of iterations, as an `i64`, before one takes an exit that can be counted. Any other
@@ -192,7 +192,7 @@ pub(super) fn ending(
     graph: &mut Graph,
     body: &mut Body,
     shape: &Shape,
-    nexts: &[Option<Expr>],
+    nexts: &Nexts,
     back_edges: Expr,
 ) -> (Expr, Ending) {
     let Some((branch, is_top, is_bottom)) = shape.branch.filter(|_| body.side_exits.is_empty())
@@ -206,7 +206,7 @@ pub(super) fn ending(
     // What is assumed holds only in the iterations that the vector loop runs.
     if is_top && at_exit(body) == shape.exact {
         let output = |&expr: &Expr| match graph.kind(expr) {
-            Kind::Carried(position) => Some(Output::Final(position)),
+            Kind::Carried(id) => Some(Output::Final(id)),
             _ if graph.is_affine(expr) => {
                 Some(Output::Invariant(graph.in_iteration(expr, back_edges)))
             }
@@ -222,24 +222,23 @@ pub(super) fn ending(
 fn outputs_at_bottom(
     graph: &mut Graph,
     body: &mut Body,
-    nexts: &[Option<Expr>],
+    nexts: &Nexts,
     last: Expr,
 ) -> Option<Vec<Output>> {
-    let mut added = Vec::new();
+    let mut carried = body.carried.clone();
     let mut outputs = Vec::new();
     for &expr in &body.outputs {
         outputs.push(if graph.is_affine(expr) {
             Output::Invariant(graph.in_iteration(expr, last))
-        } else if let Some(position) = nexts.iter().position(|&next| next == Some(expr)) {
-            Output::Final(position)
+        } else if let Some((id, _)) = nexts.iter().find(|(_, next)| **next == Some(expr)) {
+            Output::Final(id)
         } else if partial_results(graph, body, expr).next().is_none() {
             let initial = graph.make(graph.ty(expr), Kind::Const(0));
-            added.push(Carried { initial, role: Role::Recurrence(expr) });
-            Output::Final(body.carried.len() + added.len() - 1)
+            Output::Final(carried.push(Carried { initial, role: Role::Recurrence(expr) }))
         } else {
             return None;
         });
     }
-    body.carried.append(&mut added);
+    body.carried = carried;
     Some(outputs)
 }

@@ -25,9 +25,8 @@ impl Variable {
     /// Adds it to a body in which an iteration leaves it as `next`.
     pub fn carry(&self, next: Expr, body: &mut Body) {
         let Self { address, flags, inst, initial, is_optional, .. } = *self;
-        let carried = body.carried.len();
+        let carried = body.carried.push(Carried { initial, role: Role::Unknown(next) });
         body.totals.push(Total { address, flags, inst, carried, is_optional, is_eager: false });
-        body.carried.push(Carried { initial, role: Role::Unknown(next) });
     }
 }
 

@@ -5,7 +5,7 @@ use super::narrow::{Narrower, int_type};
 use super::sparse::Sparse;
 use crate::ir::types::GRANULE_BITS;
 use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{Expr, Graph, as_extremum, extremum, is_int};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, as_extremum, extremum, is_int};
 use crate::vectorize::legality::{
     Carried, Combine, Contest, Direction, Index, Keep, Legal, Pattern, Role, Step, Term, Transfer,
 };
@@ -24,8 +24,7 @@ pub(crate) struct VectorBody {
 
 /// What the vector loop carries in place of a scalar, or of some of a sum's terms.
 pub(crate) struct Accumulator {
-    /// The scalar's position among the carried values.
-    pub carried: usize,
+    pub carried: CarriedId,
     /// The scalar's type, or a narrower one that holds every term.
     pub ty: Type,
     pub update: Update,
@@ -124,7 +123,7 @@ impl VectorBody {
         }
         let may_hand_back = steps.iter().any(|step| matches!(step, Step::HandBack(_)));
         let mut accumulators = Vec::new();
-        for (carried, found) in legal.carried.iter().enumerate() {
+        for (carried, found) in &legal.carried {
             if let Some(narrow) = narrow_reduction(&mut narrower, carried, found, may_hand_back) {
                 accumulators.push(narrow);
                 continue;
@@ -190,7 +189,7 @@ fn is_better_mirrored(steps: &[Step], accumulators: &[Accumulator]) -> bool {
 /// A minimum, maximum or bitwise reduction of narrow terms, in their own width.
 fn narrow_reduction(
     narrower: &mut Narrower,
-    position: usize,
+    id: CarriedId,
     carried: &Carried,
     may_hand_back: bool,
 ) -> Option<Accumulator> {
@@ -223,7 +222,7 @@ fn narrow_reduction(
         value: narrower.low(term.value, bits),
     };
     let update = Update::Lanewise(op, terms.iter().map(narrow).collect());
-    Some(Accumulator { carried: position, ty, update, widening: Some((sign, wide_op)) })
+    Some(Accumulator { carried: id, ty, update, widening: Some((sign, wide_op)) })
 }
 
 fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {

@@ -111,6 +111,7 @@ pub(super) fn varying(graph: &Graph, roots: impl IntoIterator<Item = Expr>) -> V
 }
 
 /// Prices a vector body on one target.
+#[derive(Clone, Copy)]
 pub(super) struct Model<'a> {
     pub graph: &'a Graph,
     pub machine: &'a Machine,
@@ -119,7 +120,7 @@ pub(super) struct Model<'a> {
 
 /// Whether a vector runs under the mask of a folded tail.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Masking {
+pub(super) enum Masking {
     Unmasked,
     Folded,
 }
@@ -221,7 +222,7 @@ impl Model<'_> {
             Kind::Load(_) | Kind::Cycle(_) => 0,
             Kind::Affine { .. } => 2 + registers,
             Kind::Carried(_) | Kind::LaneBefore(_) => 2 * registers,
-            Kind::Call(callee, _) => match &graph.callees[callee].1.variant {
+            Kind::Call(callee, _) => match &graph.callees[callee].declared.variant {
                 Some(variant) if variant.lanes == self.body.lanes => CALL * registers,
                 _ => self.lane_by_lane(CALL + 2 * LOOP),
             },

@@ -3,7 +3,7 @@
 use super::{Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
 use crate::ir::{Access, Def, Extension, Node, Op, Signedness, View};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{BOOL, Expr, Input, Kind, Load};
+use crate::vectorize::graph::{BOOL, Callee, Expr, Input, Kind, Load};
 use crate::vectorize::legality::body::Store;
 use crate::vectorize::legality::{Result, total};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -123,11 +123,9 @@ impl Lifter<'_> {
             *argument = Some(self.value(value));
         }
         let callees = &mut self.graph.callees;
+        let known = callees.keys().find(|&known| callees[known].func_ref == func_ref);
         let callee =
-            callees.iter().position(|(known, _)| *known == func_ref).unwrap_or_else(|| {
-                callees.push((func_ref, declared.clone()));
-                callees.len() - 1
-            });
+            known.unwrap_or_else(|| callees.push(Callee { func_ref, declared: declared.clone() }));
         Some(self.graph.make(ty, Kind::Call(callee, arguments)))
     }
 

@@ -12,8 +12,9 @@ use super::variables::Variable;
 use super::{Request, Result};
 use crate::ir::{Def, Node, Op, View};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{CarriedSet, Expr, Graph, Input, Kind, is_int};
+use crate::vectorize::graph::{CarriedId, CarriedSet, Expr, Graph, Input, Kind, is_int};
 use crate::vectorize::loops::{Loop, Loops, edges};
+use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
 use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Inst, Opcode, Type, Value};
@@ -119,7 +120,7 @@ pub(super) fn lift(
         return Err(Reason::TooLarge.into());
     }
     let carried = |(variable, position): (&Variable, usize)| {
-        (*variable, graph.make(variable.ty, Kind::Carried(position)))
+        (*variable, graph.make(variable.ty, Kind::Carried(CarriedId::new(position))))
     };
     let variables = variables.iter().zip(params..).map(carried).collect();
     let lifter = Lifter {
@@ -153,7 +154,9 @@ impl Lifter<'_> {
             params.iter().enumerate().map(|(i, &p)| self.initial(i, p)).collect();
         for (position, &param) in params.iter().enumerate() {
             let value = match self.loops.source(param) == param {
-                true => self.graph.make(self.dfg.value_type(param), Kind::Carried(position)),
+                true => self
+                    .graph
+                    .make(self.dfg.value_type(param), Kind::Carried(CarriedId::new(position))),
                 false => initials[position],
             };
             self.values.insert(param, value);
@@ -274,7 +277,10 @@ impl Lifter<'_> {
             Some([first, rest @ ..]) if rest.iter().all(|other| other == first) => {
                 self.value(*first)
             }
-            _ => self.graph.make(self.dfg.value_type(param), Kind::Input(Input::Initial(position))),
+            _ => {
+                let initial = Input::Initial(CarriedId::new(position));
+                self.graph.make(self.dfg.value_type(param), Kind::Input(initial))
+            }
         }
     }
 

@@ -1,0 +1,210 @@
+//! Chooses the vector loops that a body runs in, and says when they pay.
+
+use super::cost::{self, Masking, Model};
+use super::{Accumulator, Update};
+use crate::ir::{Op, Signedness};
+use crate::target::Backend;
+use crate::vectorize::graph::{Expr, Kind};
+use crate::vectorize::legality::{Direction, Legal, Pattern};
+use crate::vectorize::{Reason, Tail, VectorizeOptions};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// A loop over this many whole vectors at a time.
+    Unmasked(u32),
+    /// A loop over all that is left, under a lane mask.
+    Folded,
+    /// One vector that ends with the loop. Its whole accesses may go over the lanes before it.
+    Overlapped,
+    /// The same, but it runs those lanes again, which [`Legal::repeatable`] allows.
+    Repeated,
+}
+
+/// The vector loops, and the iterations that they take.
+pub(crate) struct Stages {
+    /// They run one after another.
+    pub all: Vec<Stage>,
+    pub tail: Tail,
+    /// The fewest iterations, of the loop as written, for which they are entered.
+    pub least_count: u32,
+    /// They run a multiple of this power of two of those iterations.
+    pub granule: u32,
+}
+
+pub(super) struct Chooser<'a> {
+    model: Model<'a>,
+    legal: &'a Legal,
+    options: &'a VectorizeOptions,
+    /// The cost of one lane in the scalar loop.
+    scalar: u32,
+    /// The cost of a whole vector.
+    unmasked: u32,
+    /// The cost of one under a lane mask.
+    folded: u32,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(
+        model: Model<'a>,
+        legal: &'a Legal,
+        options: &'a VectorizeOptions,
+        scalar: u32,
+    ) -> Self {
+        let (unmasked, folded) = (model.vector(Masking::Unmasked), model.vector(Masking::Folded));
+        Self { model, legal, options, scalar, unmasked, folded }
+    }
+
+    pub fn stages(&self) -> Result<Stages, Reason> {
+        let is_sve = self.model.machine.backend == Backend::Sve;
+        let prefers_masks = self.options.fold_tail || is_sve;
+        let must_fold = prefers_masks || !self.legal.paged.is_empty();
+        let tail = if must_fold { Tail::Folded } else { self.cheapest_tail() };
+        let interleave = self.interleave();
+
+        let mut all = Vec::new();
+        if !self.options.fold_tail && (!is_sve || interleave > 1) {
+            all.push(Stage::Unmasked(interleave));
+            if interleave > 1 && (tail != Tail::Folded || self.folded > 2 * self.unmasked) {
+                all.push(Stage::Unmasked(1));
+            }
+        }
+        let (lanes, copies) = (self.model.lanes(), self.legal.copies);
+        let (last, granule, mut least_count) = match tail {
+            Tail::Folded => (Some(Stage::Folded), 1, 1),
+            Tail::Overlapped => {
+                let stage = if self.repeats() { Stage::Repeated } else { Stage::Overlapped };
+                (Some(stage), 1, lanes.div_ceil(copies))
+            }
+            Tail::Scalar => {
+                let granule = (lanes >> copies.trailing_zeros()).max(1);
+                (None, granule, granule)
+            }
+        };
+        all.extend(last);
+
+        if !self.options.force {
+            let break_even = self.break_even(tail, interleave)?.max(least_count);
+            if self.most_lanes() < (break_even * copies).max(lanes).into() {
+                return Err(Reason::FewIterations);
+            }
+            if !prefers_masks {
+                least_count = break_even;
+            }
+        }
+        Ok(Stages { all, tail, least_count, granule })
+    }
+
+    /// The most lanes that the whole loop can have.
+    fn most_lanes(&self) -> i128 {
+        let count = self.model.graph.bounds(self.legal.count, Signedness::Unsigned);
+        count.high * i128::from(self.legal.copies)
+    }
+
+    /// The cheapest way to run the iterations that fill no vector, which are half of one on average.
+    fn cheapest_tail(&self) -> Tail {
+        let mut tails = Vec::from_iter(self.overlapped().map(|cost| (Tail::Overlapped, cost)));
+        tails.push((Tail::Folded, self.folded + cost::LOOP));
+        tails.push((Tail::Scalar, self.scalar * self.model.lanes() / 2));
+        tails.into_iter().min_by_key(|&(_, cost)| cost).map_or(Tail::Scalar, |(tail, _)| tail)
+    }
+
+    /// The cost of a last vector that overlaps the one before, if the body allows that.
+    fn overlapped(&self) -> Option<u32> {
+        /// Its loads wait for the stores that they overlap.
+        const STALL: u32 = 12;
+        let body = self.model.body;
+        let needs_first_lanes = body.hand_backs().next().is_some()
+            || self.legal.totals.iter().any(|total| total.is_eager)
+            || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Bits { .. }))
+            || body.accumulators.iter().any(|found| matches!(found.update, Update::Recurrence(_)));
+        let of = |direction| body.transfers().filter(move |found| found.direction == direction);
+        let is_loaded = |pattern| of(Direction::Load).any(|load| load.pattern == pattern);
+        let stall = match of(Direction::Store).any(|store| is_loaded(store.pattern)) {
+            _ if self.repeats() => cost::LOOP,
+            // What is updated in place tends to be updated again soon, and then each wait is for
+            // the last.
+            true => 4 * STALL,
+            false => STALL,
+        };
+        (!needs_first_lanes).then_some(self.unmasked * 3 / 2 + stall)
+    }
+
+    /// Whether the last vector may run lanes again. Where that takes a check, the scalar loop must
+    /// be able to take over.
+    fn repeats(&self) -> bool {
+        let ends_iteration = self.model.lanes().is_multiple_of(self.legal.copies);
+        self.legal.repeatable.as_ref().is_some_and(|checks| checks.is_empty() || ends_iteration)
+    }
+
+    /// How many vectors the main loop takes at a time: enough to hide its own instructions and the
+    /// latency of its accumulators, while those stay in registers.
+    fn interleave(&self) -> u32 {
+        let Model { graph, machine, body } = self.model;
+        if self.is_serial() {
+            return 1;
+        }
+        // Three vectors hold whole cycles of three, so that each has the same lanes every time.
+        let is_triple = |&expr: &Expr| matches!(graph.kind(expr), Kind::Cycle(c) if c.len() == 3);
+        if self.legal.copies == 3 && cost::varying(graph, body.roots()).iter().any(is_triple) {
+            return 3;
+        }
+        let registers = |accumulator: &Accumulator| match accumulator.update {
+            Update::Lanewise(..) => self.model.registers(accumulator.ty),
+            Update::Dot(dot) => self.model.registers(accumulator.ty).div_ceil(dot.ways),
+            _ => 0,
+        };
+        let held: u32 = body.accumulators.iter().map(registers).sum();
+        let budget = if machine.backend == Backend::Sve { 24 } else { 40 };
+        let suits = |&vectors: &u32| {
+            self.unmasked * vectors <= budget
+                && held * vectors <= 8
+                && self.most_lanes() >= (vectors * self.model.lanes()).into()
+        };
+        [4, 2].into_iter().find(suits).unwrap_or(1)
+    }
+
+    /// Whether each vector branches, or waits for the one before.
+    fn is_serial(&self) -> bool {
+        let body = self.model.body;
+        let waits = |accumulator: &Accumulator| {
+            matches!(
+                accumulator.update,
+                Update::OrderedSum(_) | Update::LastMatch(_) | Update::Best(..)
+            )
+        };
+        body.hand_backs().next().is_some()
+            || body.sparse.is_some()
+            || body.accumulators.iter().any(waits)
+            || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Uniform { .. }))
+            || self.legal.totals.iter().any(|total| total.is_eager)
+    }
+
+    /// The fewest iterations of the loop as written that pay for entering the vector loops.
+    fn break_even(&self, tail: Tail, interleave: u32) -> Result<u32, Reason> {
+        let vector = if self.options.fold_tail { self.folded } else { self.unmasked };
+        let vectors = vector * interleave + cost::LOOP;
+        let lanes = self.model.lanes() * interleave;
+        if vectors * 10 > self.scalar * lanes * 9 {
+            return Err(Reason::Unprofitable);
+        }
+        let (entry, saving) = match tail {
+            Tail::Folded => (self.entry() + self.folded, self.scalar),
+            _ => (self.entry(), self.scalar - vectors / lanes),
+        };
+        Ok(entry.div_ceil(saving * self.legal.copies))
+    }
+
+    /// What it costs to get into the vector loop and out again.
+    fn entry(&self) -> u32 {
+        const SET_UP: u32 = 6;
+        const CHECK: u32 = 3;
+        let finish = |accumulator: &Accumulator| match accumulator.update {
+            // The first vector always has a winner to search for.
+            Update::Best(..) => 4 * cost::REDUCTION,
+            Update::Lanewise(Op::Imul | Op::Fmul, _) => cost::REDUCTION * self.model.lanes(),
+            _ => cost::REDUCTION,
+        };
+        let checks = (self.legal.premises.len() + self.legal.checks.len()) as u32;
+        SET_UP + CHECK * checks + self.model.body.accumulators.iter().map(finish).sum::<u32>()
+    }
+}
