@@ -59,3 +59,16 @@ CASE(row_sums, f32, f32, f32, n + 1) { FOR { *a += b[i] * c[i]; } return 0; }
 CASE(count_in_memory, u32, u32, u32, n + 1) { FOR if (b[i] & 1) *a += c[i]; return 0; }
 CASE(bound_in_memory, u64, u64, u32, n + 1) { *c = n; for (u32 i = 0; i < *c; i++) b[i] = i * 3 % 8; return 0; }
 CASE(two_bitmaps, i32, u8, u8, n) { i64 s = 0; FOR if (b[i / 8] >> i % 8 & 1 && c[i / 8] >> i % 8 & 1) s += a[i]; return s; }
+CASE(int_bitmap, i32, i32, u8, n) { u32 s = 0; for (int i = 0; i < (int)n; i++) if (c[i / 8] & 1 << i % 8) s += a[i]; return s; }
+CASE(joined_bitmaps, i32, u8, u8, n) { u32 s = 0; FOR if ((b[i >> 3] & ~c[i >> 3]) >> (i & 7) & 1) s += a[i]; return s; }
+CASE(checked_selection, u32, i32, u8, n + 1) {
+  usize count = 0, room = *c & 1 ? n : n / 4;
+  FOR if (b[i] > 0) {
+    if (count >= room) return -1;
+    a[count++] = i;
+  }
+  return count;
+}
+CASE(first_matches, u32, i32, u8, n) { usize count = 0; FOR if (b[i] > 0) { a[count++] = i; if (count == 100) return i; } return count; }
+CASE(greatest_in_memory, i32, i32, u8, n + 1) { FOR if (b[i] > *a) *a = b[i]; return 0; }
+CASE(least_valid_in_memory, f32, f32, u8, n + 1) { f32 least = 0; FOR if (c[i] & 1 && b[i] < least) *a = least = b[i]; return 0; }

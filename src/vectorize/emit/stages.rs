@@ -13,7 +13,7 @@ use super::{Emitter, Exits};
 use crate::ir::{Access, Node, Op};
 use crate::vectorize::Tail;
 use crate::vectorize::graph::{BOOL, Expr};
-use crate::vectorize::legality::{Ending, Output, Paged, Pattern, Step, Test};
+use crate::vectorize::legality::{Ending, Output, Paged, Pattern, Step, Test, Written};
 use crate::vectorize::plan::{Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -343,11 +343,16 @@ impl Emitter<'_> {
                 out.inst(ty, Node::Store { access, value, address, offset: 0 });
                 Vec::new()
             };
-            if !total.is_optional {
-                store(out);
-                continue;
-            }
-            let old = out.typed(ty, Node::Load { access, address, offset: 0 });
+            let old = match total.written {
+                Written::Always => {
+                    store(out);
+                    continue;
+                }
+                Written::IfChanged => out.typed(ty, Node::Load { access, address, offset: 0 }),
+                Written::IfImproved => {
+                    out.invariant(self.plan.legal.carried[total.carried].initial)
+                }
+            };
             let [old, new] = [old, value].map(|a| match ty.is_float() {
                 true => out.typed(ty.as_int(), Node::Unary { op: Op::Bitcast, a }),
                 false => a,

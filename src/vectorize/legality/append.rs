@@ -6,7 +6,7 @@
 use super::body::{Body, Keep, Role, Term};
 use super::carried::Splitter;
 use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{CarriedId, Expr, Graph, Rewriter, Variance, is_int};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Info, Kind, Rewriter, Variance, is_int};
 
 /// The terms of a sum as conditions under which it moves on by one constant.
 pub(super) fn as_steps(graph: &mut Graph, terms: &[Term]) -> Option<Vec<Term>> {
@@ -36,6 +36,51 @@ pub(super) fn find_cursors(graph: &mut Graph, body: &mut Body) {
                 (store.address, store.keep) = (address, Some(Keep { cursor, when }));
             }
         }
+    }
+}
+
+/// Restates the exits that test a conditional count, as the bounds check of `out[count]` does.
+///
+/// The count only takes values that it would have taken by now if it always moved on. So the test
+/// passes while it has passed for all of those, and that can be counted.
+pub(super) fn bound_counts(graph: &mut Graph, body: &mut Body) {
+    // The vector loop would take a loop's only exit itself.
+    if body.exits.len() < 2 {
+        return;
+    }
+    for (id, carried) in &body.carried {
+        let Role::Unknown(next) = carried.role else { continue };
+        for exit in &mut body.exits {
+            if is_int(graph.ty(next))
+                && graph[exit.stay].carried.contains(id)
+                && let Some(terms) = Splitter::new(graph, id, Some(Op::Iadd)).terms(next)
+                && let Some([step]) = as_steps(graph, &terms).as_deref()
+            {
+                let (count, moving) =
+                    (Kind::Carried(id), graph.affine(carried.initial, step.value));
+                let mut substitute =
+                    Rewriter::new(|_: &mut Graph, _, kind| (kind == count).then_some(moving));
+                let leaves = graph.not(exit.stay);
+                let tests_count_alone = |&part: &Expr| {
+                    let mut inputs = graph.reachable([part], Info::varies).into_iter();
+                    graph[part].carried.contains(id)
+                        && !inputs.any(|e| is_other_source(&graph[e], id))
+                };
+                if let Some(test) = graph.conjuncts(leaves).into_iter().find(tests_count_alone) {
+                    let fails = substitute.apply(graph, test);
+                    exit.stay = graph.not(fails);
+                }
+            }
+        }
+    }
+}
+
+/// Whether an expression varies for some reason besides its operands and the carried value `id`.
+fn is_other_source(info: &Info, id: CarriedId) -> bool {
+    match info.kind {
+        Kind::Carried(other) => other != id,
+        Kind::Affine { .. } | Kind::Load(_) => true,
+        _ => false,
     }
 }
 

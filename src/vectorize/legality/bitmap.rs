@@ -1,6 +1,7 @@
 //! Finds tests of bit `i` of a packed array, which become loads of a mask.
 //!
-//! The array may have words of any size: on a little-endian machine their bits lie alike.
+//! The array may have words of any size: on a little-endian machine their bits lie alike. The
+//! words of several arrays may be combined first, as those of two nullable columns are.
 
 use super::access::split_base;
 use super::body::Body;
@@ -8,7 +9,7 @@ use super::widen::Widened;
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, Load};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::types::{I8, I32};
 
 /// Gives the counters of the bits, which must not wrap.
 pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
@@ -45,9 +46,13 @@ pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
             }
             _ => return None,
         };
-        let word = graph.as_extension(word).map_or(word, |(_, word)| word);
-        let bit = as_bit(graph, word, shifted, &mut widened)?;
-        replaced.push((word, bit));
+        let mut loads = Vec::new();
+        let bit = bit_of_words(graph, word, 0, &mut |graph, word| {
+            let bit = as_bit(graph, word, shifted, &mut widened)?;
+            loads.push((word, bit));
+            Some(bit)
+        })?;
+        replaced.append(&mut loads);
         Some(match kind {
             Kind::Icmp(IntCC::Equal, ..) => graph.not(bit),
             Kind::Icmp(..) => bit,
@@ -58,6 +63,29 @@ pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
         *load = replaced.iter().find(|(word, _)| word == load).map_or(*load, |&(_, bit)| bit);
     }
     widened
+}
+
+/// A bit of words that have been combined bitwise, given that bit of each word that is loaded.
+fn bit_of_words(
+    graph: &mut Graph,
+    words: Expr,
+    depth: u32,
+    bit_of: &mut impl FnMut(&mut Graph, Expr) -> Option<Expr>,
+) -> Option<Expr> {
+    const DEEPEST: u32 = 4;
+    let kind = graph.kind(words);
+    let mut inner = |graph: &mut Graph, operand| {
+        (depth < DEEPEST).then(|| bit_of_words(graph, operand, depth + 1, bit_of))?
+    };
+    match kind {
+        Kind::Unary(Op::Uextend | Op::Sextend, word) => inner(graph, word),
+        Kind::Unary(Op::Bnot, word) => inner(graph, word).map(|bit| graph.not(bit)),
+        Kind::Binary(op @ (Op::Band | Op::Bor | Op::Bxor), a, b) => {
+            let (a, b) = (inner(graph, a)?, inner(graph, b)?);
+            Some(graph.binary(op, a, b))
+        }
+        _ => bit_of(graph, words),
+    }
 }
 
 /// Looks through conversions, all of which keep the low byte.
@@ -86,7 +114,14 @@ fn as_bit(graph: &mut Graph, word: Expr, shift: Expr, widened: &mut Widened) -> 
     let (index, size) = graph.split_factor(offset);
     let index =
         if let Kind::Unary(Op::Uextend, narrow) = graph.kind(index) { narrow } else { index };
+    let (index, kept) = graph.constant_operand(Op::Band, index).unwrap_or((index, -1));
     let (counter, amount) = graph.constant_operand(Op::Ushr, index)?;
+    let counter = match kept {
+        -1 => counter,
+        // Optimizers spell the shift of a 32-bit counter so.
+        _ if kept == i64::from(u32::MAX) >> amount => graph.unary(Op::Ireduce, I32, counter),
+        _ => return None,
+    };
     let Kind::Affine { step, .. } = graph.kind(counter) else { return None };
     let [a, b] = [position, counter].map(|expr| graph.unary(Op::Ireduce, I8, expr));
     let is_bit = a == b

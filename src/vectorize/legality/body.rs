@@ -63,10 +63,19 @@ pub(crate) struct Total {
     pub flags: MemFlagsData,
     pub inst: Inst,
     pub carried: CarriedId,
-    /// Whether the scalar loop may not have stored there, so that only a change may be written.
-    pub is_optional: bool,
+    pub written: Written,
     /// Whether it must be written after each vector, because it can be seen before the loop ends.
     pub is_eager: bool,
+}
+
+/// When a total is written, which must not be unless the scalar loop has stored there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Written {
+    Always,
+    /// If it differs from what is in memory.
+    IfChanged,
+    /// If it differs from its initial value, to which it never returns.
+    IfImproved,
 }
 
 /// A branch out of the loop, or a conditional trap.

@@ -2,7 +2,7 @@
 
 use super::Result;
 use super::append::as_steps;
-use super::body::{Body, Combine, Contest, Nexts, Role, Store, Term, Total};
+use super::body::{Body, Combine, Contest, Nexts, Role, Store, Term, Total, Written};
 use crate::ir::Op;
 use crate::vectorize::graph::{
     CarriedId, CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int,
@@ -364,21 +364,44 @@ fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
 
 /// Sets aside the stores that keep a reduction's value in memory. Of those to one address only
 /// the last counts, because nothing else in the loop will be allowed to access it.
-fn find_totals(graph: &Graph, body: &mut Body, nexts: &Nexts) {
+fn find_totals(graph: &mut Graph, body: &mut Body, nexts: &Nexts) {
     for (id, carried) in &body.carried {
-        let (Role::Reduction(..), Some(next)) = (&carried.role, nexts[id]) else { continue };
-        let ty = graph.ty(next);
-        let Some(total) = body.stores.iter().rfind(|store| store.value == next).copied() else {
+        let (Role::Reduction(..) | Role::Best(..), Some(next)) = (&carried.role, nexts[id]) else {
             continue;
         };
-        let mut rivals = body.stores.iter().filter(|store| store.address == total.address);
-        let is_last = rivals.all(|other| other.epoch <= total.epoch && graph.ty(other.value) == ty);
-        if is_last && !graph.varies(total.address) && graph.is_true(total.when) {
+        let is_reduction = matches!(carried.role, Role::Reduction(..));
+        let as_total = |store: &Store| match graph.is_true(store.when) {
+            _ if graph.varies(store.address) => None,
+            true => (is_reduction && store.value == next).then_some((*store, Written::Always)),
+            false => improves(graph, store, id, next).then_some((*store, Written::IfImproved)),
+        };
+        let Some((total, written)) = body.stores.iter().rev().find_map(as_total) else { continue };
+        let is_overwritten = |other: &Store| match written {
+            Written::Always => {
+                other.epoch <= total.epoch && graph.ty(other.value) == graph.ty(next)
+            }
+            _ => other.epoch == total.epoch,
+        };
+        if body.stores.iter().filter(|store| store.address == total.address).all(is_overwritten) {
             body.stores.retain(|store| store.address != total.address);
             let Store { address, flags, inst, .. } = total;
-            let (carried, is_optional, is_eager) = (id, false, false);
-            body.totals.push(Total { address, flags, inst, carried, is_optional, is_eager });
+            body.totals.push(Total { address, flags, inst, carried: id, written, is_eager: false });
         }
+    }
+}
+
+/// Whether a store is made just when the carried value `id` becomes a strictly better key, as in
+/// `if x > most { most = x; *result = x }`.
+fn improves(graph: &mut Graph, store: &Store, id: CarriedId, next: Expr) -> bool {
+    let is_strict = |&part: &Expr| {
+        as_contest(graph, part, store.when).is_some_and(|found| {
+            (found.holder, found.key, found.first_wins) == (id, store.value, true)
+        })
+    };
+    graph.conjuncts(store.when).iter().any(is_strict) && {
+        let held = graph.make(graph.ty(next), Kind::Carried(id));
+        let updated = graph.select(store.when, store.value, held);
+        [updated, expose(graph, id, updated)].contains(&next)
     }
 }
 

@@ -20,7 +20,7 @@ mod variables;
 mod widen;
 
 pub(super) use access::{Direction, Index, Pattern, Transfer};
-pub(super) use body::{Carried, Combine, Contest, Keep, Role, Term, Total};
+pub(super) use body::{Carried, Combine, Contest, Keep, Role, Term, Total, Written};
 pub(super) use lift::{Arms, Decision};
 pub(super) use schedule::Step;
 pub(super) use speculation::Paged;
@@ -142,6 +142,7 @@ impl Counted {
         let is_branch = |inst| loops.func.dfg.insts[inst].opcode().is_branch();
         let shape = trip::Shape::of(&body, effects, is_branch);
         append::find_cursors(graph, &mut body);
+        append::bound_counts(graph, &mut body);
         tidy::share_and_split(graph, &mut body);
         let widened = widen::widen(graph, &mut body);
 

@@ -4,7 +4,7 @@
 //! stack slot that it stores to. It is loaded before the vector loop and written back after it,
 //! and the dependence checks keep every other access away from it.
 
-use super::body::{Body, Carried, Role, Store, Total};
+use super::body::{Body, Carried, Role, Store, Total, Written};
 use crate::vectorize::graph::{Expr, Graph, Kind, Load};
 use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
 
@@ -17,16 +17,15 @@ pub(super) struct Variable {
     flags: MemFlagsData,
     /// A store to it.
     inst: Inst,
-    /// Whether it lies outside the frame, where only a change may be written back.
-    is_optional: bool,
+    written: Written,
 }
 
 impl Variable {
     /// Adds it to a body in which an iteration leaves it as `next`.
     pub fn carry(&self, next: Expr, body: &mut Body) {
-        let Self { address, flags, inst, initial, is_optional, .. } = *self;
+        let Self { address, flags, inst, initial, written, .. } = *self;
         let carried = body.carried.push(Carried { initial, role: Role::Unknown(next) });
-        body.totals.push(Total { address, flags, inst, carried, is_optional, is_eager: false });
+        body.totals.push(Total { address, flags, inst, carried, written, is_eager: false });
     }
 }
 
@@ -65,8 +64,9 @@ pub(super) fn find(graph: &mut Graph, body: &Body, known: &mut Vec<Variable>) ->
         if is_variable {
             let when = graph.bool(true);
             let initial = graph.make(ty, Kind::Load(Load { address, when, flags, epoch }));
-            let is_optional = graph.as_slot(address).is_none();
-            known.push(Variable { address, ty, initial, flags, inst, is_optional });
+            let is_in_frame = graph.as_slot(address).is_some();
+            let written = if is_in_frame { Written::Always } else { Written::IfChanged };
+            known.push(Variable { address, ty, initial, flags, inst, written });
         }
     }
     known.len() > before
