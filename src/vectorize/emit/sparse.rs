@@ -4,7 +4,7 @@ use super::Emitter;
 use super::vector::Vector;
 use crate::ir::{Access, Node, Op};
 use crate::vectorize::graph::{Expr, Kind};
-use crate::vectorize::plan::{LaneAccess, Sparse};
+use crate::vectorize::plan::{LaneAccess, LaneStore, Sparse};
 use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::types::I64;
 use rustc_hash::FxHashMap;
@@ -16,6 +16,8 @@ struct Lane {
     first: Value,
     /// Its position in the vector.
     position: Value,
+    /// How many lanes have been appended before it.
+    count: Value,
     values: FxHashMap<Expr, Value>,
 }
 
@@ -24,36 +26,44 @@ impl Emitter<'_> {
         let mask = self.mask(vector, sparse.when);
         let (mask, first) = (self.or_all_lanes(mask), self.out.int(I64, 0));
         let bits = self.out.op(Op::MaskToBits, [mask, first]);
-        let (header, done) = (self.out.block_like(&[bits]), self.out.new_block([]));
+        let count = sparse.cursor.map_or(first, |cursor| vector.state[self.slot_of(cursor)]);
+        let entry = [bits, count];
+        let (header, done) = (self.out.block_like(&entry), self.out.new_block([]));
         self.out.proceed_if(bits, (done, &[]));
 
         // A tail has lanes that are off.
         if vector.mask.is_none() {
             let is_dense = self.out.op(Op::MaskAll, [mask]);
-            self.out.proceed_if(is_dense, (header, &[bits]));
+            self.out.proceed_if(is_dense, (header, &entry));
             // What is computed here is not there on the other path.
             let known = (vector.values.clone(), self.addresses.clone());
             sparse.dense.iter().for_each(|transfer| self.transfer(vector, transfer));
             (vector.values, self.addresses) = known;
             self.out.jump((done, &[]));
         } else {
-            self.out.jump((header, &[bits]));
+            self.out.jump((header, &entry));
         }
 
-        let left = self.out.switch_to(header)[0];
+        let params = self.out.switch_to(header);
+        let (left, count) = (params[0], params[1]);
         let position = self.out.op(Op::Ctz, [left]);
-        let mut lane = Lane { first: vector.index, position, values: FxHashMap::default() };
+        let mut lane = Lane { first: vector.index, position, count, values: FxHashMap::default() };
         sparse.each.iter().for_each(|&access| self.lane_access(&mut lane, access));
+        let count = sparse.cursor.map_or(count, |_| self.out.with_const(Op::Iadd, count, 1));
         let below = self.out.with_const(Op::Isub, left, 1);
         let left = self.out.op(Op::Band, [left, below]);
-        self.out.branch(left, (header, &[left]), (done, &[]));
+        self.out.branch(left, (header, &[left, count]), (done, &[]));
         self.out.switch_to(done);
     }
 
     fn lane_access(&mut self, lane: &mut Lane, access: LaneAccess) {
-        let [address, value] = access.roots().map(|root| self.in_lane(lane, root));
-        if let LaneAccess::Store { flags, inst, .. } = access {
+        let [mut address, value] = access.roots().map(|root| self.in_lane(lane, root));
+        if let LaneAccess::Store(LaneStore { appends, flags, inst, .. }) = access {
             let ty = self.out.ty(value);
+            if appends {
+                let offset = self.out.times(lane.count, ty.bytes().into());
+                address = self.out.op(Op::Iadd, [address, offset]);
+            }
             let access = Access::from(flags).of_vector(ty);
             self.out.locate(inst);
             self.out.inst(ty, Node::Store { access, value, address, offset: 0 });

@@ -34,15 +34,7 @@ pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
             Kind::Icmp(IntCC::Equal | IntCC::NotEqual, both, zero)
                 if graph.as_const(zero) == Some(0) =>
             {
-                let (a, b) = graph.as_binary(Op::Band, both)?;
-                let is_one_bit = |x| {
-                    graph
-                        .as_binary(Op::Ishl, x)
-                        .is_some_and(|(one, _)| graph.as_const(one) == Some(1))
-                };
-                let orders =
-                    [(a, b), (b, a)].map(|(word, bit)| (word, without_resizing(graph, bit)));
-                orders.into_iter().find(|&(_, bit)| is_one_bit(bit))?
+                split_one_bit(graph, both)?
             }
             _ => return None,
         };
@@ -63,6 +55,19 @@ pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
         *load = replaced.iter().find(|(word, _)| word == load).map_or(*load, |&(_, bit)| bit);
     }
     widened
+}
+
+/// Splits `word & (1 << amount)`, where the word may be two that the bit stands between.
+fn split_one_bit(graph: &mut Graph, both: Expr) -> Option<(Expr, Expr)> {
+    let (a, b) = graph.as_binary(Op::Band, both)?;
+    let split = |part| graph.as_binary(Op::Band, part).map_or(vec![part], |(x, y)| vec![x, y]);
+    let mut parts = [split(a), split(b)].concat();
+    let is_one_bit = |&part: &Expr| {
+        let shift = graph.as_binary(Op::Ishl, without_resizing(graph, part));
+        shift.is_some_and(|(one, _)| graph.as_const(one) == Some(1))
+    };
+    let bit = without_resizing(graph, parts.remove(parts.iter().position(is_one_bit)?));
+    Some((parts.into_iter().reduce(|x, y| graph.binary(Op::Band, x, y))?, bit))
 }
 
 /// A bit of words that have been combined bitwise, given that bit of each word that is loaded.

@@ -58,7 +58,7 @@ pub(super) fn scalar(graph: &Graph, legal: &Legal, body: &VectorBody, machine: &
         let extra = match transfer.pattern {
             Pattern::Bits { .. } => 4,
             // A filter's branch is hard to predict.
-            Pattern::Appended { .. } => BRANCH,
+            Pattern::Appended { .. } => branch(transfer.when),
             _ => 0,
         };
         let branch = if is_choice(transfer) { 0 } else { branch(transfer.when) };
@@ -167,7 +167,7 @@ impl Model<'_> {
                 LaneAccess::Load(load) => {
                     matches!(self.graph.kind(load), Kind::Load(l) if l.address == expr)
                 }
-                LaneAccess::Store { address, .. } => address == expr,
+                LaneAccess::Store(store) => store.address == expr,
             })
         };
         let computed = sparse::in_lane(self.graph, &sparse.each).into_iter();

@@ -10,7 +10,7 @@ mod width;
 
 pub(super) use body::{Accumulator, Dot, Update, VectorBody};
 pub(super) use cost::reads_within_page;
-pub(super) use sparse::{LaneAccess, Sparse};
+pub(super) use sparse::{LaneAccess, LaneStore, Sparse};
 pub(super) use stages::Stage;
 
 use super::graph::{Graph, Kind};

@@ -15,7 +15,7 @@
 
 use super::VectorBody;
 use crate::ir::{Op, Scale};
-use crate::vectorize::graph::{BOOL, Expr, Graph, Kind};
+use crate::vectorize::graph::{BOOL, CarriedId, Expr, Graph, Kind};
 use crate::vectorize::legality::{Direction, Index, Pattern, Step, Transfer};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Inst, MemFlagsData};
@@ -27,12 +27,24 @@ pub(crate) struct Sparse {
     pub dense: Vec<Transfer>,
     /// What is done otherwise, in each lane where it holds.
     pub each: Vec<LaneAccess>,
+    /// The count of the lanes so far, if stores append.
+    pub cursor: Option<CarriedId>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum LaneAccess {
     Load(Expr),
-    Store { address: Expr, value: Expr, flags: MemFlagsData, inst: Option<Inst> },
+    Store(LaneStore),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct LaneStore {
+    pub address: Expr,
+    /// Whether it moves on from that address by an element for each lane so far.
+    pub appends: bool,
+    pub value: Expr,
+    pub flags: MemFlagsData,
+    pub inst: Option<Inst>,
 }
 
 impl LaneAccess {
@@ -40,7 +52,7 @@ impl LaneAccess {
     pub fn roots(self) -> [Expr; 2] {
         match self {
             Self::Load(load) => [load; 2],
-            Self::Store { address, value, .. } => [address, value],
+            Self::Store(LaneStore { address, value, .. }) => [address, value],
         }
     }
 }
@@ -76,10 +88,18 @@ impl VectorBody {
         }
         let reloads = reloads(graph, &each, when)?;
         let always = graph.bool(true);
-        let unmasked = |transfer: &Transfer| Transfer { when: always, ..transfer.clone() };
-        let dense = guarded.iter().filter_map(Step::as_transfer).map(unmasked).collect();
+        let mut dense: Vec<_> = guarded.iter().filter_map(Step::as_transfer).cloned().collect();
+        let mut cursor = None;
+        for transfer in &mut dense {
+            transfer.when = always;
+            if let Pattern::Appended { keep, .. } = &mut transfer.pattern {
+                keep.when = always;
+                (*cursor.get_or_insert(keep.cursor) == keep.cursor).then_some(())?;
+            }
+        }
+        let each = [reloads, each].concat();
         self.is_mirrored = false;
-        self.sparse = Some(Sparse { when: vector_when, dense, each: [reloads, each].concat() });
+        self.sparse = Some(Sparse { when: vector_when, dense, each, cursor });
         Some(self)
     }
 }
@@ -114,11 +134,13 @@ fn lane_accesses(graph: &mut Graph, transfer: &Transfer) -> Option<Vec<LaneAcces
             let offset = graph.with_const(Op::Imul, index, unit);
             graph.add(base, offset)
         }
+        Pattern::Appended { start, keep } if keep.when == transfer.when => start,
         Pattern::Uniform { .. } | Pattern::Appended { .. } | Pattern::Bits { .. } => return None,
     };
+    let appends = matches!(pattern, Pattern::Appended { .. });
     let store = |(value, field): (Expr, i64)| {
         let address = graph.with_const(Op::Iadd, record, field * size);
-        LaneAccess::Store { address, value, flags, inst }
+        LaneAccess::Store(LaneStore { address, appends, value, flags, inst })
     };
     Some(transfer.values().zip(0..).map(store).collect())
 }
