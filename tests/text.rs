@@ -163,6 +163,9 @@ fn what_the_reader_asserts_against_is_refused() {
     for (body, cause) in [
         ("const0 = i8 ^0x0102", "longer than 1 bytes"),
         ("block0(v0: i32): v1 = ^extract_vector v0, 0", "does not work on i32"),
+        ("gv0 = iadd_imm.i64 ^gv1, 8", "gv1 is not defined"),
+        ("stack_limit = ^gv0", "gv0 is not defined"),
+        ("dss0 = explicit_dynamic_slot ^dt0", "dt0 is not defined"),
         ("dt0 = ^i32*gv0", "expected a vector type"),
         ("dt0 = ^i64x8*gv0", "at most 256 bits"),
         ("gv0 = dyn_scale_target_const.^f32", "expected a vector type"),

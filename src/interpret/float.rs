@@ -128,7 +128,7 @@ pub(super) fn apply(opcode: Opcode, from: Type, to: Type, [a, b, c]: [u128; 3]) 
         Opcode::Fdiv => x / y,
         Opcode::Fma if to == F32 => (x as f32).mul_add(y as f32, z as f32).into(),
         Opcode::Fma if to == F64 => x.mul_add(y, z),
-        Opcode::Fmin | Opcode::Fmax if x.is_nan() || y.is_nan() => f64::NAN,
+        Opcode::Fmin | Opcode::Fmax if x.is_nan() || y.is_nan() => x + y,
         Opcode::Fmin => core::cmp::min_by(x, y, f64::total_cmp),
         Opcode::Fmax => core::cmp::max_by(x, y, f64::total_cmp),
         Opcode::Sqrt => x.sqrt(),

@@ -36,8 +36,21 @@ use crate::ir::{self, Def, Stage, VectorType, View};
 use core::fmt;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Function, Inst, Opcode, TrapCode, Type, UserFuncName};
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::{self, Configurable, Flags};
 use memory::Memory;
 use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
+
+/// What the verifier is told of the machine: 64-bit addresses, and no instruction ruled out.
+static ISA: LazyLock<OwnedTargetIsa> = LazyLock::new(|| {
+    let mut flags = settings::builder();
+    for name in ["enable_pinned_reg", "preserve_frame_pointers"] {
+        flags.enable(name).expect("Cranelift has this flag");
+    }
+    let builder = isa::lookup_by_name("aarch64").expect("the crate turns this back end on");
+    builder.finish(Flags::new(flags)).expect("these flags do not conflict")
+});
 
 /// A value.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,10 +104,11 @@ impl Interpreter {
     ///
     /// # Errors
     ///
-    /// Fails if the function is invalid, or valid only with an ISA, as `get_pinned_reg` is.
+    /// Fails if the function is invalid on a machine with 64-bit addresses.
     pub fn add_function(&mut self, func: &Function) -> Result<()> {
         let mut func = func.clone();
-        let checked = ir::import(&mut func).and_then(|()| ir::verify(&func, Stage::Source, None));
+        let checked =
+            ir::import(&mut func).and_then(|()| ir::verify(&func, Stage::Source, Some(&**ISA)));
         checked.map_err(|error| error.in_function(&func))?;
 
         self.program.by_name.insert(func.name.clone(), self.program.routines.len());

@@ -27,6 +27,7 @@ pub(super) fn read(
     let (mut func, map) = std::panic::catch_unwind(|| parse(&rewritten.text, convention))
         .map_err(|_| tokens[0].error("Cranelift's reader cannot take this function"))?
         .map_err(|error| place(&error, tokens, rewritten))?;
+    check_references(&func, tokens)?;
     name_references(&mut func, tokens);
     Ok((func, map))
 }
@@ -56,6 +57,18 @@ fn place(error: &ParseError, tokens: &[Token], rewritten: &Rewritten) -> Error {
         }
     }
     tokens[blamed].error(ir::respell_types(&error.message))
+}
+
+/// The reader lets one declaration refer to another that never comes, on which the verifier panics.
+fn check_references(func: &Function, tokens: &[Token]) -> Result<()> {
+    let tables = [("gv", func.global_values.len()), ("dt", func.dfg.dynamic_types.len())];
+    let dangles = |token: &&Token| {
+        tables.iter().any(|&(prefix, len)| token.entity(prefix).is_some_and(|n| n as usize >= len))
+    };
+    match tokens.iter().find(dangles) {
+        Some(token) => Err(token.error(format_args!("{} is not defined", token.text))),
+        None => Ok(()),
+    }
 }
 
 /// Gives a name to each `userextnameN` that has none. Cranelift prints a symbol so, and its reader
