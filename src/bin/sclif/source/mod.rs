@@ -3,7 +3,6 @@
 mod directive;
 mod refusal;
 
-pub use crate::report::Report;
 pub use directive::{Directive, directives};
 pub use refusal::{Refusal, attempt};
 
