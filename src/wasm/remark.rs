@@ -59,8 +59,8 @@ pub enum Reason {
     Uncountable,
     /// It is too short to make up for a host call.
     FewIterations,
-    /// It does little but gather or scatter, which vectors do no faster on this target.
-    SlowGathers,
+    /// It does little but gather, scatter or compress, which vectors do no faster on this target.
+    IrregularAccesses,
     /// It holds a loop that is not vectorized.
     InnerLoop,
     /// It holds loops whose work or accesses cannot be checked before it starts. They may still
@@ -122,7 +122,7 @@ impl fmt::Display for Reason {
             Self::TooManyKernels => "the module has too many kernels",
             Self::Uncountable => "its iterations cannot be counted before it starts",
             Self::FewIterations => "it is too short to make up for a host call",
-            Self::SlowGathers => "its gathers or scatters would be slower on this target",
+            Self::IrregularAccesses => "its irregular accesses would be slower on this target",
             Self::InnerLoop => "it holds a loop that is not vectorized",
             Self::IrregularNest => "the loops inside it cannot be checked before it starts",
             Self::Vectorizer(reason) => return reason.fmt(f),

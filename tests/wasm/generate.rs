@@ -258,6 +258,10 @@ impl Writer<'_> {
     }
 
     fn indexed(&mut self) -> String {
+        if self.random.one_in(3) {
+            let array = format!("(select (local.get $a) (local.get $b) {})", self.condition(0));
+            return format!("(i32.add {array} (i32.shl {} (i32.const 3)))", self.counter());
+        }
         let (mask, offset) =
             (self.random.pick(&[255, 1023, -1]), self.random.pick(&[0, 0, 12, 70_000]));
         let mut index = format!("(i32.and {} (i32.const {mask}))", self.value("i32", 0));

@@ -4,7 +4,13 @@
 //! guard pages do that for nothing, so a loop that does little else may be faster as it is.
 
 use crate::Target;
+use crate::wasm::expr::Graph;
 use crate::wasm::program::{Loop, Route, Statement};
+
+// The operators that a loop needs for each such access.
+const GATHER: u64 = 12;
+const COMPRESS: u64 = 24;
+const LANE_BY_LANE: u64 = 48;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Gain {
@@ -15,18 +21,23 @@ pub(super) enum Gain {
 }
 
 impl Gain {
-    pub fn of(it: &Loop<Route>, target: Target) -> Self {
-        // The operators that a loop needs for each gather, and for each scatter.
-        let (for_gather, for_scatter) = match target {
-            Target::Sve | Target::Sve2 => (0, 0),
-            Target::Avx2 => (12, 48),
-            _ => (48, 48),
-        };
-        let needs = it.body.iter().filter_map(|statement| match statement {
-            Statement::Load { place: Route::Indexed(_), .. } => Some(for_gather),
-            Statement::Store { place: Route::Indexed(_), .. } => Some(for_scatter),
-            Statement::Store { place: Route::Packed(_), .. } => Some(0),
-            _ => None,
+    pub fn of(graph: &Graph, it: &Loop<Route>, target: Target) -> Self {
+        let needs = it.body.iter().filter_map(|statement| {
+            let (layout, cheap) = match *statement {
+                Statement::Load { layout, place: Route::Indexed(_), .. } => (layout, Some(GATHER)),
+                Statement::Store { layout, place: Route::Indexed(_), .. } => (layout, None),
+                // Most of the gain is in the branch that goes away.
+                Statement::Store { layout, place: Route::Packed(_), when, .. } => {
+                    let has_branch = !graph.is_true(when);
+                    (layout, (has_branch && layout.stored.bytes() == 4).then_some(COMPRESS))
+                }
+                _ => return None,
+            };
+            Some(match (target, cheap) {
+                (Target::Sve | Target::Sve2, _) => 0,
+                (Target::Avx2, Some(cheap)) if layout.stored.bytes() <= 4 => cheap,
+                _ => LANE_BY_LANE,
+            })
         });
         match needs.reduce(|a, b| a + b) {
             None => Self::Full,

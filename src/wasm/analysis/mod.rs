@@ -4,12 +4,14 @@
 //! hints on its length, and the vectorizer's own judgement.
 
 mod bitmap;
+mod choice;
 mod flow;
 mod gain;
 mod hints;
 mod iteration;
 mod lift;
 mod liveness;
+mod overlap;
 mod polynomial;
 mod routes;
 mod screen;
@@ -25,7 +27,6 @@ pub(super) use trigger::Trigger;
 use super::expr::{Graph, Variable};
 use super::kernel::{Backend, Kernel};
 use super::operators::number_type;
-use super::program::{Loop, Route, Statement};
 use super::{Options, Reason, Taken};
 use crate::Vectorization;
 use cranelift_codegen::ir::Type;
@@ -129,13 +130,17 @@ impl Judge<'_> {
             return Err(Reason::FewIterations);
         }
 
-        let (program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
-        let gain = Gain::of(&program.root, backend.target());
+        let (mut program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
+        let gain = Gain::of(&graph, &program.root, backend.target());
         if !options.force && gain == Gain::None {
-            return Err(Reason::SlowGathers);
+            return Err(Reason::IrregularAccesses);
         }
-        if length == Length::Unbounded && !keeps_its_distances(&program.root) {
+        if length == Length::Unbounded && !overlap::keeps_its_distances(&program.root) {
             return Err(Reason::Uncountable);
+        }
+        if !options.force {
+            let may_gain = overlap::loads_keep_back(&mut graph, &program.root);
+            program.premise = graph.and(program.premise, may_gain);
         }
         let kernel = Kernel::new(&mut graph, program, backend);
         let vectorization = inherited.map_or_else(|| kernel.survey(), Ok)?;
@@ -181,21 +186,4 @@ impl Judge<'_> {
         }
         Ok((count, vectorization))
     }
-}
-
-/// Whether a loop stores nothing, or all its accesses move in step. In any other loop with no end in
-/// sight, the stores would seem to overlap everything.
-fn keeps_its_distances(root: &Loop<Route>) -> bool {
-    let (mut has_store, mut strides) = (false, Vec::new());
-    for statement in &root.body {
-        match statement {
-            Statement::Loop { .. } => return false,
-            Statement::StopIf(_) => {}
-            Statement::Load { place, .. } | Statement::Store { place, .. } => {
-                has_store |= matches!(statement, Statement::Store { .. });
-                strides.push(if let Route::Strided(it) = place { Some(&it.strides) } else { None });
-            }
-        }
-    }
-    !has_store || strides.iter().all(|&it| it.is_some() && it == strides[0])
 }

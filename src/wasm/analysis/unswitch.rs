@@ -3,17 +3,22 @@
 //! The vectorizer does this too, but by then an address that may be irregular has its clamp.
 
 use super::hints::Hints;
-use super::{Result, routes};
+use super::{Result, choice, routes};
 use crate::wasm::expr::{Expr, Graph, Node};
 use crate::wasm::program::{Address, Program, Route, Statement};
 
-/// Finds the routes of the accesses. If an assumption leaves no gather or scatter, makes it and
-/// gives it too.
+/// Finds the routes of the accesses, with as few gathers and scatters as can be. If an assumption
+/// leaves none, makes it and gives it too.
 pub(super) fn route(
     graph: &mut Graph,
     hints: &mut Hints,
-    program: Program<Address>,
+    mut program: Program<Address>,
 ) -> Result<(Program<Route>, Option<Expr>)> {
+    let general = routes::route(graph, hints, program.clone())?;
+    if general.root.indexed().next().is_none() {
+        return Ok((general, None));
+    }
+    choice::split(graph, &mut program.root);
     let general = routes::route(graph, hints, program.clone())?;
     for assumption in assumptions(graph, &general) {
         let special = assume(graph, program.clone(), assumption);
