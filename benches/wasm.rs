@@ -112,7 +112,7 @@ fn time_preparing(engine: &Engine, binary: &[u8]) -> Result<()> {
     })?;
     let titles = ["Module::new", "Prepared::new", "and compile_kernels"];
     for (title, time) in titles.into_iter().zip(times) {
-        println!("{title:20} {:6.1} ms", time / 1e6);
+        println!("{title:20} {:6.1} ms {:6.2}x", time / 1e6, time / times[0]);
     }
     Ok(())
 }

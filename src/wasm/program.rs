@@ -51,7 +51,8 @@ pub(super) enum Statement<P> {
         place: P,
         when: Expr,
     },
-    /// If this holds, the iteration is undone and left to the Wasm loop. Never in a nest.
+    /// If this holds, the iteration is undone and left to the Wasm loop. In a nest, it is gone once
+    /// the accesses have their routes.
     StopIf(Expr),
     /// An inner loop, which is skipped unless the condition holds.
     Loop {

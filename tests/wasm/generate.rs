@@ -102,6 +102,9 @@ impl Writer<'_> {
     fn innermost(&mut self, copies: i32) -> String {
         // A loop that misses its bound ends at the edge of the memory.
         let mut statements = format!("(drop {})", self.load(0));
+        if self.random.one_in(4) {
+            statements += &self.bounds_check();
+        }
         for _ in 0..self.random.pick(&[1, 1, 2, 3]) {
             statements += &self.statement(1);
         }
@@ -213,6 +216,14 @@ impl Writer<'_> {
                 format!("({ty}.store{narrow} {} {})", self.address(which), self.value(ty, 2))
             }
         }
+    }
+
+    fn bounds_check(&mut self) -> String {
+        let row = self.random.pick(&["(i32.const 0)", "(local.get $j0)", "(local.get $j1)"]);
+        let step = self.random.pick(&["(local.get $n)", "(i32.const 7)", "(i32.const -1)"]);
+        let index = format!("(i32.add (i32.mul {row} {step}) {})", self.counter());
+        let (test, length) = (self.random.word("eq ge_u gt_u"), self.random.pick(&[77, 400, 9000]));
+        format!("(if (i32.{test} {index} (i32.const {length})) (then unreachable))")
     }
 
     /// Appends some values to a list, with a branch or without.

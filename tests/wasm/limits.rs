@@ -192,6 +192,22 @@ fn a_nest_takes_one_call_for_all_but_its_last_row() {
 }
 
 #[test]
+fn a_nest_with_bounds_checks_takes_one_call_unless_one_will_fail() {
+    let index = "(i32.add (i32.mul (local.get $i) (local.get $q)) (local.get $sum))";
+    let row = format!(
+        "(local.set $sum (i32.const 0)) (loop $row
+        (if (i32.ge_u {index} (local.get $p)) (then unreachable))
+        (i32.store8 {index} (local.get $i))
+        (br_if $row (i32.ne (local.tee $sum (i32.add (local.get $sum) (i32.const 1))) (local.get $q))))"
+    );
+    let (mut pair, checks) = watched(&repeating(1, &row));
+    assert_eq!(pair.call("run", &[50_000, 200, 300]), Err(Trap::UnreachableCodeReached));
+    assert!(checks() > 250);
+    pair.call("run", &[60_000, 200, 300]).unwrap();
+    assert!(checks() < 10);
+}
+
+#[test]
 fn a_call_does_bounded_work() {
     const LENGTH: u32 = 256 * PAGE;
     let mut pair =

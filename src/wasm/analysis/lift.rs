@@ -123,7 +123,10 @@ impl Lifter<'_> {
         let blocks = blocks.ok_or(Reason::IrregularNest)?;
         let Analyzed { iteration, mut carried, .. } =
             self.analyze(&blocks, depth, reached, state)?;
-        let Iteration { body, exits, weight, .. } = iteration;
+        let Iteration { mut body, exits, weight, .. } = iteration;
+        let has_several = exits.len() > 1;
+        let (checks, exits): (Vec<_>, Vec<_>) =
+            exits.into_iter().partition(|exit| has_several && self.flow.is_fatal(exit.to));
         let Ok([Exit { path, to, position }]) = <[_; 1]>::try_from(exits) else {
             return Err(Reason::IrregularNest);
         };
@@ -137,9 +140,10 @@ impl Lifter<'_> {
         }
         let stays = trips.stays;
         let is_bottom_tested = !body[position..].iter().any(has_effect);
-        if !is_bottom_tested && position > 0 {
+        if !is_bottom_tested && (position > 0 || has_several) {
             return Err(Reason::IrregularNest);
         }
+        body.extend(checks.iter().map(|check| Statement::StopIf(check.path.when)));
         let count = self.graph.with(Opcode::Iadd, stays, is_bottom_tested.into());
         let count = self.graph.only_if(reached, count);
 

@@ -1,9 +1,10 @@
 //! Finds the loops of a Wasm function that a kernel should run.
 //!
-//! Each loop passes four steps, of rising cost, and any may refuse it: the screen, lifting, the
-//! hints on its length, and the vectorizer's own judgement.
+//! Each loop passes these steps, of rising cost, and any may refuse it: the screen, lifting, the
+//! hints on its length, the routes of its accesses, and the vectorizer's own judgement.
 
 mod bitmap;
+mod checks;
 mod choice;
 mod flow;
 mod gain;

@@ -1,5 +1,6 @@
 //! Finds how each address moves, and measures the accesses to one array from one anchor.
 
+use super::checks::Check;
 use super::hints::Hints;
 use super::polynomial::{Affine, Polynomial};
 use super::tally::Tally;
@@ -41,7 +42,7 @@ pub(super) fn route(
     let is_nest = root.inner_loops().next().is_some();
     let tallies = root.carried.iter().filter_map(|carried| Tally::of(graph, carried)).collect();
     let mut router = Router { graph, hints, arrays: Vec::new(), tallies, premise, is_nest };
-    let mut root = router.route_loop(root, 1)?;
+    let mut root = router.route_loop(root, &[])?;
     if !is_nest {
         router.tallies.iter().for_each(|tally| tally.count_bounds_checks(router.graph, &mut root));
         let premise = bitmap::route(router.graph, &mut root);
@@ -51,25 +52,38 @@ pub(super) fn route(
 }
 
 impl Router<'_, '_> {
-    fn route_loop(&mut self, source: Loop<Address>, loops: usize) -> Result<Loop<Route>> {
-        let Loop { count, carried, body, weight } = source;
-        let body = body.into_iter().map(|statement| {
-            Ok(match statement {
+    /// `around` has the counts of the loops around this one.
+    fn route_loop(&mut self, source: Loop<Address>, around: &[Expr]) -> Result<Loop<Route>> {
+        let Loop { count, carried, body: statements, weight } = source;
+        let counts = [around, &[count]].concat();
+        let mut body = Vec::new();
+        for statement in statements {
+            body.push(match statement {
                 Statement::Load { value, layout, place } => {
-                    Statement::Load { value, layout, place: self.route(place, loops)? }
+                    Statement::Load { value, layout, place: self.route(place, counts.len())? }
                 }
-                Statement::Store { value, layout, place, when } => {
-                    Statement::Store { value, layout, place: self.route(place, loops)?, when }
+                Statement::Store { value, layout, place, when } => Statement::Store {
+                    value,
+                    layout,
+                    place: self.route(place, counts.len())?,
+                    when,
+                },
+                // What an inner loop has stored cannot be undone, so a nest must never stop.
+                Statement::StopIf(condition) if self.is_nest => {
+                    let premise = match Check::of(self.graph, condition) {
+                        _ if self.graph.is_invariant(condition) => Some(self.graph.not(condition)),
+                        check => check.and_then(|it| it.premise(self.graph, &counts)),
+                    };
+                    self.require(premise.ok_or(Reason::IrregularNest)?);
+                    continue;
                 }
-                // What an inner loop has stored cannot be undone.
-                Statement::StopIf(_) if self.is_nest => return Err(Reason::IrregularNest),
                 Statement::StopIf(condition) => Statement::StopIf(condition),
                 Statement::Loop { inner, when } => {
-                    Statement::Loop { inner: self.route_loop(inner, loops + 1)?, when }
+                    Statement::Loop { inner: self.route_loop(inner, &counts)?, when }
                 }
-            })
-        });
-        Ok(Loop { count, carried, body: body.collect::<Result<_>>()?, weight })
+            });
+        }
+        Ok(Loop { count, carried, body, weight })
     }
 
     fn route(&mut self, address: Address, loops: usize) -> Result<Route> {

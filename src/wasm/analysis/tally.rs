@@ -1,11 +1,11 @@
 //! Recognizes the address in `if (keep) out[count++] = x`, whose loop may have been unrolled.
 
+use super::checks::Check;
 use super::polynomial::Polynomial;
 use crate::wasm::expr::{Expr, Graph, Node};
-use crate::wasm::operators::Op;
 use crate::wasm::program::{Address, Carried, Loop, Packed, Route, Statement};
 use cranelift_codegen::ir::Opcode;
-use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 
 const MOST_STEPS: usize = 16;
@@ -58,7 +58,8 @@ impl Tally {
     pub fn count_bounds_checks(&self, graph: &mut Graph, it: &mut Loop<Route>) {
         it.body.retain(|statement| {
             let &Statement::StopIf(condition) = statement else { return true };
-            let Some(length) = self.length_in(graph, condition) else { return true };
+            let check = Check::of(graph, condition).filter(|it| self.values.contains(&it.index));
+            let Some(Check { length, .. }) = check else { return true };
             let has_room = graph.compare(IntCC::UnsignedLessThan, self.initial, length);
             let room = graph.sub(length, self.initial);
             let room = graph.only_if(has_room, room);
@@ -70,19 +71,6 @@ impl Tally {
             it.count = graph.min(it.count, safe);
             false
         });
-    }
-
-    /// An invariant that the tally must have reached for `condition` to hold.
-    fn length_in(&self, graph: &Graph, condition: Expr) -> Option<Expr> {
-        let last_part = graph.as_binary(Opcode::Band, condition).map_or(condition, |(_, it)| it);
-        let Node::Binary(Op::Icmp(cc), a, b) = graph.node(last_part) else { return None };
-        let (cc, value, length) =
-            if graph.is_invariant(b) { (cc, a, b) } else { (cc.swap_args(), b, a) };
-        let is_bound = matches!(
-            cc,
-            IntCC::Equal | IntCC::UnsignedGreaterThanOrEqual | IntCC::UnsignedGreaterThan
-        );
-        (is_bound && graph.is_invariant(length) && self.values.contains(&value)).then_some(length)
     }
 }
 

@@ -57,10 +57,11 @@ impl Workload {
     ) -> Trigger {
         let work = if gain == Gain::Full { WORTH_A_CALL } else { WORTH_A_SLIGHT_GAIN };
         let mut conditions = if self.inner.is_empty() {
-            vec![self.does_work(graph, work, 2 * per_vector)]
+            let least = work.div_ceil(self.operators).max(2 * per_vector);
+            limits(graph, self.count).into_iter().map(|it| at_least(graph, it, least)).collect()
         } else {
-            let runs = graph.is_non_zero(self.count);
-            vec![runs, self.has_long_leaf(graph, per_vector), self.does_work(graph, work, 1)]
+            let (runs, total) = (graph.is_non_zero(self.count), self.work(graph));
+            vec![runs, self.has_long_leaf(graph, per_vector), at_least(graph, total, work)]
         };
         conditions.retain(|&condition| !graph.is_true(condition));
         let break_even = (work / self.operators).max(2 * per_vector);
@@ -71,16 +72,6 @@ impl Workload {
     pub fn forced_trigger(&self, graph: &mut Graph) -> Trigger {
         let conditions = vec![graph.is_non_zero(self.count)];
         Trigger { conditions, break_even: None }
-    }
-
-    /// Whether it does this much work. Only an innermost loop is held to the iterations too.
-    fn does_work(&self, graph: &mut Graph, work: u64, iterations: u64) -> Expr {
-        let (measure, least) = if self.inner.is_empty() {
-            (self.count, work.div_ceil(self.operators).max(iterations))
-        } else {
-            (self.work(graph), work)
-        };
-        at_least(graph, measure, least)
     }
 
     fn work(&self, graph: &mut Graph) -> Expr {
@@ -96,8 +87,24 @@ impl Workload {
         let leaves: Vec<_> =
             self.inner.iter().map(|it| it.has_long_leaf(graph, per_vector)).collect();
         let any = leaves.into_iter().reduce(|a, b| graph.or(a, b));
-        any.unwrap_or_else(|| self.does_work(graph, WORTH_ENTERING, per_vector))
+        let least = WORTH_ENTERING.div_ceil(self.operators).max(per_vector);
+        any.unwrap_or_else(|| at_least(graph, self.count, least))
     }
+}
+
+/// The counts of which `count` is the least. That of the loop's last exit comes first: it is the
+/// one that is likely to be short, where the others are bounds checks.
+fn limits(graph: &Graph, mut count: Expr) -> Vec<Expr> {
+    let mut limits = Vec::new();
+    while let Node::Select(is_less, a, b) = graph.node(count)
+        && graph.node(is_less) == Node::Binary(Op::Icmp(IntCC::UnsignedLessThan), a, b)
+    {
+        limits.push(b);
+        count = a;
+    }
+    limits.push(count);
+    limits.reverse();
+    limits
 }
 
 /// Whether `value` is at least `least`. This runs each time that a loop is entered, so the last
