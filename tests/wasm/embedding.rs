@@ -183,7 +183,7 @@ fn what_is_not_modelled_is_left_with_a_remark() {
         (format!("{store} (i32.const 0) (block (param i32) (drop))"), Reason::MultiValue),
         (String::new(), Reason::NoAccess),
         (store.repeat(2000), Reason::TooLarge),
-        (inner("(i32.load8_u offset=9 (local.get $p))"), Reason::InnerLoop),
+        (inner("(i32.load8_u (i32.shl (local.get $p) (i32.const 1)))"), Reason::InnerLoop),
         (inner("(i32.lt_u (local.get $p) (local.get $i))"), Reason::IrregularNest),
         (
             "(i32.store8 offset=1 (local.get $i) (i32.mul (i32.load8_u (local.get $i)) (local.get $p)))".into(),
