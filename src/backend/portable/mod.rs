@@ -44,7 +44,8 @@ pub(crate) fn lower(func: &mut Function, isa: &dyn TargetIsa, machine: &Machine)
     let blocks = reverse_postorder(func);
     let renaming = Renaming::with_new_boundaries(func, stock_type);
     let shuffles_bytes = !lacks(isa, "has_ssse3");
-    let mut lowerer = Lowerer { cursor: FuncCursor::new(func), isa, shuffles_bytes, renaming };
+    let (cursor, lacks_avx) = (FuncCursor::new(func), lacks(isa, "has_avx"));
+    let mut lowerer = Lowerer { cursor, isa, shuffles_bytes, lacks_avx, renaming };
     for block in blocks {
         lowerer.cursor.goto_top(block);
         while let Some(inst) = lowerer.cursor.next_inst() {
@@ -89,6 +90,7 @@ struct Lowerer<'a> {
     isa: &'a dyn TargetIsa,
     /// Without SSSE3, Cranelift makes a library call of any shuffle that it has no rule for.
     shuffles_bytes: bool,
+    lacks_avx: bool,
     renaming: Renaming,
 }
 

@@ -69,6 +69,10 @@ impl generated::Context for Lowerer<'_> {
         self.isa.triple().architecture == Architecture::X86_64
     }
 
+    fn lacks_avx(&mut self) -> bool {
+        self.lacks_avx
+    }
+
     fn is_big_endian(&mut self, flags: MemFlagsData) -> bool {
         flags.endianness(self.isa.endianness()) == Endianness::Big
     }
