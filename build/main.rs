@@ -40,10 +40,12 @@ fn generate() -> Result<()> {
     let (sve_legal, sve) = target_rules("isle/sve")?;
     let (avx2_legal, avx2) = target_rules("isle/avx2")?;
     let (portable_legal, portable) = target_rules("isle/portable")?;
+    let rewrite = [PathBuf::from("isle/rewrite.isle")];
     let native = [PathBuf::from("isle/native.isle")];
 
-    compile("fold", &[&rules_in("isle/fold")?])?;
-    compile("legalize", &[&rules_in("isle/legalize")?, &sve_legal, &avx2_legal, &portable_legal])?;
+    compile("fold", &[&rewrite, &rules_in("isle/fold")?])?;
+    let legal = [sve_legal, avx2_legal, portable_legal].concat();
+    compile("legalize", &[&rewrite, &rules_in("isle/legalize")?, &legal])?;
     compile("portable", &[&portable])?;
     compile("sve", &[&native, &[sve::generate(&out)?], &sve])?;
     compile("avx2", &[&native, &[avx2::generate(&out)?], &avx2])

@@ -99,10 +99,10 @@ impl Legalizer<'_> {
 
     fn visit_operation(&mut self, inst: Inst, def: Def) {
         let Some(new) = self.rewrite(def) else {
-            self.remember(def, self.results_of(inst));
+            self.remember(def, self.inst_results(inst));
             return;
         };
-        let old = self.results_of(inst);
+        let old = self.inst_results(inst);
         self.cursor.func.dfg.clear_results(inst);
         for (&old, &new) in old.iter().zip(new.iter()) {
             self.cursor.func.dfg.change_to_alias(old, new);
@@ -114,7 +114,7 @@ impl Legalizer<'_> {
     fn build(&mut self, def: Def) -> Values {
         self.rewrite(def).unwrap_or_else(|| {
             let (inst, _) = def.build(self.cursor.ins());
-            let results = self.results_of(inst);
+            let results = self.inst_results(inst);
             self.remember(def, results);
             results
         })
@@ -186,12 +186,12 @@ impl Legalizer<'_> {
     /// The results of an operation that stays out of the layout, for rules to look through.
     fn stand_ins(&mut self, def: Def) -> Values {
         let (inst, _) = def.build(Detached(&mut self.cursor.func.dfg));
-        let results = self.results_of(inst);
+        let results = self.inst_results(inst);
         self.remember(def, results);
         results
     }
 
-    fn results_of(&self, inst: Inst) -> Values {
+    fn inst_results(&self, inst: Inst) -> Values {
         Values::new(self.dfg().inst_results(inst)).expect("a group is the most results there are")
     }
 

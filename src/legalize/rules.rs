@@ -38,11 +38,11 @@ impl Legalizer<'_> {
 impl generated::Context for Legalizer<'_> {
     prelude_methods!();
 
-    fn legal_value(&mut self, def: &Def) -> Value {
+    fn defined(&mut self, def: &Def) -> Value {
         self.build(*def)[0]
     }
 
-    fn legal_results(&mut self, def: &Def) -> Values {
+    fn results_of(&mut self, def: &Def) -> Values {
         self.build(*def)
     }
 
