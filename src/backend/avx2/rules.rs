@@ -102,10 +102,6 @@ impl generated::Context for Lower<'_, Avx2> {
         number.ilog2().into()
     }
 
-    fn immediate(&mut self, ty: Type, bits: u64) -> i64 {
-        sign_extend(bits, ty.bits())
-    }
-
     fn reciprocal(&mut self, divisor: u64) -> Option<u64> {
         (divisor != 0).then(|| (1u64 << 32).div_ceil(divisor))
     }
@@ -113,10 +109,6 @@ impl generated::Context for Lower<'_, Avx2> {
     fn offset_by(&mut self, offset: i32, more: i64, shift: u64) -> Option<i32> {
         let total = more.checked_mul(1 << shift)?.checked_add(offset.into())?;
         (total.unsigned_abs() < 1 << 30).then_some(total as i32)
-    }
-
-    fn float_power(&mut self, ty: Type, exponent: u64) -> u64 {
-        if ty.lane_type() == F32 { (127 + exponent) << 23 } else { (1023 + exponent) << 52 }
     }
 
     fn f32_bits(&mut self, integer: u64) -> u64 {
@@ -332,8 +324,6 @@ impl generated::Context for Lower<'_, Avx2> {
     fn is_wanted(&mut self, field: u64) -> bool {
         self.is_result_wanted(field as usize)
     }
-
-    fn nothing(&mut self) {}
 
     fn output_three(&mut self, a: Reg, b: Reg, c: Reg) -> Regs {
         smallvec![a, b, c]

@@ -29,6 +29,16 @@ impl<S: Selector> Lower<'_, S> {
 /// The external terms of `isle/native.isle`.
 macro_rules! native_methods {
     () => {
+        fn as_signed(&mut self, ty: Type, bits: u64) -> i64 {
+            sign_extend(bits, ty.lane_bits())
+        }
+
+        fn float_power(&mut self, ty: Type, exponent: u64) -> u64 {
+            if ty.lane_type() == F32 { (127 + exponent) << 23 } else { (1023 + exponent) << 52 }
+        }
+
+        fn nothing(&mut self) {}
+
         fn no_output(&mut self, (): Unit) -> Regs {
             Regs::new()
         }

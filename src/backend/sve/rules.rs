@@ -140,10 +140,6 @@ impl generated::Context for Lower<'_, Sve> {
         extensions.into_iter().min_by_key(|&value| immediates::moves(value).count()).unwrap_or(bits)
     }
 
-    fn as_signed(&mut self, ty: Type, bits: u64) -> i64 {
-        sign_extend(bits, ty.lane_bits())
-    }
-
     fn in_range(&mut self, value: i64, least: i64, most: i64) -> Option<i64> {
         (least..=most).contains(&value).then_some(value)
     }
@@ -167,13 +163,6 @@ impl generated::Context for Lower<'_, Sve> {
 
     fn float_imm(&mut self, size: &Size, bits: u64) -> Option<u64> {
         immediates::float(bits, *size).map(u64::from)
-    }
-
-    fn float_power_of_two(&mut self, ty: Type, exponent: u64) -> u64 {
-        match ty {
-            F32 => 2f32.powi(exponent as i32).to_bits().into(),
-            _ => 2f64.powi(exponent as i32).to_bits(),
-        }
     }
 
     fn shift_amount(&mut self, ty: Type, amount: u64) -> u64 {
@@ -212,8 +201,6 @@ impl generated::Context for Lower<'_, Sve> {
     fn word_indexing(&mut self, sign: &Signedness, scale: &Scale) -> Indexing {
         Indexing::new(Some(*sign), *scale)
     }
-
-    fn nothing(&mut self) {}
 
     fn after(&mut self, (): Unit, cond: &Cond) -> Cond {
         *cond
