@@ -21,15 +21,20 @@ impl Vectors {
         self.apart(|this| types.iter().map(|&ty| this.value(ty, depth)).collect())
     }
 
+    /// Writes code whose values and addresses do not dominate what follows.
+    fn in_arm<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
+        let places = self.places.len();
+        let result = self.scoped(write);
+        self.places.truncate(places);
+        result
+    }
+
     /// Writes statements that do not dominate what follows, and gives values of `types`.
     fn nested(&mut self, types: &[Ty], nesting: u32) -> Vec<Value> {
-        let places = self.places.len();
-        let values = self.scoped(|this| {
+        self.in_arm(|this| {
             this.statements(1, nesting);
             this.values(types, 2)
-        });
-        self.places.truncate(places);
-        values
+        })
     }
 
     fn arm(&mut self, block: Block, join: Block, types: &[Ty], nesting: u32) {
@@ -77,7 +82,7 @@ impl Vectors {
         put!(self, "brif {condition}, {then}, {otherwise}");
         for arm in [then, otherwise] {
             self.start(arm, &[]);
-            let value = self.scoped(|this| this.one_address(ty, mask));
+            let value = self.in_arm(|this| this.one_address(ty, mask));
             put!(self, "jump {}", join.with(&[value]));
         }
         self.start(join, &[ty])
