@@ -6,6 +6,7 @@
 //! | `vector_functions` | All types and operations, with branches, calls and register pressure. |
 //! | `integer_chains` | Long chains of integer operations that change width. |
 //! | `scalar_loops`, `reassociated_sums` | Loops for the vectorizer, which stock Cranelift runs too. |
+//! | `division` | Division by constants, once it is folded, against Rust's. |
 //!
 //! A run is the same each time, unless these variables change it:
 //!
@@ -25,6 +26,7 @@ mod cases;
 mod chains;
 #[path = "../common/mod.rs"]
 pub mod common;
+mod division;
 mod loops;
 #[path = "../../src/ir/opcode_info.rs"]
 #[expect(dead_code, reason = "the reference text is of no use here")]

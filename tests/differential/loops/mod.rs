@@ -153,7 +153,8 @@ impl Loops {
         put!(self, "jump {}", outer.with(&initial));
         let params = self.start(outer, &types_of(&initial));
         for index in 0..self.arrays.len() {
-            let distance = self.with_constant("imul", params[0], self.arrays[index].row_bytes());
+            let row_bytes = self.arrays[self.arrays[index].owner].row_bytes();
+            let distance = self.with_constant("imul", params[0], row_bytes);
             self.arrays[index].base = self.binary("iadd", self.arrays[index].base, distance);
         }
         let pointers = self.arrays.iter().map(|array| array.base).collect();

@@ -85,7 +85,12 @@ impl Vectors {
         let (value, slot) = (self.value(ty, 1), 1 + self.below(4) as i64);
         let address = self.pointer(0, -8 * slot, 8 * slot);
         match self.word("add sub xor xchg umin smax nand cas load store") {
-            "cas" => vec![emit!(self, ty, "atomic_cas {address}, {}, {value}", self.value(ty, 1))],
+            "cas" => {
+                // A load has nothing above its bits, which stock Cranelift would compare.
+                let other = self.pointer(0, -8, 8);
+                let expected = emit!(self, ty, "load.{ty} {}", self.pick(&[address, other]));
+                vec![emit!(self, ty, "atomic_cas {address}, {expected}, {value}")]
+            }
             "load" => vec![emit!(self, ty, "atomic_load.{ty} {address}")],
             "store" => {
                 put!(self, "atomic_store {value}, {address}");

@@ -1,12 +1,20 @@
 //! Division by a constant agrees with Rust's: for every pair of bytes, and where wider
 //! reciprocals come closest to being wrong.
 
-use crate::compiler;
+use cranelift_codegen::{isa, settings};
 use cranelift_scalable::interpret::{Datum, Interpreter, Outcome};
-use cranelift_scalable::{Target, text};
+use cranelift_scalable::{Compiler, Options, Target, text};
 
 /// What `i<width>x16xN` holds at the greatest `vscale`.
 const LANES: usize = 256;
+
+fn compiler() -> Compiler {
+    let flags = settings::Flags::new(settings::builder());
+    let isa = isa::lookup_by_name("aarch64").unwrap().finish(flags).unwrap();
+    let mut options = Options::default();
+    options.target = Target::Sve;
+    Compiler::new(isa, options).unwrap()
+}
 
 fn unsigned(number: i128, width: u32) -> i128 {
     number.rem_euclid(1 << width)
@@ -33,7 +41,7 @@ fn check(width: u32, divisor: i128, dividends: impl Iterator<Item = i128> + Clon
          }}"
     );
     let func = &text::parse_functions(&source).unwrap()[0];
-    let folded = compiler(Target::Sve, "none").optimize(func).unwrap().function;
+    let folded = compiler().optimize(func).unwrap().function;
     let listing = text::display(&folded).to_string();
     assert!(!listing.contains("div") && !listing.contains("rem"), "{listing}");
 
