@@ -109,10 +109,13 @@ impl Vectors {
         Vec::new()
     }
 
-    /// Gathers from one address, and scatters to it.
+    /// Gathers from one address, and scatters to it. It is unmapped if no lane is on.
     pub(super) fn one_address(&mut self, ty: Ty, mask: Value) -> Value {
         let (size, pointers) = (ty.lane.bytes(), ty.with_lane(I64));
-        let pointers = emit!(self, pointers, "splat.{pointers} {}", self.pointer(0, -size, size));
+        let [mapped, unmapped] = [-size, 0].map(|offset| self.pointer(0, offset, size));
+        let count = emit!(self, ADDRESS, "mask_count {mask}");
+        let address = emit!(self, ADDRESS, "select {count}, {mapped}, {unmapped}");
+        let pointers = emit!(self, pointers, "splat.{pointers} {address}");
         let loaded = emit!(self, ty, "masked_gather.{ty} {pointers}, {mask}");
         put!(self, "masked_scatter {}, {pointers}, {mask}", self.value(ty, 1));
         loaded
