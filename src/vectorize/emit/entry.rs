@@ -38,7 +38,7 @@ impl Writer<'_> {
             _ if least == 1 && legal.is_entered => {}
             (Ending::Leave { test: Test::Top, outputs, .. }, Some(leave)) if least == 1 => {
                 let output = |output: &Output| match *output {
-                    Output::Invariant(expr) => self.invariant(expr),
+                    Output::Counted { first, .. } => self.invariant(first),
                     Output::Final(id) => self.invariant(legal.carried[id].initial),
                 };
                 let outputs: Vec<_> = outputs.iter().map(output).collect();

@@ -381,7 +381,7 @@ impl Emitter<'_> {
             None => {}
         }
         let output = |output: &Output| match *output {
-            Output::Invariant(expr) => self.out.invariant(expr),
+            Output::Counted { last, .. } => self.out.invariant(last),
             Output::Final(id) => self.final_value(id, done, state),
         };
         let outputs: Vec<_> = outputs.iter().map(output).collect();

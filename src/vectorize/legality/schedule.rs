@@ -56,7 +56,8 @@ pub(super) fn schedule(
     let uses_recurrence = |&root: &Expr| graph[root].carried.iter().any(is_recurrence);
     let needs_loads_first = body.hazards.iter().any(|&hazard| graph.varies(hazard))
         || body.stores.iter().any(|store| store.keep.is_some_and(|keep| keep.when != store.when))
-        || body.effects(graph).iter().any(uses_recurrence);
+        || body.effects(graph).iter().any(uses_recurrence)
+        || accesses.iter().any(|access| uses_recurrence(&access.value));
 
     let mut refusal = None;
     for may_group in [true, false] {

@@ -6,7 +6,7 @@ use super::widen::Widened;
 use super::{Assumptions, Decision, Result};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{CarriedId, Expr, Graph, Interval, Kind, Order, extremum};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Interval, Kind, Order, Rewriter, extremum};
 use cranelift_codegen::ir::Inst;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -32,9 +32,19 @@ pub(crate) enum Test {
 /// The value of one of the loop's outputs.
 #[derive(Clone, Copy)]
 pub(crate) enum Output {
-    Invariant(Expr),
+    /// It is affine or invariant. The last value may need loads that only a whole iteration makes.
+    Counted { first: Expr, last: Expr },
     /// What a carried value ends as.
     Final(CarriedId),
+}
+
+impl Output {
+    /// An affine or invariant value, which leaves the loop in the iteration numbered `last`.
+    fn counted(graph: &mut Graph, expr: Expr, last: Expr) -> Self {
+        let first = graph.int(I64, 0);
+        let [first, last] = [first, last].map(|number| graph.in_iteration(expr, number));
+        Self::Counted { first, last }
+    }
 }
 
 /// The number of iterations, as an `i64`, before one takes an exit that can be counted. Any other
@@ -52,13 +62,19 @@ pub(super) fn back_edges(
         for stay in graph.conjuncts(exit.stay) {
             // A bound that is loaded after another exit exists only if the first iteration gets
             // there, and by the way that this version of the loop takes.
-            let early = &body.loads[..body.exits[0].loads_before];
-            let is_late = graph.reachable([stay], |_| true).into_iter().any(|input| {
-                let Kind::Hoisted { flags, .. } = graph.kind(input) else { return false };
-                !early.contains(&input) && !is_speculable(flags)
-            });
-            let is_known =
+            let is_late = needs_load_after(graph, body, &body.exits[0], stay);
+            let mut is_known =
                 !is_late || (body.side_exits.is_empty() && decisions.iter().all(|d| d.is_early));
+            // A step may even be loaded after this exit, which the first iteration must then pass.
+            if is_known && needs_load_after(graph, body, exit, stay) {
+                let passes = in_first_iteration(graph, exit.stay);
+                is_known = body.exits.len() == 1
+                    && !graph.varies(passes)
+                    && !needs_load_after(graph, body, exit, passes);
+                if is_known {
+                    assumed.require(graph, passes);
+                }
+            }
             if let Some(least) = least.filter(|_| is_late && is_known) {
                 widened.require_at_start(graph, least, assumed);
                 let gets_there = graph.is_non_zero(least);
@@ -78,6 +94,24 @@ pub(super) fn back_edges(
     const SEARCH_LIMIT: i64 = 1 << 30;
     let least = least.or((!body.side_exits.is_empty()).then(|| graph.int(I64, SEARCH_LIMIT)));
     least.ok_or(Reason::Uncountable.at(body.exits.first().map(|exit| exit.inst)))
+}
+
+/// Whether `expr` needs an invariant that is loaded after `exit`, and might fault before it.
+fn needs_load_after(graph: &Graph, body: &Body, exit: &Exit, expr: Expr) -> bool {
+    let before = &body.loads[..exit.loads_before];
+    graph.reachable([expr], |_| true).into_iter().any(|input| match graph.kind(input) {
+        Kind::Hoisted { flags, .. } => !before.contains(&input) && !is_speculable(flags),
+        _ => false,
+    })
+}
+
+/// `expr` with every counter at its start.
+fn in_first_iteration(graph: &mut Graph, expr: Expr) -> Expr {
+    let at_start = |_: &mut Graph, _, kind| match kind {
+        Kind::Affine { start, .. } => Some(start),
+        _ => None,
+    };
+    Rewriter::new(at_start).apply(graph, expr)
 }
 
 /// The number of the first iteration in which `stay` is false.
@@ -207,9 +241,7 @@ pub(super) fn ending(
     if is_top && at_exit(body) == shape.exact {
         let output = |&expr: &Expr| match graph.kind(expr) {
             Kind::Carried(id) => Some(Output::Final(id)),
-            _ if graph.is_affine(expr) => {
-                Some(Output::Invariant(graph.in_iteration(expr, back_edges)))
-            }
+            _ if graph.is_affine(expr) => Some(Output::counted(graph, expr, back_edges)),
             _ => None,
         };
         if let Some(outputs) = body.outputs.iter().map(output).collect() {
@@ -229,7 +261,7 @@ fn outputs_at_bottom(
     let mut outputs = Vec::new();
     for &expr in &body.outputs {
         outputs.push(if graph.is_affine(expr) {
-            Output::Invariant(graph.in_iteration(expr, last))
+            Output::counted(graph, expr, last)
         } else if let Some((id, _)) = nexts.iter().find(|(_, next)| **next == Some(expr)) {
             Output::Final(id)
         } else if partial_results(graph, body, expr).next().is_none() {
