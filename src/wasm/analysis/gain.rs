@@ -14,14 +14,14 @@ const LANE_BY_LANE: u64 = 48;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Gain {
-    None,
     /// It takes a longer loop to make up for the call.
     Slight,
     Full,
 }
 
 impl Gain {
-    pub fn of(graph: &Graph, it: &Loop<Route>, target: Target) -> Self {
+    /// Gives nothing if a kernel would be no faster.
+    pub fn of(graph: &Graph, it: &Loop<Route>, target: Target) -> Option<Self> {
         let needs = it.body.iter().filter_map(|statement| {
             let (layout, cheap) = match *statement {
                 Statement::Load { layout, place: Route::Indexed(_), .. } => (layout, Some(GATHER)),
@@ -40,9 +40,8 @@ impl Gain {
             })
         });
         match needs.reduce(|a, b| a + b) {
-            None => Self::Full,
-            Some(needed) if needed <= it.weight.operators => Self::Slight,
-            Some(_) => Self::None,
+            None => Some(Self::Full),
+            Some(needed) => (needed <= it.weight.operators).then_some(Self::Slight),
         }
     }
 }

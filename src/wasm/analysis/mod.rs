@@ -28,6 +28,7 @@ pub(super) use trigger::Trigger;
 use super::expr::{Graph, Variable};
 use super::kernel::{Backend, Kernel};
 use super::operators::number_type;
+use super::program::{Program, Route};
 use super::{Options, Reason, Taken};
 use crate::Vectorization;
 use cranelift_codegen::ir::Type;
@@ -122,37 +123,24 @@ impl Judge<'_> {
         let (program, length) = lift::lift(&mut graph, flow, &region, &options.operator_cost)?;
         let workload = Workload::of(&program.root);
         let mut hints = Hints::new(function, flow, header);
+        let trigger = |graph: &mut Graph, hints: &mut Hints, gain, per_vector| {
+            if options.force {
+                return Ok(workload.forced_trigger(graph));
+            }
+            let trigger = workload.trigger(graph, length, gain, per_vector);
+            let is_short = trigger.conditions.iter().any(|&it| hints.rules_out(graph, it));
+            if is_short { Err(Reason::FewIterations) } else { Ok(trigger) }
+        };
         // Most short loops show before the length of a vector is known.
-        if !options.force
-            && workload
-                .trigger(&mut graph, length, Gain::Full, 1)
-                .is_ruled_out(&mut graph, &mut hints)
-        {
-            return Err(Reason::FewIterations);
-        }
+        trigger(&mut graph, &mut hints, Gain::Full, 1)?;
 
         let (mut program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
-        let gain = Gain::of(&graph, &program.root, backend.target());
-        if !options.force && gain == Gain::None {
-            return Err(Reason::IrregularAccesses);
-        }
-        if length == Length::Unbounded && !overlap::keeps_its_distances(&program.root) {
-            return Err(Reason::Uncountable);
-        }
-        if !options.force {
-            let may_gain = overlap::loads_keep_back(&mut graph, &program.root);
-            program.premise = graph.and(program.premise, may_gain);
-        }
+        let gain = self.weigh(&mut graph, &mut program, length)?;
         let kernel = Kernel::new(&mut graph, program, backend);
         let vectorization = inherited.map_or_else(|| kernel.survey(), Ok)?;
+
         let per_vector = backend.iterations_per_vector(&vectorization);
-        let mut trigger = match options.force {
-            true => workload.forced_trigger(&mut graph),
-            false => workload.trigger(&mut graph, length, gain, per_vector),
-        };
-        if !options.force && trigger.is_ruled_out(&mut graph, &mut hints) {
-            return Err(Reason::FewIterations);
-        }
+        let mut trigger = trigger(&mut graph, &mut hints, gain, per_vector)?;
         trigger.conditions.extend(assumption);
         if graph.reachable(trigger.conditions.clone(), |_| false).len() > LARGEST_TRIGGER {
             return Err(Reason::TooLarge);
@@ -160,6 +148,24 @@ impl Judge<'_> {
         let taken = Taken { vectorization, inner_loops };
         let bystanders = self.bystanders(header, &region);
         Ok(Site { graph, trigger, kernel, bystanders, memory: region.memory, taken })
+    }
+
+    /// Judges a loop by its accesses, and has its kernel decline where they overlap too closely.
+    fn weigh(
+        &self,
+        graph: &mut Graph,
+        program: &mut Program<Route>,
+        length: Length,
+    ) -> Result<Gain> {
+        if length == Length::Unbounded && !overlap::keeps_its_distances(&program.root) {
+            return Err(Reason::Uncountable);
+        }
+        if self.options.force {
+            return Ok(Gain::Full);
+        }
+        let may_gain = overlap::loads_keep_back(graph, &program.root);
+        program.premise = graph.and(program.premise, may_gain);
+        Gain::of(graph, &program.root, self.backend.target()).ok_or(Reason::IrregularAccesses)
     }
 
     fn bystanders(&self, header: Block, region: &Region) -> Vec<(u32, Type)> {

@@ -1,7 +1,6 @@
 //! Decides when the Wasm code calls a kernel. Work is measured in Wasm operators.
 
 use super::gain::Gain;
-use super::hints::Hints;
 use super::lift::Length;
 use crate::wasm::expr::{Expr, Graph, Node};
 use crate::wasm::operators::Op;
@@ -24,13 +23,6 @@ pub(in crate::wasm) struct Trigger {
     pub conditions: Vec<Expr>,
     /// For a loop that may leave before its count, the iterations from which a call has paid.
     pub break_even: Option<u32>,
-}
-
-impl Trigger {
-    /// Whether the code before the loop suggests that it is never long enough.
-    pub(super) fn is_ruled_out(&self, graph: &mut Graph, hints: &mut Hints) -> bool {
-        self.conditions.iter().any(|&condition| hints.rules_out(graph, condition))
-    }
 }
 
 /// How much a loop does.
