@@ -1,11 +1,12 @@
-//! The scalar instructions that Cranelift's verifier takes, but its back ends do not have.
+//! The scalar code that Cranelift's verifier takes, but its back ends do not have.
 //!
-//! For some of them it gives an error, but for others it panics or emits those of another type.
+//! For some of it Cranelift gives an error, but for others it panics or emits those of another type.
 //! So each stock instruction that a back end leaves to Cranelift is checked here first.
 
 use crate::error::{Error, Result};
 use cranelift_codegen::ir::types::{F16, F128, I8, I16, I128};
-use cranelift_codegen::ir::{DataFlowGraph, Inst, Opcode};
+use cranelift_codegen::ir::{DataFlowGraph, Function, GlobalValueData, Inst, Opcode};
+use cranelift_codegen::isa::TargetIsa;
 use target_lexicon::Architecture;
 
 /// Refuses `inst` if stock Cranelift is known to lack it.
@@ -40,4 +41,30 @@ pub(super) fn check_stock_has(
         ))),
         None => Ok(()),
     }
+}
+
+/// Refuses a function whose frame stock Cranelift cannot set up or leave.
+pub(super) fn check_stock_frame(func: &Function, isa: &dyn TargetIsa) -> Result<()> {
+    let base_of = |&value: &_| match func.global_values[value] {
+        GlobalValueData::Load { base, .. } => Some(base),
+        _ => None,
+    };
+    let chain = core::iter::successors(func.stack_limit, base_of).take(func.global_values.len());
+    if let Some(root) = chain.last()
+        && !matches!(func.global_values[root], GlobalValueData::VMContext)
+    {
+        let cause =
+            format!("a stack limit is `vmctx` or is loaded through it, which {root} is not");
+        return Err(Error::unsupported(cause));
+    }
+
+    if isa.triple().architecture == Architecture::X86_64 && !isa.flags().preserve_frame_pointers() {
+        let mut ends = func.layout.blocks().filter_map(|block| func.layout.last_inst(block));
+        let opcode = |inst| func.dfg.insts[inst].opcode();
+        if let Some(call) = ends.find(|&inst| opcode(inst).is_call() && opcode(inst).is_return()) {
+            let cause = "on x86-64 Cranelift makes tail calls only with `preserve_frame_pointers`";
+            return Err(Error::unsupported(cause).at(call));
+        }
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ mod returns;
 mod rules;
 mod scalars;
 
-use super::refusals::check_stock_has;
+use super::refusals::{check_stock_frame, check_stock_has};
 use crate::error::{Error, Result};
 use crate::ir::{Def, Node, Op, VectorType, View, is_carrier};
 use crate::target::Machine;
@@ -41,6 +41,7 @@ pub(crate) fn pin(func: &mut Function) {
 
 /// Rewrites a legalized function so that stock Cranelift compiles it.
 pub(crate) fn lower(func: &mut Function, isa: &dyn TargetIsa, machine: &Machine) -> Result<()> {
+    check_stock_frame(func, isa)?;
     let blocks = reverse_postorder(func);
     let renaming = Renaming::with_new_boundaries(func, stock_type);
     let shuffles_bytes = !lacks(isa, "has_ssse3");
