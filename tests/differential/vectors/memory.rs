@@ -271,7 +271,7 @@ impl Vectors {
                 }
             }
             4 if ty.is_vector() => (emit!(self, ty, "reverse {index}"), least, most),
-            5 | 6 if ty.lane == I64 => {
+            5 | 6 if ty.lane == I64 && least.abs().max(most.abs()) < 1 << 31 => {
                 let is_signed = least < 0 || self.one_in(2);
                 (self.low_bits(index, 32, is_signed), least, most)
             }

@@ -52,7 +52,9 @@ impl Run {
     fn atom(&self, lane: Lane, index: usize) -> Atom {
         match self {
             Self::Same { atom, .. } => *atom,
-            Self::Counting(range) => Atom::Bits(lane.integer(range.start + index as i128)),
+            Self::Counting(range) => {
+                lane.integer(range.start + index as i128).map_or(Atom::Any, Atom::Bits)
+            }
         }
     }
 }

@@ -246,7 +246,12 @@ impl<'a, 'n> Parser<'a, 'n> {
     /// `A..B`, `LANE` or `LANE*N`
     fn run(&mut self, lane: Lane) -> Result<Run> {
         if let Some(range) = self.range() {
-            return Ok(Run::Counting(range));
+            // Floats lie further apart the larger they are, so the ends show whether all fit.
+            let mut ends = range.clone().take(2).chain(range.clone().rev().take(2));
+            return match ends.find(|&number| lane.integer(number).is_none()) {
+                Some(number) => Err(format!("a lane cannot hold {number}")),
+                None => Ok(Run::Counting(range)),
+            };
         }
         let atom = self.atom(lane)?;
         let count = if self.eat("*") { self.number("a count")? } else { 1 };

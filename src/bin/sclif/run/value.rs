@@ -94,12 +94,9 @@ impl Lane {
         }
     }
 
-    /// The bits of a whole number, or of a NaN where an `f16` does not hold it.
-    pub fn integer(self, number: i128) -> u128 {
-        if !self.is_float() {
-            return number as u128;
-        }
-        self.parse(&format!("{number}.0")).or_else(|| self.parse("NaN")).unwrap_or(0)
+    /// The bits of a whole number, unless it is one that an `f16` does not hold.
+    pub fn integer(self, number: i128) -> Option<u128> {
+        if self.is_float() { self.parse(&format!("{number}.0")) } else { Some(number as u128) }
     }
 
     fn signed(self, bits: u128) -> i128 {
