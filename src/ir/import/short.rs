@@ -7,15 +7,16 @@ use cranelift_codegen::ir::{DataFlowGraph, Inst, InstBuilder, MemFlagsData, Opco
 
 /// Whether `inst` is one of them.
 pub(super) fn is_expanded(dfg: &DataFlowGraph, inst: Inst) -> bool {
-    let type_of = |values: &[Value]| {
-        let first = values.first().filter(|&&value| dfg.value_is_valid(value));
-        first.map(|&value| dfg.value_type(value))
-    };
-    let (Some(from), Some(to)) = (type_of(dfg.inst_args(inst)), type_of(dfg.inst_results(inst)))
+    let type_of = |&value: &Value| dfg.value_is_valid(value).then(|| dfg.value_type(value));
+    let (operands, results) = (dfg.inst_args(inst), dfg.inst_results(inst));
+    let (Some(from), Some(to)) =
+        (operands.first().and_then(type_of), results.first().and_then(type_of))
     else {
         return false;
     };
-    let is_short = from.bits() == to.bits() && from.bits() <= 64;
+    // The verifier reports operands that differ.
+    let are_alike = operands.iter().all(|operand| type_of(operand) == Some(from));
+    let is_short = are_alike && from.bits() == to.bits() && from.bits() <= 64;
     match dfg.insts[inst].opcode() {
         Opcode::Bitcast => is_short && from.is_vector() != to.is_vector(),
         Opcode::IaddPairwise
