@@ -132,7 +132,8 @@ impl<'a> Narrower<'a> {
         if let Some((sign, inner)) = self.graph.as_extension(expr) {
             return (self.low(inner, wanted.min(self.graph.ty(inner).bits())), sign);
         }
-        if let Some(idiom) = self.idiom(expr, wanted) {
+        // The bits that an idiom keeps may all be invariant, and scalar code has no such operation.
+        if let Some(idiom) = self.idiom(expr, wanted).filter(|idiom| self.graph.varies(idiom.0)) {
             return idiom;
         }
 
