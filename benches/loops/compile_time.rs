@@ -271,7 +271,14 @@ fn scaling() -> Result<()> {
                     format!("a loop that stays scalar would compile faster: {refused}").into()
                 );
             }
-            let time = compile(&compiler, &large, 5)? / compile(&compiler, &small, 15)?;
+            // A short trial finds a quiet moment more easily, so ten of the small one make one.
+            let (mut ten_small, mut one_large) = (f64::MAX, f64::MAX);
+            for _ in 0..12 {
+                let times = (0..10).map(|_| compile(&compiler, &small, 1));
+                ten_small = ten_small.min(times.sum::<Result<f64>>()?);
+                one_large = one_large.min(compile(&compiler, &large, 1)?);
+            }
+            let time = 10.0 * one_large / ten_small;
             let memory = peak_memory(&compiler, &large)? / peak_memory(&compiler, &small)?;
             println!("| {name} | `{}` | {time:.1} | {memory:.1} |", compiler.target());
         }

@@ -103,7 +103,11 @@ impl<'a> Chooser<'a> {
     /// The cheapest way to run the iterations that fill no vector, which are half of one on average.
     fn cheapest_tail(&self) -> Tail {
         let mut tails = Vec::from_iter(self.overlapped().map(|cost| (Tail::Overlapped, cost)));
-        tails.push((Tail::Folded, self.folded + cost::LOOP));
+        // The portable target compiles a masked body twice, for a full mask and for any other.
+        let is_portable = self.model.machine.backend == Backend::Portable;
+        if !(is_portable && self.repeats() && !tails.is_empty()) {
+            tails.push((Tail::Folded, self.folded + cost::LOOP));
+        }
         tails.push((Tail::Scalar, self.scalar * self.model.lanes() / 2));
         tails.into_iter().min_by_key(|&(_, cost)| cost).map_or(Tail::Scalar, |(tail, _)| tail)
     }
