@@ -139,17 +139,32 @@ pub enum Tuning {
     Auto,
     /// No family in particular.
     Generic,
-    /// AMD Zen 1 to 3, whose gathers and masked stores are slow.
+    /// AMD Zen 1 to 4, whose AVX2 gathers and masked stores are slow.
     Zen,
+    /// AMD Zen 5, whose gathers are slow, and whose masked stores are fast unless they are soon
+    /// loaded again.
+    Zen5,
 }
 
 impl Tuning {
-    const NAMES: [(Self, &str); 3] =
-        [(Self::Auto, "auto"), (Self::Generic, "generic"), (Self::Zen, "zen")];
+    const NAMES: [(Self, &str); 4] = [
+        (Self::Auto, "auto"),
+        (Self::Generic, "generic"),
+        (Self::Zen, "zen"),
+        (Self::Zen5, "zen5"),
+    ];
+
+    pub(crate) fn is_any_zen(self) -> bool {
+        matches!(self, Self::Zen | Self::Zen5)
+    }
+
+    pub(crate) fn has_slow_masked_stores(self) -> bool {
+        self == Self::Zen
+    }
 
     #[cfg(target_arch = "x86_64")]
     fn of_host() -> Self {
-        use core::arch::x86_64::{__cpuid, __cpuid_count};
+        use core::arch::x86_64::__cpuid;
 
         // A hypervisor takes microseconds to answer `cpuid`.
         static TUNING: std::sync::LazyLock<Tuning> = std::sync::LazyLock::new(|| {
@@ -157,10 +172,11 @@ impl Tuning {
             let is_amd = matches!(&vendor.ebx.to_le_bytes(), b"Auth" | b"Hygo");
             let signature = __cpuid(1).eax;
             let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
-            // Zen 4 shares family 0x19 with Zen 3, and brought GFNI.
-            let has_gfni = vendor.eax >= 7 && __cpuid_count(7, 0).ecx & 1 << 8 != 0;
-            let is_early_zen = is_amd && (0x17..=0x19).contains(&family) && !has_gfni;
-            if is_early_zen { Tuning::Zen } else { Tuning::Generic }
+            match family {
+                0x17..=0x19 if is_amd => Tuning::Zen,
+                0x1a.. if is_amd => Tuning::Zen5,
+                _ => Tuning::Generic,
+            }
         });
         *TUNING
     }

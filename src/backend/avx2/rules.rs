@@ -7,7 +7,6 @@ use super::form::{Form, Size, instruction_methods};
 use super::operand::{Base, Cc, R15, RBP, RSP};
 use super::select::{Avx2, MachineInst, Mem, Plain, RegMem, size_of, take_registers};
 use super::shuffle::{self, Rearrangement};
-use crate::Tuning;
 use crate::backend::native::isle::{native_methods, traps::*};
 use crate::backend::native::{Direction, Lower, Reg, Regs, Test};
 use crate::ir::isle::*;
@@ -122,7 +121,11 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn is_zen(&mut self) -> bool {
-        self.request.machine.tuning == Tuning::Zen
+        self.request.machine.tuning.is_any_zen()
+    }
+
+    fn has_slow_masked_stores(&mut self) -> bool {
+        self.request.machine.tuning.has_slow_masked_stores()
     }
 
     // Conditions.

@@ -35,7 +35,7 @@ pub struct Request {
     /// sve, sve2, avx2, portable or native
     #[arg(long)]
     target: Option<Target>,
-    /// Whose costs guide the choice of instructions: auto, generic or zen
+    /// Whose costs guide the choice of instructions: auto, generic, zen or zen5
     #[arg(long)]
     tune: Option<Tuning>,
     /// Lets the module use this folder, under the same name

@@ -6,7 +6,7 @@
 use super::sparse::{self, LaneAccess, Sparse};
 use super::{Accumulator, Dot, Update, VectorBody};
 use crate::ir::{Op, Signedness};
-use crate::target::{Backend, Machine, Tuning};
+use crate::target::{Backend, Machine};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, is_int};
 use crate::vectorize::legality::{Direction, Legal, Pattern, Step, Total, Transfer};
 use cranelift_codegen::ir::Type;
@@ -328,7 +328,7 @@ impl Model<'_> {
             }
             Pattern::Strided { .. } | Pattern::Indexed(_) => {
                 let is_native = has_masked_access(self.machine, ty);
-                let is_zen = self.machine.tuning == Tuning::Zen;
+                let is_zen = self.machine.tuning.is_any_zen();
                 let is_plain = self.machine.backend == Backend::Avx2 && !is_masked;
                 let is_spaced = matches!(pattern, Pattern::Strided { stride, .. } if self.graph.as_const(stride).is_some());
                 match direction {
@@ -350,7 +350,7 @@ impl Model<'_> {
         let is_native = has_masked_access(self.machine, ty);
         match direction {
             _ if !is_masked || self.is_sve() => 1,
-            Direction::Store if is_native && self.machine.tuning == Tuning::Zen => {
+            Direction::Store if is_native && self.machine.tuning.has_slow_masked_stores() => {
                 4 + 7 * self.lanes() / self.registers(ty) / 2
             }
             _ if is_native => 2,
