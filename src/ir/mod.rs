@@ -25,7 +25,7 @@ pub(crate) use import::{import, is_stock_with_short_vectors, needs_import};
 pub(crate) use node::{Def, Node, Values};
 pub(crate) use opcode_info::{Class, Constraint, Effect, Format, Origin};
 pub(crate) use opcodes::Op;
-pub(crate) use scalar::{low_bits, sign_extend};
+pub(crate) use scalar::{compare_bits, low_bits, sign_extend};
 pub(crate) use types::{Packing, VectorType};
 pub(crate) use verify::{Stage, respell_types, verify};
 pub(crate) use view::View;

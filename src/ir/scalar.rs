@@ -1,6 +1,7 @@
 //! Stock scalar instructions as nodes, and back.
 
 use super::{Access, Def, Extension, Node, Op, VectorType};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F16, F32, F64, I8, I16, I32, I64, INVALID};
 use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, MemFlagsData, Opcode, Type};
@@ -25,6 +26,23 @@ pub(crate) fn low_bits(bits: u32) -> u64 {
 /// The value of the low `width` bits of `bits` as a signed number.
 pub(crate) fn sign_extend(bits: u64, width: u32) -> i64 {
     (bits << (64 - width)) as i64 >> (64 - width)
+}
+
+/// Whether `cc` holds between the zero-extended bits of two integers of `width` bits.
+pub(crate) fn compare_bits(cc: IntCC, width: u32, a: u64, b: u64) -> bool {
+    let order = if cc == cc.unsigned() {
+        a.cmp(&b)
+    } else {
+        sign_extend(a, width).cmp(&sign_extend(b, width))
+    };
+    match cc {
+        IntCC::Equal => order.is_eq(),
+        IntCC::NotEqual => order.is_ne(),
+        IntCC::SignedLessThan | IntCC::UnsignedLessThan => order.is_lt(),
+        IntCC::SignedLessThanOrEqual | IntCC::UnsignedLessThanOrEqual => order.is_le(),
+        IntCC::SignedGreaterThan | IntCC::UnsignedGreaterThan => order.is_gt(),
+        IntCC::SignedGreaterThanOrEqual | IntCC::UnsignedGreaterThanOrEqual => order.is_ge(),
+    }
 }
 
 /// The zero-extended bits of a constant of type `ty`, if `data` is one of at most 64 bits.

@@ -2,6 +2,7 @@
 
 use crate::ir::{Node, View};
 use core::cell::OnceCell;
+use core::iter::successors;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -202,6 +203,23 @@ impl<'a> Loops<'a> {
             entries = self.cfg.pred_iter(block).take(2).map(|from| from.inst).collect();
         }
         guards
+    }
+
+    /// The last instructions that run before `inner` however it is reached, the last one first.
+    pub fn lead_in(&self, inner: &Loop) -> impl Iterator<Item = Inst> {
+        const MOST_INSTRUCTIONS: usize = 48;
+        let layout = &self.func.layout;
+        let only_way_into = |block| {
+            let mut branches = self.cfg.pred_iter(block);
+            branches.next().filter(|_| branches.next().is_none()).map(|from| from.inst)
+        };
+        let before = move |&inst: &Inst| {
+            layout.prev_inst(inst).or_else(|| only_way_into(layout.inst_block(inst)?))
+        };
+        let entry = inner.entries.first().copied().filter(|_| inner.entries.len() == 1);
+        let is_outside_loops =
+            |&inst: &Inst| layout.inst_block(inst).is_some_and(|it| self.owners[it].is_none());
+        successors(entry, before).take_while(is_outside_loops).take(MOST_INSTRUCTIONS)
     }
 
     /// Whether only direct loads and stores can reach `slot`.

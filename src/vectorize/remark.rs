@@ -77,11 +77,18 @@ macro_rules! reasons {
             $(#[doc = concat!("The remark says: ", $cause, ".")] $name,)*
         }
 
-        impl fmt::Display for Reason {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str(match self {
-                    $(Self::$name => concat!($cause, "; ", $advice),)*
-                })
+        impl Reason {
+            /// The cause alone, for users who do not write the CLIF.
+            pub fn cause(self) -> &'static str {
+                match self {
+                    $(Self::$name => $cause,)*
+                }
+            }
+
+            fn advice(self) -> &'static str {
+                match self {
+                    $(Self::$name => $advice,)*
+                }
             }
         }
     };
@@ -119,6 +126,12 @@ impl Reason {
     /// Blames an instruction.
     pub(super) fn at(self, inst: impl Into<Option<Inst>>) -> Refusal {
         Refusal { reason: self, inst: inst.into(), detail: None }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}; {}", self.cause(), self.advice())
     }
 }
 

@@ -72,3 +72,24 @@ CASE(checked_selection, u32, i32, u8, n + 1) {
 CASE(first_matches, u32, i32, u8, n) { usize count = 0; FOR if (b[i] > 0) { a[count++] = i; if (count == 100) return i; } return count; }
 CASE(greatest_in_memory, i32, i32, u8, n + 1) { FOR if (b[i] > *a) *a = b[i]; return 0; }
 CASE(least_valid_in_memory, f32, f32, u8, n + 1) { f32 least = 0; FOR if (c[i] & 1 && b[i] < least) *a = least = b[i]; return 0; }
+CASE(compare_strings, u8, u8, u8, n + 1) {
+  FOR c[i] = a[i] |= 1;
+  a[n] = c[n] = 0;
+  while (*a && *a == *c) a++, c++;
+  return *a - *c;
+}
+CASE(find_in_string, u16, u16, u16, n + 1) {
+  a[n] = 0;
+  for (u16 *p = a, key = *c; *p; p++)
+    if (*p == key) return p - a;
+  return -1;
+}
+CASE(either_selection, u32, i32, i32, n) { usize count = 0; FOR if (b[i] > 0 || c[i] > 0) a[count++] = i; return count; }
+CASE(both_selection, u32, i32, i32, n) { i64 count = 0; FOR if (b[i] > 0 && c[i] > 0) a[count++] = i; return count; }
+CASE(limited_selection, u32, i32, u8, n) { usize count = 0; for (usize i = 0; i < n && count < n / 3; i++) if (b[i] > 0) a[count++] = i; return count; }
+CASE(selection_count_in_memory, u32, i32, u64, n + 1) { *c = 0; FOR if (b[i] > 0) a[(*c)++] = i; return 0; }
+CASE(greatest_valid_in_memory, i32, i32, u8, n + 1) { FOR if (c[i] & 1 && b[i] > *a) *a = b[i]; return 0; }
+CASE(sum_kept_in_memory, u64, u32, u8, n + 1) { u64 sum = 0; FOR if (b[i] < 1 << 26) *a = sum += b[i]; return 0; }
+CASE(low_bits_in_memory, u16, u32, u8, n + 1) { u32 sum = 0; FOR *a = sum += b[i]; return sum; }
+CASE(position_in_memory, u64, f32, u8, n + 1) { f32 most = 0.9; FOR if (b[i] > most) most = b[i], *a = i; return 0; }
+CASE(constant_or_column, u32, u32, u32, n + 1) { FOR a[i] = b[n & 1 ? 0 : i] + c[n & 2 ? 0 : i]; return 0; }

@@ -147,6 +147,7 @@ impl Builder<'_> {
         let zero = self.b.ins().f32const(0.0);
         self.write(self.float, zero);
         self.write(self.cursor, low);
+        self.block(&self.program.lead_in);
 
         let (header, body) = (self.b.create_block(), self.b.create_block());
         self.b.ins().jump(header, &[]);
@@ -230,15 +231,20 @@ impl Builder<'_> {
                 self.b.ins().br_table(selector, table);
                 self.arms(blocks.into_iter().zip(arms));
             }
-            Statement::Append { array, value, condition, branches } => {
-                let (ty, condition) = (
-                    self.program.elements[*array],
-                    self.typed(condition, self.program.counter.ty, false),
-                );
+            Statement::Append { array, value, conditions, branches } => {
+                let (ty, count) = (self.program.elements[*array], self.program.counter.ty);
+                let condition = self.typed(&conditions[0], count, false);
                 let (value, [then, join]) =
                     (self.typed(value, ty, false), [(); 2].map(|()| self.b.create_block()));
+                let mut last = condition;
+                for other in &conditions[1..] {
+                    let next = self.b.create_block();
+                    self.b.ins().brif(last, then, &[], next, &[]);
+                    self.b.switch_to_block(next);
+                    last = self.expr(other);
+                }
                 match branches {
-                    true => self.b.ins().brif(condition, then, &[], join, &[]),
+                    true => self.b.ins().brif(last, then, &[], join, &[]),
                     false => self.b.ins().jump(then, &[]),
                 };
                 self.b.switch_to_block(then);
@@ -320,6 +326,7 @@ impl Builder<'_> {
                 let first = self.read(self.counter);
                 self.plus(first, self.lead)
             }
+            Expr::Cursor => self.read(self.cursor),
             Expr::Variable(variable) => self.read(self.variables[variable]),
             Expr::Load(ref place) => {
                 let (address, offset) = self.address(place);

@@ -128,7 +128,7 @@ fn loops_of_real_front_ends_agree() {
         let lengths = lengths_for(target, &[128, 384, 2048]);
         let (remarks, outputs) =
             program.run("tests/loops/front_ends.clif".as_ref(), target, flags, lengths);
-        assert!(outputs.iter().all(|output| output == "30 of 30 loops agree\n"));
+        assert!(outputs.iter().all(|output| output == "41 of 41 loops agree\n"));
         assert!(flags == BY_COST || !remarks.contains("not vectorized"), "{remarks}");
     }
 }

@@ -11,6 +11,8 @@ const INTS: [Type; 4] = [I8, I16, I32, I64];
 pub struct Program {
     pub elements: [Type; ARRAYS],
     pub variables: Vec<Type>,
+    /// What is done just before the loop.
+    pub lead_in: Vec<Statement>,
     pub body: Vec<Statement>,
     pub counter: Counter,
     /// How many copies of the body one iteration holds.
@@ -67,6 +69,8 @@ pub enum Expr {
     Constant(i64),
     Parameter,
     Counter,
+    /// Where the next value is appended.
+    Cursor,
     Variable(usize),
     Load(Place),
     /// In this type, which operands are extended to with or without their sign.
@@ -91,11 +95,12 @@ pub enum Statement {
     Repeat(i64, Vec<Statement>),
     /// Leaves the loop if the value is not zero.
     Break(Expr),
-    /// Appends a value to an array if the condition holds, with a branch or without.
+    /// Appends a value to an array if a condition holds: with a branch for each, or with none for
+    /// the only one.
     Append {
         array: usize,
         value: Expr,
-        condition: Expr,
+        conditions: Vec<Expr>,
         branches: bool,
     },
 }
@@ -105,8 +110,10 @@ struct Generator<'a> {
     variables: Vec<Type>,
     /// The variables that expressions may read, which are recurrences.
     readable: Vec<usize>,
+    elements: [Type; ARRAYS],
     strides: [i64; ARRAYS],
     has_appended: bool,
+    lead_in: Vec<Statement>,
 }
 
 impl Program {
@@ -128,8 +135,10 @@ impl Program {
             random,
             variables: Vec::new(),
             readable: Vec::new(),
+            elements,
             strides,
             has_appended: false,
+            lead_in: Vec::new(),
         };
         let recurrences = generator.random.pick(&[0, 0, 0, 1, 2]);
         generator.readable = (0..recurrences).map(|_| generator.variable()).collect();
@@ -138,19 +147,80 @@ impl Program {
         while let Some(variable) = generator.readable.pop() {
             body.push(Statement::Assign(variable, generator.expr(1)));
         }
-        let (variables, has_slots) = (generator.variables, random.one_in(5));
-        Self { elements, variables, body, counter, copies, strides, has_slots }
+        if generator.random.one_in(8) {
+            body = generator.rotated_search(body, counter);
+        }
+        let Generator { variables, lead_in, .. } = generator;
+        let has_slots = random.one_in(5);
+        Self { elements, variables, lead_in, body, counter, copies, strides, has_slots }
     }
 }
 
 impl Generator<'_> {
     fn variable(&mut self) -> usize {
-        self.variables.push(self.random.pick(&INTS));
+        let types = if self.random.one_in(2) { &INTS[..] } else { &self.elements };
+        self.variables.push(self.random.pick(types));
         self.variables.len() - 1
     }
 
     fn block(&mut self, depth: u32) -> Vec<Statement> {
         (0..self.random.below(3)).flat_map(|_| self.statements(depth)).collect()
+    }
+
+    /// Tests an element before `body`, having loaded it in the iteration before, or nearly so.
+    fn rotated_search(&mut self, mut body: Vec<Statement>, counter: Counter) -> Vec<Statement> {
+        let (variable, array) = (self.variable(), self.random.below(ARRAYS));
+        let load = |offset| Expr::Load(Place { array, index: Index::Regular(offset) });
+        let record = self.strides[array];
+        let [first, next] = if counter.falls { [record, 0] } else { [0, record] };
+        self.lead_in.push(Statement::Assign(variable, load(first)));
+        if self.random.one_in(4) {
+            let place = self.place(0);
+            self.lead_in.push(Statement::Store(place, Expr::Constant(20)));
+        }
+        body.insert(0, self.rare_break(Expr::Variable(variable)));
+        let last = body.len() - usize::from(body.len() > 1 && self.random.one_in(4));
+        body.insert(last, Statement::Assign(variable, load(next)));
+        body
+    }
+
+    fn rare_break(&mut self, value: Expr) -> Statement {
+        let operands = [value, Expr::Constant(self.random.pick(&[20, 127]))];
+        let ty = self.random.pick(&[I8, I32, I64]);
+        Statement::Break(Expr::Compare(IntCC::Equal, ty, false, operands.into()))
+    }
+
+    /// A place for a variable in memory, which the code before the loop may have written.
+    fn field(&mut self) -> Place {
+        let index = Index::Fixed(self.random.pick(&[0, 0, 1]));
+        let place = Place { array: self.random.below(ARRAYS), index };
+        if self.random.one_in(2) {
+            self.lead_in.push(Statement::Store(place.clone(), Expr::Parameter));
+        }
+        place
+    }
+
+    /// Sometimes adds a store of `value` to a field.
+    fn and_keep(&mut self, mut statements: Vec<Statement>, value: Expr) -> Vec<Statement> {
+        if self.random.one_in(4) {
+            statements.push(Statement::Store(self.field(), value));
+        }
+        statements
+    }
+
+    fn append(&mut self) -> Vec<Statement> {
+        let branches = !self.random.one_in(3);
+        let count = if branches { self.random.pick(&[1, 1, 2, 3]) } else { 1 };
+        let conditions = (0..count).map(|_| self.condition(0)).collect();
+        let (array, value) = (self.random.below(ARRAYS), self.expr(1));
+        let mut statements = vec![Statement::Append { array, value, conditions, branches }];
+        if self.random.one_in(3) {
+            let limit = [Expr::Cursor, Expr::Constant(self.random.pick(&[1, 9, 40]))];
+            let cc = self.random.pick(&[IntCC::Equal, IntCC::UnsignedGreaterThan]);
+            let leave = Statement::Break(Expr::Compare(cc, I32, false, limit.into()));
+            statements.insert(self.random.below(2), leave);
+        }
+        statements
     }
 
     fn statements(&mut self, depth: u32) -> Vec<Statement> {
@@ -168,10 +238,9 @@ impl Generator<'_> {
                 let op = self.random.pick(&[Iadd, Iadd, Iadd, Isub, Imul, Bxor, Band, Smin, Umax]);
                 let (variable, is_signed) = (self.variable(), self.random.one_in(2));
                 let operands = Box::new([Expr::Variable(variable), self.expr(2)]);
-                Statement::Assign(
-                    variable,
-                    Expr::Binary(op, self.variables[variable], is_signed, operands),
-                )
+                let next = Expr::Binary(op, self.variables[variable], is_signed, operands);
+                let update = vec![Statement::Assign(variable, next)];
+                return self.and_keep(update, Expr::Variable(variable));
             }
             10 => Statement::Assign(self.variable(), self.expr(1)),
             11 => Statement::AddFloat(self.expr(1)),
@@ -186,27 +255,24 @@ impl Generator<'_> {
                 );
                 let then =
                     vec![Statement::Assign(best, key), Statement::Assign(follower, self.expr(0))];
-                Statement::If(wins, then, Vec::new())
+                let kept = Expr::Variable(self.random.pick(&[best, follower]));
+                Statement::If(wins, self.and_keep(then, kept), Vec::new())
             }
             14 => {
-                let rare = [self.expr(0), Expr::Constant(self.random.pick(&[20, 127]))];
-                Statement::Break(Expr::Compare(
-                    IntCC::Equal,
-                    self.random.pick(&[I8, I32, I64]),
-                    false,
-                    rare.into(),
-                ))
+                let value = self.expr(0);
+                self.rare_break(value)
             }
-            15 if !std::mem::replace(&mut self.has_appended, true) => Statement::Append {
-                array: self.random.below(ARRAYS),
-                value: self.expr(1),
-                condition: self.condition(0),
-                branches: self.random.one_in(2),
-            },
+            15 if !std::mem::replace(&mut self.has_appended, true) => return self.append(),
             15..18 if self.random.one_in(2) => {
-                let place = Place { array: self.random.below(ARRAYS), index: Index::Fixed(1) };
-                let operands = [Expr::Load(place.clone()), self.expr(1)];
-                Statement::Store(place, Expr::Binary(Opcode::Iadd, I64, false, operands.into()))
+                let (place, term) = (self.field(), self.expr(1));
+                let operands = Box::new([Expr::Load(place.clone()), term.clone()]);
+                if self.random.one_in(2) {
+                    Statement::Store(place, Expr::Binary(Opcode::Iadd, I64, false, operands))
+                } else {
+                    let (cc, ty) = (self.random.pick(IntCC::all()), self.elements[place.array]);
+                    let wins = Expr::Compare(cc, ty, false, operands);
+                    Statement::If(wins, vec![Statement::Store(place, term)], Vec::new())
+                }
             }
             15..18 => return Vec::new(),
             13 => Statement::Store(self.place(0), self.idiom()),

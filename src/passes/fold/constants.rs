@@ -1,7 +1,6 @@
 //! Arithmetic on constants. Each is the zero-extended bits of an integer of `width` bits.
 
 use crate::ir::{Op, sign_extend};
-use cranelift_codegen::ir::condcodes::IntCC;
 
 /// The result, with anything above the bits of its type.
 pub(super) fn unary(op: Op, width: u32, a: u64) -> Option<u64> {
@@ -46,22 +45,6 @@ pub(super) fn binary(op: Op, width: u32, a: u64, b: u64) -> Option<u64> {
         Op::Sshr => (signed_a >> amount) as u64,
         _ => return None,
     })
-}
-
-pub(super) fn compare(cc: IntCC, width: u32, a: u64, b: u64) -> bool {
-    let order = if cc == cc.unsigned() {
-        a.cmp(&b)
-    } else {
-        sign_extend(a, width).cmp(&sign_extend(b, width))
-    };
-    match cc {
-        IntCC::Equal => order.is_eq(),
-        IntCC::NotEqual => order.is_ne(),
-        IntCC::SignedLessThan | IntCC::UnsignedLessThan => order.is_lt(),
-        IntCC::SignedLessThanOrEqual | IntCC::UnsignedLessThanOrEqual => order.is_le(),
-        IntCC::SignedGreaterThan | IntCC::UnsignedGreaterThan => order.is_gt(),
-        IntCC::SignedGreaterThanOrEqual | IntCC::UnsignedGreaterThanOrEqual => order.is_ge(),
-    }
 }
 
 /// `2^(width + shift) / divisor`, rounded up. See `isle/fold/division.isle`.

@@ -3,6 +3,7 @@
 use super::constants::{self, Reciprocal};
 use super::progression::Progression;
 use super::{Folder, Sweep};
+use crate::ir::compare_bits;
 use crate::ir::isle::*;
 use crate::ir::types::MAX_VSCALE;
 use crate::passes::memory::Version;
@@ -283,7 +284,7 @@ impl generated::Context for Folder<'_> {
     }
 
     fn evaluate_compare(&mut self, cc: &IntCC, ty: Type, a: u64, b: u64) -> bool {
-        constants::compare(*cc, width(ty), a, b)
+        compare_bits(*cc, width(ty), a, b)
     }
 
     fn unsigned_reciprocal(&mut self, ty: Type, divisor: u64) -> Option<Reciprocal> {

@@ -12,6 +12,7 @@ mod memory;
 mod sparse;
 mod stages;
 mod vector;
+mod writeback;
 mod writer;
 
 pub(super) use helper::prefers_stock;

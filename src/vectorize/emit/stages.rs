@@ -8,23 +8,22 @@
 
 use super::memory::{Bumped, PAGE};
 use super::vector::Vector;
-use super::writer::Writer;
 use super::{Emitter, Exits};
-use crate::ir::{Access, Node, Op};
+use crate::ir::{Node, Op};
 use crate::vectorize::Tail;
 use crate::vectorize::graph::{BOOL, Expr};
-use crate::vectorize::legality::{Ending, Output, Paged, Pattern, Step, Test, Written};
+use crate::vectorize::legality::{Ending, Output, Paged, Pattern, Step, Test};
 use crate::vectorize::plan::{Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, Value};
 
 /// How far the vector loops have come.
-struct Progress {
+pub(super) struct Progress {
     /// How many lanes have been run.
-    index: Value,
+    pub index: Value,
     /// Each accumulator.
-    state: Vec<Value>,
+    pub state: Vec<Value>,
 }
 
 impl Progress {
@@ -61,14 +60,14 @@ impl Emitter<'_> {
             false => self.page_by_page(progress, limit),
         };
         let finished = self.out.invariant(done);
-        self.store_totals(false, finished, &progress.state);
+        self.store_totals(None, finished, &progress.state);
         self.finish(done, &progress.state, exits);
 
         if let Some(block) = self.hand_back {
             let Progress { index, state } = Progress::from_values(self.out.switch_to(block));
             self.out.func.layout.set_cold(block);
             let done = self.iterations(index);
-            self.store_totals(false, done, &state);
+            self.store_totals(None, done, &state);
             self.resume(done, &state, exits.resume);
         }
         self.out.close(bypass, exits.resume);
@@ -76,7 +75,7 @@ impl Emitter<'_> {
     }
 
     /// How many iterations of the loop as written this many lanes make.
-    fn iterations(&mut self, lanes: Value) -> Value {
+    pub(super) fn iterations(&mut self, lanes: Value) -> Value {
         match self.plan.legal.copies {
             1 => lanes,
             copies if copies.is_power_of_two() => {
@@ -173,7 +172,8 @@ impl Emitter<'_> {
             let lanes = mask.map_or(lanes, |mask| self.out.op(Op::MaskCount, [mask]));
             let lanes = self.out.op(Op::Iadd, [vector.index, lanes]);
             let (done, settled) = (self.iterations(lanes), self.settle(state.clone(), mask));
-            self.store_totals(true, done, &settled);
+            let before = Progress { index: vector.index, state: vector.state };
+            self.store_totals(Some(&before), done, &settled);
         }
         state
     }
@@ -329,37 +329,6 @@ impl Emitter<'_> {
             }
         }
         state
-    }
-
-    /// Writes the carried values that belong in memory: the eager ones, or else the others.
-    fn store_totals(&mut self, are_eager: bool, done: Value, state: &[Value]) {
-        for total in self.plan.legal.totals.iter().filter(|total| total.is_eager == are_eager) {
-            let value = self.final_value(total.carried, done, state);
-            let out = &mut self.out;
-            let (ty, address) = (out.ty(value), out.invariant(total.address));
-            let access = Access::from(total.flags).of_vector(ty);
-            out.locate(Some(total.inst));
-            let store = |out: &mut Writer| {
-                out.inst(ty, Node::Store { access, value, address, offset: 0 });
-                Vec::new()
-            };
-            let old = match total.written {
-                Written::Always => {
-                    store(out);
-                    continue;
-                }
-                Written::IfChanged => out.typed(ty, Node::Load { access, address, offset: 0 }),
-                Written::IfImproved => {
-                    out.invariant(self.plan.legal.carried[total.carried].initial)
-                }
-            };
-            let [old, new] = [old, value].map(|a| match ty.is_float() {
-                true => out.typed(ty.as_int(), Node::Unary { op: Op::Bitcast, a }),
-                false => a,
-            });
-            let has_changed = out.icmp(IntCC::NotEqual, old, new);
-            out.only_if(has_changed, &[], store);
-        }
     }
 
     /// Goes on after `done` iterations of the loop as written.

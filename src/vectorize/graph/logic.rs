@@ -115,7 +115,7 @@ impl Graph {
         self.connective(Op::Bor, a, b)
     }
 
-    fn are_opposite(&self, a: Expr, b: Expr) -> bool {
+    pub(super) fn are_opposite(&self, a: Expr, b: Expr) -> bool {
         match (self.kind(a), self.kind(b)) {
             (Kind::Unary(Op::Bnot, inner), _) => inner == b,
             (_, Kind::Unary(Op::Bnot, inner)) => inner == a,

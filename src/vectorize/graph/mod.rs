@@ -9,6 +9,7 @@ mod cycle;
 mod logic;
 mod range;
 mod sum;
+mod truth;
 
 pub(super) use arithmetic::{as_extremum, extremum, reduction_of};
 pub(super) use cycle::Cycle;
@@ -17,8 +18,9 @@ pub(super) use range::Interval;
 
 use crate::ir::{Op, sign_extend};
 use crate::vectorize::PureFunction;
+use core::mem;
 use core::ops::Index;
-use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap, entity_impl};
+use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, MemFlagsData, StackSlot, Type, Value};
 use range::Range;
@@ -116,6 +118,7 @@ pub(super) struct Load {
 }
 
 impl Kind {
+    #[inline]
     pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
         match self {
             Self::Const(_) | Self::Input(_) | Self::Lanes | Self::Carried(_) => self,
@@ -136,12 +139,16 @@ impl Kind {
         }
     }
 
-    pub fn operands(self) -> SmallVec<[Expr; 3]> {
-        let mut operands = SmallVec::new();
+    fn visit(self, mut f: impl FnMut(Expr)) {
         self.map(|operand| {
-            operands.push(operand);
+            f(operand);
             operand
         });
+    }
+
+    pub fn operands(self) -> SmallVec<[Expr; 3]> {
+        let mut operands = SmallVec::new();
+        self.visit(|operand| operands.push(operand));
         operands
     }
 }
@@ -207,6 +214,9 @@ impl Info {
     }
 }
 
+/// Room for the expressions of an ordinary loop.
+const CAPACITY: usize = 224;
+
 pub(super) struct Graph {
     infos: PrimaryMap<Expr, Info>,
     interned: FxHashMap<(Type, Kind), Expr>,
@@ -217,8 +227,6 @@ pub(super) struct Graph {
 
 impl Default for Graph {
     fn default() -> Self {
-        /// Room for an ordinary loop.
-        const CAPACITY: usize = 112;
         let interned = FxHashMap::with_capacity_and_hasher(CAPACITY, FxBuildHasher);
         Self {
             infos: PrimaryMap::with_capacity(CAPACITY),
@@ -253,9 +261,15 @@ impl Graph {
     }
 
     fn intern(&mut self, ty: Type, kind: Kind) -> Expr {
-        if let Some(&known) = self.interned.get(&(ty, kind)) {
-            return known;
+        let fresh = self.infos.next_key();
+        let expr = *self.interned.entry((ty, kind)).or_insert(fresh);
+        if expr == fresh {
+            self.infos.push(self.describe(ty, kind));
         }
+        expr
+    }
+
+    fn describe(&self, ty: Type, kind: Kind) -> Info {
         let mut info = Info {
             ty,
             kind,
@@ -282,16 +296,14 @@ impl Graph {
             Kind::Unary(Op::FcvtToSintSat | Op::FcvtToUintSat, _) => info.provisional = true,
             _ => {}
         }
-        for operand in kind.operands() {
+        kind.visit(|operand| {
             let operand = &self[operand];
             info.variance = info.variance.max(operand.variance);
             info.carried = info.carried.union(operand.carried);
             info.depth = info.depth.max(operand.depth + 1);
             info.provisional |= operand.provisional;
-        }
-        let expr = self.infos.push(info);
-        self.interned.insert((ty, kind), expr);
-        expr
+        });
+        info
     }
 
     fn load(&mut self, ty: Type, load: Load) -> Expr {
@@ -343,6 +355,11 @@ impl Graph {
         }
     }
 
+    /// `root` with `new` in place of `old`, which varies.
+    pub fn substitute(&mut self, root: Expr, old: Expr, new: Expr) -> Expr {
+        Rewriter::new(|_: &mut Self, expr, _| (expr == old).then_some(new)).apply(self, root)
+    }
+
     /// The operands of `expr`, if it is the binary operation `op`.
     pub fn as_binary(&self, op: Op, expr: Expr) -> Option<(Expr, Expr)> {
         match self.kind(expr) {
@@ -358,14 +375,19 @@ impl Graph {
         roots: impl IntoIterator<Item = Expr>,
         enter: impl Fn(&Info) -> bool,
     ) -> Vec<Expr> {
-        let mut pending: Vec<_> = roots.into_iter().collect();
-        let mut seen = EntitySet::with_capacity(self.infos.len());
-        while let Some(expr) = pending.pop() {
-            if seen.insert(expr) && enter(&self[expr]) {
-                pending.extend(self.kind(expr).operands());
+        let mut found = Vec::with_capacity(CAPACITY / 4);
+        let mut seen = vec![false; self.infos.len()];
+        let mut is_new = |expr: Expr| !mem::replace(&mut seen[expr.index()], true);
+        found.extend(roots.into_iter().filter(|&root| is_new(root)));
+        let mut visited = 0;
+        while let Some(info) = found.get(visited).map(|&expr| &self[expr]) {
+            visited += 1;
+            if enter(info) {
+                info.kind.visit(|operand| found.extend(is_new(operand).then_some(operand)));
             }
         }
-        seen.iter().collect()
+        found.sort_unstable();
+        found
     }
 }
 
@@ -394,6 +416,9 @@ impl<Rule: FnMut(&mut Graph, Expr, Kind) -> Option<Expr>> Rewriter<Rule> {
         }
         if let Some(done) = self.done[expr] {
             return done;
+        }
+        if self.done.is_empty() {
+            self.done.resize(graph.infos.len());
         }
         let Info { ty, kind: before, origin, .. } = graph[expr];
         let kind = before.map(|operand| self.apply(graph, operand));

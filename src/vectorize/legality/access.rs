@@ -143,8 +143,11 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
             !graph.varies(value),
         ));
     }
-    for &Total { address, flags, inst, carried, .. } in &body.totals {
-        let value = body.carried[carried].initial;
+    for &Total { address, ty, flags, inst, carried, .. } in &body.totals {
+        let mut value = body.carried[carried].initial;
+        if graph.ty(value) != ty {
+            value = graph.unary(Op::Ireduce, ty, value);
+        }
         found.push(access(
             graph,
             Direction::Store,

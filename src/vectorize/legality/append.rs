@@ -3,10 +3,10 @@
 //! Such a store is given the address that it would have if every element were kept. That is
 //! affine, so it can be widened, rerolled and bounded as any other.
 
-use super::body::{Body, Keep, Role, Term};
+use super::body::{Body, Exit, Keep, Role, Term};
 use super::carried::Splitter;
 use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{CarriedId, Expr, Graph, Info, Kind, Rewriter, Variance, is_int};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Info, Kind, Variance, is_int};
 
 /// The terms of a sum as conditions under which it moves on by one constant.
 pub(super) fn as_steps(graph: &mut Graph, terms: &[Term]) -> Option<Vec<Term>> {
@@ -31,8 +31,9 @@ pub(super) fn find_cursors(graph: &mut Graph, body: &mut Body) {
                 && let Some((address, when)) =
                     if_all_kept(graph, store.address, cursor, carried.initial, next)
                 && graph[address].variance == Variance::Counted
-                && graph.implies(when, store.when)
+                && graph.entails(when, store.when)
             {
+                let when = if graph.entails(store.when, when) { store.when } else { when };
                 (store.address, store.keep) = (address, Some(Keep { cursor, when }));
             }
         }
@@ -44,34 +45,60 @@ pub(super) fn find_cursors(graph: &mut Graph, body: &mut Body) {
 /// The count only takes values that it would have taken by now if it always moved on. So the test
 /// passes while it has passed for all of those, and that can be counted.
 pub(super) fn bound_counts(graph: &mut Graph, body: &mut Body) {
-    // The vector loop would take a loop's only exit itself.
-    if body.exits.len() < 2 {
-        return;
-    }
     for (id, carried) in &body.carried {
         let Role::Unknown(next) = carried.role else { continue };
-        for exit in &mut body.exits {
-            if is_int(graph.ty(next))
-                && graph[exit.stay].carried.contains(id)
-                && let Some(terms) = Splitter::new(graph, id, Some(Op::Iadd)).terms(next)
-                && let Some([step]) = as_steps(graph, &terms).as_deref()
-            {
-                let (count, moving) =
-                    (Kind::Carried(id), graph.affine(carried.initial, step.value));
-                let mut substitute =
-                    Rewriter::new(|_: &mut Graph, _, kind| (kind == count).then_some(moving));
-                let leaves = graph.not(exit.stay);
-                let tests_count_alone = |&part: &Expr| {
-                    let mut inputs = graph.reachable([part], Info::varies).into_iter();
-                    graph[part].carried.contains(id)
-                        && !inputs.any(|e| is_other_source(&graph[e], id))
-                };
-                if let Some(test) = graph.conjuncts(leaves).into_iter().find(tests_count_alone) {
-                    let fails = substitute.apply(graph, test);
-                    exit.stay = graph.not(fails);
+        let is_tested = |exit: &Exit| graph[exit.stay].carried.contains(id);
+        if is_int(graph.ty(next))
+            && body.exits.iter().any(is_tested)
+            && let Some(terms) = Splitter::new(graph, id, Some(Op::Iadd)).terms(next)
+            && let Some([step]) = as_steps(graph, &terms).as_deref()
+        {
+            let count = Count { id, next, initial: carried.initial, step: step.value };
+            let mut exits = Vec::new();
+            for exit in &body.exits {
+                let (mut rest, mut bounds) = (graph.bool(true), Vec::new());
+                for stay in graph.conjuncts(exit.stay) {
+                    match count.bound(graph, stay) {
+                        Some(stay) => bounds.push(Exit { stay, ..*exit }),
+                        None => rest = graph.and(rest, stay),
+                    }
                 }
+                // The rest stays as an exit even if it is never taken. A loop with just one would
+                // leave at its bound, where the scalar loop may have to go on.
+                exits.push(if bounds.is_empty() { *exit } else { Exit { stay: rest, ..*exit } });
+                exits.append(&mut bounds);
             }
+            body.exits = exits;
         }
+    }
+}
+
+/// A carried value that each iteration may move on by one step, to `next`.
+struct Count {
+    id: CarriedId,
+    next: Expr,
+    initial: Expr,
+    step: Expr,
+}
+
+impl Count {
+    /// A condition on the iteration alone. While that has held, so has `stay`.
+    fn bound(&self, graph: &mut Graph, stay: Expr) -> Option<Expr> {
+        let (id, leaves) = (self.id, graph.not(stay));
+        let current = graph.make(graph.ty(self.next), Kind::Carried(id));
+        let moving = graph.affine(self.initial, self.step);
+        // A test after the step sees either value.
+        let [a, b] = [current, graph.add(current, self.step)].map(|outcome| {
+            let leaves = graph.substitute(leaves, self.next, outcome);
+            let tests_count_alone = |&part: &Expr| {
+                let mut inputs = graph.reachable([part], Info::varies).into_iter();
+                graph[part].carried.contains(id) && !inputs.any(|e| is_other_source(&graph[e], id))
+            };
+            let test = graph.conjuncts(leaves).into_iter().find(tests_count_alone)?;
+            let fails = graph.substitute(test, current, moving);
+            Some(graph.not(fails))
+        });
+        Some(graph.and(a?, b?))
     }
 }
 
@@ -112,6 +139,5 @@ fn if_all_kept(
         [taken, steps.len()].map(|times| graph.with_const(Op::Imul, value, times as i64));
     let start = graph.add(initial, lead);
     let moving = graph.affine(start, step);
-    let mut substitute = Rewriter::new(|_: &mut Graph, expr, _| (expr == part).then_some(moving));
-    Some((substitute.apply(graph, address), when))
+    Some((graph.substitute(address, part, moving), when))
 }

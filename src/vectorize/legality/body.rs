@@ -3,7 +3,7 @@
 use crate::ir::Op;
 use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, Load, Rewriter};
 use cranelift_codegen::entity::PrimaryMap;
-use cranelift_codegen::ir::{Inst, MemFlagsData};
+use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
 
 /// The next iteration's value of each carried value whose role is not yet known.
 pub(super) type Nexts = PrimaryMap<CarriedId, Option<Expr>>;
@@ -26,7 +26,7 @@ pub(crate) struct Body {
     /// The exits that could not be counted, which are among the hazards too.
     pub side_exits: Vec<Exit>,
     /// One for each parameter of the header, then for each variable in memory, then some that
-    /// only give results.
+    /// only give results or totals.
     pub carried: PrimaryMap<CarriedId, Carried>,
     /// The ways out of the loop, until they have been counted.
     pub exits: Vec<Exit>,
@@ -60,6 +60,8 @@ pub(crate) struct Keep {
 #[derive(Clone, Copy)]
 pub(crate) struct Total {
     pub address: Expr,
+    /// It may hold just the low bits.
+    pub ty: Type,
     pub flags: MemFlagsData,
     pub inst: Inst,
     pub carried: CarriedId,
@@ -73,9 +75,12 @@ pub(crate) struct Total {
 pub(crate) enum Written {
     Always,
     /// If it differs from what is in memory.
-    IfChanged,
-    /// If it differs from its initial value, to which it never returns.
-    IfImproved,
+    IfDiffersFromMemory,
+    /// If it differs from what the vector loop last left there. Where no iteration touches the
+    /// place, another thread may have changed it.
+    IfDiffersFromLast,
+    /// If this carried value has left its initial value, to which it never returns.
+    IfLeftInitial(CarriedId),
 }
 
 /// A branch out of the loop, or a conditional trap.

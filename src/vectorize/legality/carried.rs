@@ -1,8 +1,8 @@
 //! Finds the role of each value that one iteration hands to the next.
 
-use super::Result;
 use super::append::as_steps;
-use super::body::{Body, Combine, Contest, Nexts, Role, Store, Term, Total, Written};
+use super::body::{Body, Combine, Contest, Nexts, Role, Term};
+use super::{Result, writeback};
 use crate::ir::Op;
 use crate::vectorize::graph::{
     CarriedId, CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int,
@@ -84,7 +84,8 @@ pub(super) fn classify(
         let role = &body.carried[id].role;
         let is_unknown = matches!(role, Role::Unknown(_));
         if is_unknown || matches!(role, Role::Reduction(Combine::Replace | Combine::Mark, _)) {
-            if let Some((contest, value)) = best(graph, &nexts, id, next) {
+            let Term { when, value } = as_update(graph, id, next);
+            if let Some(contest) = contest(graph, &nexts, when) {
                 body.carried[contest.holder].role = Role::Best(contest, contest.key);
                 body.carried[id].role = Role::Best(contest, value);
             } else if is_unknown {
@@ -92,7 +93,7 @@ pub(super) fn classify(
             }
         }
     }
-    find_totals(graph, body, &nexts);
+    writeback::find_totals(graph, body, &nexts);
     Ok(())
 }
 
@@ -142,7 +143,7 @@ fn reduction(
 }
 
 /// The operation that leads from a carried value to `next`, or `None` if only selections do.
-fn chain_operation(graph: &mut Graph, id: CarriedId, next: Expr) -> Option<Op> {
+pub(super) fn chain_operation(graph: &mut Graph, id: CarriedId, next: Expr) -> Option<Op> {
     let mut pending = vec![next];
     let mut found = None;
     for _ in 0..MOST_TERMS {
@@ -172,7 +173,7 @@ fn without_negation(op: Op) -> Op {
 }
 
 /// Restates `expr` so that its last step on the carried value `id` is at the top.
-fn expose(graph: &mut Graph, id: CarriedId, expr: Expr) -> Expr {
+pub(super) fn expose(graph: &mut Graph, id: CarriedId, expr: Expr) -> Expr {
     let ty = graph.ty(expr);
     match graph.kind(expr) {
         // The chain was computed in a wider type.
@@ -310,9 +311,8 @@ fn as_update(graph: &mut Graph, id: CarriedId, next: Expr) -> Term {
     update
 }
 
-/// The contest that decides when a carried value changes, and what it changes to.
-fn best(graph: &mut Graph, nexts: &Nexts, id: CarriedId, next: Expr) -> Option<(Contest, Expr)> {
-    let Term { when: wins, value } = as_update(graph, id, next);
+/// The contest that is won just when a condition holds.
+pub(super) fn contest(graph: &mut Graph, nexts: &Nexts, wins: Expr) -> Option<Contest> {
     let parts = graph.conjuncts(wins);
     let (comparison, contest) = parts.iter().find_map(|&part| {
         let contest = as_contest(graph, part, wins)?;
@@ -332,11 +332,11 @@ fn best(graph: &mut Graph, nexts: &Nexts, id: CarriedId, next: Expr) -> Option<(
         _ => return None,
     };
     let agrees = graph.implies(update.when, expected) && graph.implies(expected, update.when);
-    (agrees && !graph[eligible].carried.contains(holder)).then_some((contest, value))
+    (agrees && !graph[eligible].carried.contains(holder)).then_some(contest)
 }
 
 /// Reads `comparison` as a key beating a carried value. A NaN must never win.
-fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
+pub(super) fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
     let (less, greater, first_wins, [min, max]) = match graph.kind(comparison) {
         Kind::Fcmp(cc, a, b) => {
             let is_less = matches!(cc, FloatCC::LessThan | FloatCC::LessThanOrEqual);
@@ -360,49 +360,6 @@ fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
         _ => return None,
     };
     Some(Contest { holder, key, wins, better, first_wins })
-}
-
-/// Sets aside the stores that keep a reduction's value in memory. Of those to one address only
-/// the last counts, because nothing else in the loop will be allowed to access it.
-fn find_totals(graph: &mut Graph, body: &mut Body, nexts: &Nexts) {
-    for (id, carried) in &body.carried {
-        let (Role::Reduction(..) | Role::Best(..), Some(next)) = (&carried.role, nexts[id]) else {
-            continue;
-        };
-        let is_reduction = matches!(carried.role, Role::Reduction(..));
-        let as_total = |store: &Store| match graph.is_true(store.when) {
-            _ if graph.varies(store.address) => None,
-            true => (is_reduction && store.value == next).then_some((*store, Written::Always)),
-            false => improves(graph, store, id, next).then_some((*store, Written::IfImproved)),
-        };
-        let Some((total, written)) = body.stores.iter().rev().find_map(as_total) else { continue };
-        let is_overwritten = |other: &Store| match written {
-            Written::Always => {
-                other.epoch <= total.epoch && graph.ty(other.value) == graph.ty(next)
-            }
-            _ => other.epoch == total.epoch,
-        };
-        if body.stores.iter().filter(|store| store.address == total.address).all(is_overwritten) {
-            body.stores.retain(|store| store.address != total.address);
-            let Store { address, flags, inst, .. } = total;
-            body.totals.push(Total { address, flags, inst, carried: id, written, is_eager: false });
-        }
-    }
-}
-
-/// Whether a store is made just when the carried value `id` becomes a strictly better key, as in
-/// `if x > most { most = x; *result = x }`.
-fn improves(graph: &mut Graph, store: &Store, id: CarriedId, next: Expr) -> bool {
-    let is_strict = |&part: &Expr| {
-        as_contest(graph, part, store.when).is_some_and(|found| {
-            (found.holder, found.key, found.first_wins) == (id, store.value, true)
-        })
-    };
-    graph.conjuncts(store.when).iter().any(is_strict) && {
-        let held = graph.make(graph.ty(next), Kind::Carried(id));
-        let updated = graph.select(store.when, store.value, held);
-        [updated, expose(graph, id, updated)].contains(&next)
-    }
 }
 
 /// The carried values that `expr` needs and that have no value in each lane.

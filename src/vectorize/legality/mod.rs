@@ -11,6 +11,7 @@ mod checked;
 mod dependence;
 mod lift;
 mod reroll;
+mod rotation;
 mod schedule;
 mod speculation;
 mod tidy;
@@ -18,6 +19,7 @@ mod total;
 mod trip;
 mod variables;
 mod widen;
+mod writeback;
 
 pub(super) use access::{Direction, Index, Pattern, Transfer};
 pub(super) use body::{Carried, Combine, Contest, Keep, Role, Term, Total, Written};
@@ -136,13 +138,16 @@ impl Assumptions {
 impl Counted {
     pub fn analyze(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<Self> {
         let Request { loops, endianness, options, .. } = *request;
-        let Lifted { mut body, facts, available, decisions, effects } =
+        let Lifted { mut body, facts, available, decisions, effects, touched } =
             lift_fully(graph, request, arms)?;
         carried::find_inductions(graph, &mut body);
+        let mut assumed = Assumptions::default();
+        rotation::reload_carried(graph, &mut body, &touched, &mut assumed);
+        append::bound_counts(graph, &mut body);
+        // The shape must count the exits that those bounds add.
         let is_branch = |inst| loops.func.dfg.insts[inst].opcode().is_branch();
         let shape = trip::Shape::of(&body, effects, is_branch);
         append::find_cursors(graph, &mut body);
-        append::bound_counts(graph, &mut body);
         tidy::share_and_split(graph, &mut body);
         let widened = widen::widen(graph, &mut body);
 
@@ -163,7 +168,6 @@ impl Counted {
         body.exits.clear();
         body.outputs.clear();
 
-        let mut assumed = Assumptions::default();
         widened.require(graph, count, &mut assumed);
         Ok(Self {
             body,

@@ -3,7 +3,7 @@
 use super::body::{Body, Store, is_speculable};
 use crate::ir::Op;
 use crate::vectorize::graph::{
-    Expr, Graph, Info, Kind, Load, Rewriter, Variance, is_int, reduction_of,
+    Expr, Graph, Info, Kind, Load, Order, Variance, extremum, is_int, reduction_of,
 };
 use cranelift_codegen::ir::{MemFlagsData, Type};
 use smallvec::{SmallVec, smallvec};
@@ -81,9 +81,7 @@ fn choices(graph: &mut Graph, address: Expr) -> SmallVec<[(Expr, Expr); 4]> {
             return whole;
         }
         for (arm, taken) in [(a, condition), (b, graph.not(condition))] {
-            let mut substitute =
-                Rewriter::new(|_: &mut Graph, expr, _| (expr == fork).then_some(arm));
-            pending.push((graph.and(when, taken), substitute.apply(graph, address)));
+            pending.push((graph.and(when, taken), graph.substitute(address, fork, arm)));
         }
     }
     found
@@ -207,28 +205,61 @@ fn unmask_loads(graph: &mut Graph, body: &mut Body) {
     });
 }
 
-/// Makes `if c { *sum += x }` add a whole vector's terms at once. Such a sum cannot move to a
-/// register, because it may not exist unless some iteration asks for it.
+/// Makes `if c { *sum += x }` add a whole vector's terms at once, and `if c && x > *most { *most =
+/// x }` find their greatest. Neither can move to a register, because it may not exist unless some
+/// iteration asks for it.
 fn accumulate_in_place(graph: &mut Graph, body: &mut Body) {
     for position in 0..body.stores.len() {
-        let Store { address, value, when, .. } = body.stores[position];
-        let Kind::Binary(op, a, b) = graph.kind(value) else { continue };
-        let is_old = |expr| matches!(graph.kind(expr), Kind::Load(l) if (l.address, l.when) == (address, when));
-        let (old, term) = if is_old(a) { (a, b) } else { (b, a) };
-        let ty = graph.ty(value);
-        let Some(reduce) =
-            reduction_of(op).filter(|_| is_old(old) && is_int(ty) && !graph.varies(address))
-        else {
+        let store = body.stores[position];
+        let ty = graph.ty(store.value);
+        if graph.varies(store.address) || !is_int(ty) {
             continue;
-        };
+        }
+        let found = as_combination(graph, &store).or_else(|| as_improvement(graph, &store));
+        let Some(Accumulation { op, old, term, when }) = found else { continue };
+        let Some(reduce) = reduction_of(op) else { continue };
+
         let mut others = body.clone();
-        others.stores[position].value = term;
+        others.stores[position] = Store { value: term, when, ..store };
         others.loads.retain(|&load| load != old);
         if !others.live(graph).contains(&old) {
-            let terms = graph.make(ty, Kind::Across { op: reduce, value: term, when });
+            let terms = graph.make(ty, Kind::Across { op: reduce, value: term, when: store.when });
             body.stores[position].value = graph.binary(op, old, terms);
         }
     }
+}
+
+/// A store that leaves `op(old, term)` in place of `old`, when a condition holds.
+struct Accumulation {
+    op: Op,
+    old: Expr,
+    term: Expr,
+    when: Expr,
+}
+
+/// Whether `expr` loads what a store replaces.
+fn is_replaced(graph: &Graph, expr: Expr, store: &Store) -> bool {
+    let Kind::Load(load) = graph.kind(expr) else { return false };
+    load.address == store.address && graph.implies(store.when, load.when)
+}
+
+fn as_combination(graph: &Graph, store: &Store) -> Option<Accumulation> {
+    let Kind::Binary(op, a, b) = graph.kind(store.value) else { return None };
+    let (old, term) = if is_replaced(graph, a, store) { (a, b) } else { (b, a) };
+    is_replaced(graph, old, store).then_some(Accumulation { op, old, term, when: store.when })
+}
+
+fn as_improvement(graph: &mut Graph, store: &Store) -> Option<Accumulation> {
+    let (parts, term) = (graph.conjuncts(store.when), store.value);
+    let (comparison, op, old) = parts.iter().find_map(|&part| {
+        let Order { less, greater, sign, .. } = graph.as_order(part)?;
+        let old = if less == term { greater } else { less };
+        let is_such = [less, greater].contains(&term) && is_replaced(graph, old, store);
+        is_such.then(|| (part, extremum(sign, less == term), old))
+    })?;
+    let others = parts.into_iter().filter(|&part| part != comparison);
+    let when = others.fold(graph.bool(true), |all, part| graph.and(all, part));
+    Some(Accumulation { op, old, term, when })
 }
 
 /// Whether `stored` is what [`accumulate_in_place`] makes of the load `old`.

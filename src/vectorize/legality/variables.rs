@@ -4,7 +4,7 @@
 //! stack slot that it stores to. It is loaded before the vector loop and written back after it,
 //! and the dependence checks keep every other access away from it.
 
-use super::body::{Body, Carried, Role, Store, Total, Written};
+use super::body::{Body, Carried, Role, Store, Total, Written, is_speculable};
 use crate::vectorize::graph::{Expr, Graph, Kind, Load};
 use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
 
@@ -20,12 +20,22 @@ pub(super) struct Variable {
     written: Written,
 }
 
+/// What a load from a variable shows, from the least to the most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Read {
+    /// Only some iterations make it, and without those the variable may not exist.
+    Sometimes,
+    /// It cannot fault, though perhaps no iteration makes it.
+    Safely,
+    Always,
+}
+
 impl Variable {
     /// Adds it to a body in which an iteration leaves it as `next`.
     pub fn carry(&self, next: Expr, body: &mut Body) {
-        let Self { address, flags, inst, initial, written, .. } = *self;
+        let Self { address, ty, flags, inst, initial, written } = *self;
         let carried = body.carried.push(Carried { initial, role: Role::Unknown(next) });
-        body.totals.push(Total { address, flags, inst, carried, written, is_eager: false });
+        body.totals.push(Total { address, ty, flags, inst, carried, written, is_eager: false });
     }
 }
 
@@ -46,28 +56,27 @@ pub(super) fn find(graph: &mut Graph, body: &Body, known: &mut Vec<Variable>) ->
             continue;
         }
 
-        // For each access, whether every iteration makes it.
         let load = |&load: &Expr| match graph.kind(load) {
-            Kind::Hoisted { address: from, .. } => (from == address).then_some(true),
-            Kind::Load(load) => (load.address == address).then_some(false),
+            Kind::Hoisted { address: from, flags } if from == address => {
+                Some(if is_speculable(flags) { Read::Safely } else { Read::Always })
+            }
+            Kind::Load(load) if load.address == address => Some(Read::Sometimes),
             _ => None,
         };
-        let loads: Vec<_> =
-            body.loads.iter().filter(|&&l| graph.ty(l) == ty).filter_map(load).collect();
+        let loads = body.loads.iter().filter(|&&load| graph.ty(load) == ty);
         let is_certain = |store: &&Store| {
             (store.address, graph.ty(store.value)) == (address, ty) && graph.is_true(store.when)
         };
-        let is_variable = match graph.as_slot(address) {
-            Some((_, is_private)) => is_private || !loads.is_empty(),
-            None => loads.contains(&true) || (!loads.is_empty() && fixed.iter().any(is_certain)),
+        let written = match (graph.as_slot(address), loads.filter_map(load).max()) {
+            (Some((_, true)), _) | (Some(_), Some(_)) => Written::Always,
+            (_, Some(Read::Always)) => Written::IfDiffersFromMemory,
+            (_, Some(_)) if fixed.iter().any(is_certain) => Written::IfDiffersFromMemory,
+            (_, Some(Read::Safely)) => Written::IfDiffersFromLast,
+            (_, Some(Read::Sometimes) | None) => continue,
         };
-        if is_variable {
-            let when = graph.bool(true);
-            let initial = graph.make(ty, Kind::Load(Load { address, when, flags, epoch }));
-            let is_in_frame = graph.as_slot(address).is_some();
-            let written = if is_in_frame { Written::Always } else { Written::IfChanged };
-            known.push(Variable { address, ty, initial, flags, inst, written });
-        }
+        let when = graph.bool(true);
+        let initial = graph.make(ty, Kind::Load(Load { address, when, flags, epoch }));
+        known.push(Variable { address, ty, initial, flags, inst, written });
     }
     known.len() > before
 }

@@ -3,10 +3,16 @@
 use super::cost::{self, Masking, Model};
 use super::{Accumulator, Update};
 use crate::ir::{Op, Signedness};
-use crate::target::Backend;
+use crate::target::{Backend, Tuning};
 use crate::vectorize::graph::{Expr, Kind};
 use crate::vectorize::legality::{Direction, Legal, Pattern};
 use crate::vectorize::{Reason, Tail, VectorizeOptions};
+
+/// The wait of a load for a store that cannot be forwarded to it.
+const STALL: u32 = 12;
+
+/// What is updated in place tends to be updated again soon, and then each wait is for the last.
+const REPEATED_STALL: u32 = 4 * STALL;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -106,7 +112,9 @@ impl<'a> Chooser<'a> {
         // The portable target compiles a masked body twice, for a full mask and for any other.
         let is_portable = self.model.machine.backend == Backend::Portable;
         if !(is_portable && self.repeats() && !tails.is_empty()) {
-            tails.push((Tail::Folded, self.folded + cost::LOOP));
+            let stalls = self.model.machine.tuning == Tuning::Zen5 && self.updates_in_place();
+            let stall = if stalls { REPEATED_STALL } else { 0 };
+            tails.push((Tail::Folded, self.folded + cost::LOOP + stall));
         }
         tails.push((Tail::Scalar, self.scalar * self.model.lanes() / 2));
         tails.into_iter().min_by_key(|&(_, cost)| cost).map_or(Tail::Scalar, |(tail, _)| tail)
@@ -114,23 +122,24 @@ impl<'a> Chooser<'a> {
 
     /// The cost of a last vector that overlaps the one before, if the body allows that.
     fn overlapped(&self) -> Option<u32> {
-        /// Its loads wait for the stores that they overlap.
-        const STALL: u32 = 12;
         let body = self.model.body;
         let needs_first_lanes = body.hand_backs().next().is_some()
             || self.legal.totals.iter().any(|total| total.is_eager)
             || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Bits { .. }))
             || body.accumulators.iter().any(|found| matches!(found.update, Update::Recurrence(_)));
-        let of = |direction| body.transfers().filter(move |found| found.direction == direction);
-        let is_loaded = |pattern| of(Direction::Load).any(|load| load.pattern == pattern);
-        let stall = match of(Direction::Store).any(|store| is_loaded(store.pattern)) {
+        let stall = match self.updates_in_place() {
             _ if self.repeats() => cost::LOOP,
-            // What is updated in place tends to be updated again soon, and then each wait is for
-            // the last.
-            true => 4 * STALL,
+            true => REPEATED_STALL,
             false => STALL,
         };
         (!needs_first_lanes).then_some(self.unmasked * 3 / 2 + stall)
+    }
+
+    fn updates_in_place(&self) -> bool {
+        let of =
+            |direction| self.model.body.transfers().filter(move |it| it.direction == direction);
+        let is_loaded = |pattern| of(Direction::Load).any(|load| load.pattern == pattern);
+        of(Direction::Store).any(|store| is_loaded(store.pattern))
     }
 
     /// Whether the last vector may run lanes again. Where that takes a check, the scalar loop must

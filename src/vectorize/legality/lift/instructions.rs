@@ -4,7 +4,7 @@ use super::{Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
 use crate::ir::{Access, Def, Extension, Node, Op, Signedness, View};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{BOOL, Callee, Expr, Input, Kind, Load};
-use crate::vectorize::legality::body::Store;
+use crate::vectorize::legality::body::{Store, is_speculable};
 use crate::vectorize::legality::{Result, total};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
@@ -74,7 +74,8 @@ impl Lifter<'_> {
         Ok(Load { address, when: self.when(), flags, epoch: self.lifted.body.epochs })
     }
 
-    /// The position of the variable at `place`. Its first value is loaded where that is safe.
+    /// The position of the variable at `place`. Its first value is loaded where that is safe:
+    /// in every iteration, or from a stack slot that is perhaps only stored to.
     fn variable(&mut self, ty: Type, place: Load) -> Option<usize> {
         let mut variables = self.variables.iter();
         let position = variables.position(|(v, _)| (v.address, v.ty) == (place.address, ty))?;
@@ -86,13 +87,21 @@ impl Lifter<'_> {
         Some(position)
     }
 
-    fn load(&mut self, ty: Type, place: Load) -> Expr {
+    fn load(&mut self, ty: Type, mut place: Load) -> Expr {
+        // A load from one address needs no condition if it cannot fault.
+        let is_fixed = !self.graph.varies(place.address) && !self.graph[place.address].provisional;
+        if is_fixed && !self.graph.is_true(place.when) {
+            if self.lifted.touched.covers(self.graph, place.address, ty) {
+                place.flags = place.flags.with_notrap().with_can_move();
+            }
+            if is_speculable(place.flags) {
+                place.when = self.graph.bool(true);
+            }
+        }
         if let Some(position) = self.variable(ty, place) {
             return self.variables[position].1;
         }
-        let is_slot = self.graph.as_slot(place.address).is_some();
-        let when = if is_slot { self.graph.bool(true) } else { place.when };
-        let element = self.graph.make(ty, Kind::Load(Load { when, ..place }));
+        let element = self.graph.make(ty, Kind::Load(place));
         self.lifted.body.loads.push(element);
         self.lifted.effects += usize::from(self.graph.varies(element));
         element

@@ -5,7 +5,10 @@
 //! iterations in which that is so.
 
 mod instructions;
+mod touched;
 mod unroll;
+
+pub(super) use touched::Touched;
 
 use super::body::{Body, Carried, Exit, Role};
 use super::variables::Variable;
@@ -45,6 +48,7 @@ pub(super) struct Lifted {
     pub decisions: Vec<Decision>,
     /// How many varying loads, stores and hazards it has.
     pub effects: usize,
+    pub touched: Touched,
 }
 
 /// An invariant condition that one version of a loop takes for granted.
@@ -132,7 +136,7 @@ pub(super) fn lift(
         arms,
         most_decisions: (UNSWITCHING_BUDGET / size).clamp(1, MOST_VERSIONS).ilog2() as usize,
         variables,
-        values: FxHashMap::default(),
+        values: FxHashMap::with_capacity_and_hasher(2 * size, Default::default()),
         layout: &Layout::new(loops, inner),
         dominators: Vec::new(),
         edges: Vec::new(),
@@ -149,6 +153,7 @@ fn is_lane_type(ty: Type) -> bool {
 impl Lifter<'_> {
     fn run(mut self) -> Result<Lifted> {
         let (inner, layout) = (self.inner, &self.loops.func.layout);
+        self.find_touched();
         let params = self.dfg.block_params(inner.header);
         let initials: Vec<_> =
             params.iter().enumerate().map(|(i, &p)| self.initial(i, p)).collect();
