@@ -1,8 +1,8 @@
 //! Times the benchmark loops as Wasm, in stock Wasmtime and with kernels.
 //!
-//! `cargo bench --bench wasm -- [-O2|-O3|-Os] [fuel] [N...]`
+//! `cargo bench --bench wasm -- [-O2|-O3|-Os] [fuel] [serial] [N...]`
 //!
-//! The two sides take turns and the shortest of many runs counts, so a busy machine will do.
+//! All the loops and both sides take turns and the shortest run counts, so a busy machine will do.
 
 use cranelift_scalable::wasm::{Options, Prepared};
 use std::process::Command;
@@ -14,7 +14,7 @@ const LOOPS: &str = "saxpy add_uniform cond_uniform cond_store widen_i8_i64 cond
     dot_i8 gather_sext scatter cond_gather_sum filter_sum max_i32 count_byte hash_u32 add_sat_u8 \
     rgb_to_gray complex_mul stencil3 poly_f64 reverse matmul";
 
-const TURNS: usize = 60;
+const TURNS: usize = 300;
 
 struct Driver {
     store: Store<()>,
@@ -32,8 +32,8 @@ impl Driver {
         Ok(Self { store, run })
     }
 
-    fn run(&mut self, kernel: u32, n: u32, repeats: u32) -> Result<i64> {
-        self.run.call(&mut self.store, (kernel, n, repeats))
+    fn run(&mut self, kernel: usize, n: u32, repeats: u32) -> Result<i64> {
+        self.run.call(&mut self.store, (kernel as u32, n, repeats))
     }
 }
 
@@ -46,7 +46,9 @@ fn main() -> Result<()> {
         lengths = vec![1021, 3];
     }
 
-    let engine = Engine::new(Config::new().consume_fuel(arguments.iter().any(|it| it == "fuel")))?;
+    let has = |word: &str| arguments.iter().any(|argument| argument == word);
+    let engine =
+        Engine::new(Config::new().consume_fuel(has("fuel")).parallel_compilation(!has("serial")))?;
     let linker = Linker::new(&engine);
     let prepared = Prepared::new(&engine, &binary, &Options::default())?;
     let stock = linker.instantiate_pre(&Module::new(&engine, &binary)?)?;
@@ -68,12 +70,13 @@ fn build(level: &str) -> Result<Vec<u8>> {
 }
 
 /// The least nanoseconds that `work` takes for each of its variants.
-fn fastest<const N: usize>(
+fn fastest(
     turns: usize,
+    variants: usize,
     mut work: impl FnMut(usize) -> Result<()>,
-) -> Result<[f64; N]> {
-    let mut least = [f64::INFINITY; N];
-    for variant in (0..N).cycle().take(N * turns) {
+) -> Result<Vec<f64>> {
+    let mut least = vec![f64::INFINITY; variants];
+    for variant in (0..variants).cycle().take(variants * turns) {
         let start = Instant::now();
         work(variant)?;
         least[variant] = least[variant].min(start.elapsed().as_nanos() as f64);
@@ -82,36 +85,43 @@ fn fastest<const N: usize>(
 }
 
 fn compare(drivers: &mut [Driver; 2], n: u32) -> Result<()> {
-    println!("{:16} {:>10} {:>10} {:>8}", format!("n = {n}"), "stock, ns", "kernels", "speed-up");
-    let mut logarithms = Vec::new();
-    for (kernel, name) in (0..).zip(LOOPS.split_whitespace()) {
-        let repeats = 200_000 / (n + 10) / if name == "matmul" { n.isqrt().max(1) } else { 1 };
-        let [expected, actual] = drivers.each_mut().map(|driver| driver.run(kernel, n, repeats));
+    let names = Vec::from_iter(LOOPS.split_whitespace());
+    let repeats = |kernel: usize| {
+        200_000 / (n + 10) / if names[kernel] == "matmul" { n.isqrt().max(1) } else { 1 }
+    };
+    for (kernel, name) in names.iter().enumerate() {
+        let [expected, actual] = drivers.each_mut().map(|it| it.run(kernel, n, repeats(kernel)));
         ensure!(expected? == actual?, "the checksums of {name} differ");
-
-        // A run without repeats shows what the driver itself takes.
-        let run = |variant: usize| {
-            drivers[variant % 2].run(kernel, n, [repeats, 0][variant / 2]).map(drop)
-        };
-        let times: [f64; 4] = fastest(TURNS, run)?;
-        let [stock, ours] = [0, 1].map(|side| (times[side] - times[side + 2]) / f64::from(repeats));
-        println!("{name:16} {stock:10.1} {ours:10.1} {:7.2}x", stock / ours);
-        logarithms.push((stock / ours).ln());
     }
-    let mean = (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp();
-    println!("{:38} {mean:7.2}x\n", "geometric mean");
+    // A run without repeats shows what the driver itself takes.
+    let times = fastest(TURNS, 4 * names.len(), |variant| {
+        let (kernel, side, is_idle) = (variant / 4, variant % 2, variant % 4 >= 2);
+        drivers[side].run(kernel, n, if is_idle { 0 } else { repeats(kernel) }).map(drop)
+    })?;
+
+    println!("{:16} {:>10} {:>10} {:>8}", format!("n = {n}"), "stock, ns", "kernels", "speed-up");
+    let (mut logarithms, mut most_lost) = (0.0, 0f64);
+    for (kernel, (name, times)) in names.iter().zip(times.chunks(4)).enumerate() {
+        let each = |side: usize| (times[side] - times[side + 2]) / f64::from(repeats(kernel));
+        let (stock, ours) = (each(0), each(1));
+        println!("{name:16} {stock:10.1} {ours:10.1} {:7.2}x", stock / ours);
+        logarithms += (stock / ours).ln();
+        most_lost = most_lost.max(ours - stock);
+    }
+    println!("{:38} {:7.2}x", "geometric mean", (logarithms / names.len() as f64).exp());
+    println!("{:27} {most_lost:10.1}\n", "most lost, ns");
     Ok(())
 }
 
 fn time_preparing(engine: &Engine, binary: &[u8]) -> Result<()> {
     let prepare = || Prepared::new(engine, binary, &Options::default());
-    let times: [f64; 3] = fastest(TURNS / 2, |variant| match variant {
+    let times = fastest(TURNS / 3, 3, |variant| match variant {
         0 => Module::new(engine, binary).map(drop),
         1 => prepare().map(drop),
         _ => prepare()?.compile_kernels(),
     })?;
     let titles = ["Module::new", "Prepared::new", "and compile_kernels"];
-    for (title, time) in titles.into_iter().zip(times) {
+    for (title, time) in titles.into_iter().zip(&times) {
         println!("{title:20} {:6.1} ms {:6.2}x", time / 1e6, time / times[0]);
     }
     Ok(())

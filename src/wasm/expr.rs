@@ -2,13 +2,13 @@
 //!
 //! No expression traps: whoever makes a division makes its divisor safe.
 
-use super::operators::Op;
+use super::operators::{Layout, Op};
+use crate::ir::{compare_bits, sign_extend};
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Opcode, Type};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
 use std::collections::BinaryHeap;
 
 /// An expression of a [`Graph`]. It sorts after its operands.
@@ -21,6 +21,27 @@ entity_impl!(Expr, "expr");
 pub(super) enum Variable {
     Local(u32),
     Global(u32),
+}
+
+/// A number in memory, at an invariant address plus a static offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Field {
+    pub address: Expr,
+    pub offset: u32,
+    pub layout: Layout,
+}
+
+impl Field {
+    /// Where it ends, from its address on.
+    pub fn reach(self) -> u64 {
+        u64::from(self.offset) + u64::from(self.layout.stored.bytes())
+    }
+
+    /// Whether the two are sure to share a byte.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.address == other.address
+            && u64::from(self.offset.max(other.offset)) < self.reach().min(other.reach())
+    }
 }
 
 /// An `i64` that the host gives to a kernel, and over which the module has no say.
@@ -43,6 +64,8 @@ pub(super) enum Node {
     Const(u64),
     /// What a variable holds when the kernel is called.
     Input(Variable),
+    /// What a field holds then. The Wasm code loads it, and passes it like a variable.
+    Field(Field),
     Granted(Grant),
     /// How many iterations the enclosing loop of this depth has finished, as an `i64`.
     Counter(Depth),
@@ -54,16 +77,19 @@ pub(super) enum Node {
 }
 
 impl Node {
-    pub fn operands(self) -> SmallVec<[Expr; 3]> {
-        match self {
-            Self::Unary(_, a) => smallvec![a],
-            Self::Binary(_, a, b) => smallvec![a, b],
-            Self::Select(condition, a, b) => smallvec![condition, a, b],
-            _ => smallvec![],
-        }
+    #[inline]
+    pub fn operands(self) -> impl Iterator<Item = Expr> {
+        let (operands, count) = match self {
+            Self::Unary(_, a) | Self::Field(Field { address: a, .. }) => ([a; 3], 1),
+            Self::Binary(_, a, b) => ([a, b, b], 2),
+            Self::Select(condition, a, b) => ([condition, a, b], 3),
+            _ => ([Expr(0); 3], 0),
+        };
+        operands.into_iter().take(count)
     }
 }
 
+#[derive(Clone)]
 struct Info {
     node: Node,
     ty: Type,
@@ -73,6 +99,7 @@ struct Info {
     is_boolean: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Graph {
     infos: PrimaryMap<Expr, Info>,
     known: FxHashMap<(Node, Type), Expr>,
@@ -85,8 +112,7 @@ pub(super) fn truncate(ty: Type, value: u64) -> u64 {
 
 /// Those bits as a signed number.
 pub(super) fn signed(ty: Type, value: u64) -> i64 {
-    let spare = 64 - ty.bits();
-    (value << spare).cast_signed() >> spare
+    sign_extend(value, ty.bits())
 }
 
 impl Graph {
@@ -158,7 +184,7 @@ impl Graph {
         while let Some(expr) = pending.pop() {
             if found.last() != Some(&expr) {
                 found.push(expr);
-                pending.extend(self.node(expr).operands().into_iter().filter(|&it| !is_known(it)));
+                pending.extend(self.node(expr).operands().filter(|&it| !is_known(it)));
             }
         }
         found.reverse();
@@ -187,7 +213,7 @@ impl Graph {
         for &expr in &parts {
             let new = |operand| made[place(operand)];
             let again = match self.node(expr) {
-                node if node.operands().iter().all(|&operand| new(operand) == operand) => expr,
+                node if node.operands().all(|operand| new(operand) == operand) => expr,
                 Node::Unary(op, a) => self.unary(op, new(a)),
                 Node::Binary(op, a, b) => self.apply(op, new(a), new(b)),
                 Node::Select(condition, a, b) => self.select(new(condition), new(a), new(b)),
@@ -200,12 +226,14 @@ impl Graph {
 
     /// The expression with this node, as it stands.
     pub fn make(&mut self, ty: Type, node: Node) -> Expr {
-        if let Some(&known) = self.known.get(&(node, ty)) {
+        let fresh = self.infos.next_key();
+        let known = *self.known.entry((node, ty)).or_insert(fresh);
+        if known != fresh {
             return known;
         }
         let varies = match node {
             Node::Counter(depth) => 1 << depth,
-            _ => node.operands().iter().fold(0, |all, &operand| all | self.infos[operand].varies),
+            _ => node.operands().fold(0, |all, operand| all | self.infos[operand].varies),
         };
         let is_boolean = match node {
             Node::Const(bits) => ty == I32 && bits <= 1,
@@ -215,9 +243,7 @@ impl Graph {
             }
             _ => false,
         };
-        let expr = self.infos.push(Info { node, ty, varies, is_boolean });
-        self.known.insert((node, ty), expr);
-        expr
+        self.infos.push(Info { node, ty, varies, is_boolean })
     }
 
     /// A value for a statement to define, inside this many loops.
@@ -339,7 +365,7 @@ impl Graph {
 
     pub fn compare(&mut self, cc: IntCC, a: Expr, b: Expr) -> Expr {
         match (cc, self.node(a), self.as_const(b)) {
-            (_, Node::Const(x), Some(y)) => self.bool(holds(cc, self.ty(a), x, y)),
+            (_, Node::Const(x), Some(y)) => self.bool(compare_bits(cc, self.ty(a).bits(), x, y)),
             (IntCC::NotEqual, _, Some(0)) if self.is_boolean(a) => a,
             (IntCC::Equal, Node::Binary(Op::Icmp(inner), x, y), Some(0)) => {
                 self.compare(inner.complement(), x, y)
@@ -351,6 +377,14 @@ impl Graph {
     pub fn compare_with(&mut self, cc: IntCC, a: Expr, b: u64) -> Expr {
         let b = self.int(self.ty(a), b);
         self.compare(cc, a, b)
+    }
+
+    /// Whether two numbers have the same bits.
+    pub fn is_same(&mut self, a: Expr, b: Expr) -> Expr {
+        let ty = self.ty(a);
+        let bits = Op::Convert(Opcode::Bitcast, ty.as_int());
+        let [a, b] = [a, b].map(|it| if ty.is_int() { it } else { self.unary(bits, it) });
+        self.compare(IntCC::Equal, a, b)
     }
 
     pub fn select(&mut self, condition: Expr, a: Expr, b: Expr) -> Expr {
@@ -378,17 +412,5 @@ impl Graph {
     pub fn at_most(&mut self, a: Expr, most: u64) -> Expr {
         let most = self.int(self.ty(a), most);
         self.min(a, most)
-    }
-}
-
-fn holds(cc: IntCC, ty: Type, a: u64, b: u64) -> bool {
-    let order = if cc == cc.unsigned() { a.cmp(&b) } else { signed(ty, a).cmp(&signed(ty, b)) };
-    match cc {
-        IntCC::Equal => order.is_eq(),
-        IntCC::NotEqual => order.is_ne(),
-        IntCC::SignedLessThan | IntCC::UnsignedLessThan => order.is_lt(),
-        IntCC::SignedLessThanOrEqual | IntCC::UnsignedLessThanOrEqual => order.is_le(),
-        IntCC::SignedGreaterThan | IntCC::UnsignedGreaterThan => order.is_gt(),
-        IntCC::SignedGreaterThanOrEqual | IntCC::UnsignedGreaterThanOrEqual => order.is_ge(),
     }
 }

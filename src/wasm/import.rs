@@ -1,8 +1,9 @@
 //! The host functions through which a module calls its kernels.
 
-use super::kernel::{Kernel, Report, Width};
+use super::analysis::Site;
+use super::kernel::{Backend, Kernel, Report, Width, Widths};
 use super::rewrite::Names;
-use super::scan::Located;
+use super::scan::Changed;
 use std::collections::BTreeSet;
 use std::iter::repeat_n;
 use std::mem::MaybeUninit;
@@ -21,13 +22,20 @@ pub(super) struct Imports {
 }
 
 impl Imports {
-    pub fn new(module: &Module, names: Names, sites: Vec<Located>) -> Self {
-        let with_memory = |Located { site, .. }| {
+    pub fn new(
+        module: &Module,
+        names: Names,
+        changed: Vec<Changed>,
+        widths: &Widths,
+        backend: &Backend,
+    ) -> Self {
+        let with_memory = |(_, site): (_, Site)| {
             let memory = module.get_export_index(&names.memory(site.memory));
-            (site.kernel, memory.expect("the rewrite exports the memory"))
+            let kernel = Kernel::new(site.graph, site.program, widths, backend);
+            (kernel, memory.expect("the rewrite exports the memory"))
         };
         Self {
-            kernels: sites.into_iter().map(with_memory).collect(),
+            kernels: changed.into_iter().flat_map(|it| it.sites).map(with_memory).collect(),
             namespace: names.namespace,
             counts_fuel: module.engine().get_consume_fuel(),
         }
@@ -40,7 +48,7 @@ impl Imports {
     pub fn define<T: 'static>(self: &Arc<Self>, linker: &mut Linker<T>) -> Result<()> {
         for width in BTreeSet::from_iter(self.kernels().map(|kernel| kernel.width)) {
             let slots_and =
-                |more| repeat_n(ValType::F64, width.slots()).chain(repeat_n(ValType::I32, more));
+                |more| repeat_n(ValType::F32, width.slots()).chain(repeat_n(ValType::I32, more));
             let ty = FuncType::new(linker.engine(), slots_and(1), slots_and(Report::COUNT));
             let imports = Arc::clone(self);
             let call = move |caller: Caller<T>, values: &mut [MaybeUninit<ValRaw>]| {
@@ -55,7 +63,7 @@ impl Imports {
 
     /// # Safety
     ///
-    /// `values` must start with an `f64` for each slot, and then an `i32` that numbers the kernel.
+    /// `values` must start with an `f32` for each slot, and then an `i32` that numbers the kernel.
     unsafe fn call<T>(
         &self,
         mut caller: Caller<T>,

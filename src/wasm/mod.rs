@@ -45,9 +45,9 @@ pub use remark::{Reason, Remark, Taken};
 use crate::{Target, Tuning};
 use core::fmt;
 use import::Imports;
-use kernel::Backend;
+use kernel::{Backend, Widths};
 use rewrite::Names;
-use scan::{Located, Outline};
+use scan::{Changed, Outline};
 use std::sync::Arc;
 use wasmtime::{Engine, InstancePre, Linker, Module, OperatorCost, Result, format_err};
 
@@ -98,11 +98,11 @@ impl Prepared {
         }
 
         let outline = Outline::read(binary)?;
-        let (sites, mut remarks) = outline.judge(&backend, options)?;
-        if sites.is_empty() {
+        let (changed, mut remarks) = outline.judge(engine, &backend, options)?;
+        if changed.is_empty() {
             return untouched(remarks);
         }
-        match compile_with_kernels(engine, &outline, sites, options) {
+        match compile_with_kernels(engine, &outline, changed, &backend, options) {
             Ok((module, imports)) => {
                 Ok(Self { module, target, imports: imports.into(), remarks: remarks.into() })
             }
@@ -180,16 +180,19 @@ impl fmt::Debug for Prepared {
 fn compile_with_kernels(
     engine: &Engine,
     outline: &Outline,
-    sites: Vec<Located>,
+    changed: Vec<Changed>,
+    backend: &Backend,
     options: &Options,
 ) -> core::result::Result<(Module, Imports), Reason> {
     if engine.get_debug_info() || engine.get_guest_debug() {
         return Err(Reason::Debugging);
     }
     let names = Names::fresh(outline);
-    let binary = rewrite::rewrite(outline, &sites, &names, engine, &options.operator_cost)?;
+    let widths = Widths::of(changed.iter().flat_map(Changed::sites).map(|site| &site.program));
+    let costs = &options.operator_cost;
+    let binary = rewrite::rewrite(outline, &changed, &names, &widths, engine, costs)?;
     let module = Module::from_binary(engine, &binary);
     let module = module.map_err(|error| Reason::failed(error.root_cause()))?;
-    let imports = Imports::new(&module, names, sites);
+    let imports = Imports::new(&module, names, changed, &widths, backend);
     Ok((module, imports))
 }

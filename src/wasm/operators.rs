@@ -36,6 +36,12 @@ impl Op {
     }
 }
 
+/// Whether it calls a function that comes back.
+pub(super) fn is_call(operator: &Operator) -> bool {
+    use Operator::{Call, CallIndirect, CallRef};
+    matches!(operator, Call { .. } | CallIndirect { .. } | CallRef { .. })
+}
+
 macro_rules! operators {
     ($($kind:ident $(($($argument:path),*))?: $($name:ident $ty:ident),*;)*) => {
         /// What an operator computes from the top of the stack, if that is all it does.
@@ -140,7 +146,7 @@ operators! {
 }
 
 /// How a value lies in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Layout {
     /// The type of the value.
     pub ty: Type,
@@ -163,8 +169,26 @@ macro_rules! accesses {
     };
 }
 
-accesses! {
-    load:
+macro_rules! loads {
+    ($($name:ident $ty:ident $stored:ident $is_signed:literal,)*) => {
+        accesses! { load: $($name $ty $stored $is_signed,)* }
+
+        /// The instruction of a layout that [`load`] has given.
+        pub(super) fn load_instruction(
+            layout: Layout,
+            place: wasm_encoder::MemArg,
+        ) -> Instruction<'static> {
+            match layout {
+                $(Layout { ty: $ty, stored: $stored, is_signed: $is_signed } => {
+                    Instruction::$name(place)
+                })*
+                _ => unreachable!("no load has {layout:?}"),
+            }
+        }
+    };
+}
+
+loads! {
     I32Load I32 I32 false, I64Load I64 I64 false, F32Load F32 F32 false, F64Load F64 F64 false,
     I32Load8U I32 I8 false, I32Load16U I32 I16 false,
     I32Load8S I32 I8 true, I32Load16S I32 I16 true,

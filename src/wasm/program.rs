@@ -3,10 +3,10 @@
 //! The type parameter says where an access goes. It is first an [`Address`], then a [`Route`], and once
 //! `kernel::bounds` has checked that, a host address.
 
-use super::expr::{Expr, Graph, Variable};
+use super::expr::{Expr, Field, Graph};
 use super::operators::Layout;
-use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{Opcode, Type};
 use smallvec::SmallVec;
 
 #[derive(Clone)]
@@ -102,6 +102,13 @@ impl Loop<Route> {
     }
 }
 
+impl Strided {
+    /// How far its first byte is from the anchor.
+    pub fn start(&self) -> i64 {
+        i64::from(self.distance) + i64::from(self.offset)
+    }
+}
+
 pub(super) trait Place {
     /// Its expressions that may differ between iterations.
     fn moving_parts(&mut self) -> Vec<&mut Expr>;
@@ -132,10 +139,18 @@ pub(super) struct Address {
     pub when: Expr,
 }
 
+impl Address {
+    /// What an access with this layout reaches, if the operand is invariant.
+    pub fn field(self, layout: Layout) -> Field {
+        Field { address: self.operand, offset: self.offset, layout }
+    }
+}
+
 /// How far an address moves in an iteration of each loop around it, the outermost first.
 pub(super) type Strides = SmallVec<[Expr; 3]>;
 
 /// How the address of an access moves. All its expressions are `i32`s.
+#[derive(Clone)]
 pub(super) enum Route {
     Strided(Strided),
     Packed(Packed),
@@ -144,6 +159,7 @@ pub(super) enum Route {
 }
 
 /// The address `anchor + distance + strides[0] * counter(0) + ...`, modulo 2^32.
+#[derive(Clone)]
 pub(super) struct Strided {
     pub anchor: Expr,
     pub distance: i32,
@@ -153,6 +169,7 @@ pub(super) struct Strided {
 
 /// The address `anchor + stride * tally`, where the tally counts the conditions that have held
 /// so far in the call. Never in a nest.
+#[derive(Clone)]
 pub(super) struct Packed {
     pub anchor: Expr,
     pub stride: u16,
@@ -187,13 +204,32 @@ impl Bits {
     }
 }
 
-/// A variable that a kernel is given and gives back.
+/// A variable or a field that a kernel is given and gives back.
 #[derive(Clone)]
 pub(super) struct Passed {
-    pub variable: Variable,
+    pub home: Home,
+    pub ty: Type,
     pub before: Expr,
     /// In this, `counter(0)` is the number of iterations that were run.
     pub after: Expr,
+}
+
+/// Where the last value of a [`Passed`] goes.
+#[derive(Clone, Copy)]
+pub(super) enum Home {
+    /// The Wasm code puts it there.
+    Local(u32),
+    /// The kernel stores it after its loop, in which no access may touch the field.
+    Held(Field),
+    /// It does not change.
+    Nowhere,
+}
+
+impl Passed {
+    /// How many slots of 32 bits it takes. The low half comes first.
+    pub fn slots(&self) -> usize {
+        self.ty.bits() as usize / 32
+    }
 }
 
 /// Whole iterations of a Wasm loop, from its head to its head.
@@ -203,4 +239,18 @@ pub(super) struct Program<P> {
     pub variables: Vec<Passed>,
     /// An invariant condition without which it may run no iteration.
     pub premise: Expr,
+}
+
+impl<P> Program<P> {
+    pub fn held(&self) -> impl Iterator<Item = (Field, &Passed)> {
+        self.variables.iter().filter_map(|passed| match passed.home {
+            Home::Held(field) => Some((field, passed)),
+            Home::Local(_) | Home::Nowhere => None,
+        })
+    }
+
+    /// How many slots its variables take.
+    pub fn slots(&self) -> usize {
+        self.variables.iter().map(Passed::slots).sum()
+    }
 }

@@ -125,7 +125,8 @@ impl fmt::Display for Reason {
             Self::IrregularAccesses => "its irregular accesses would be slower on this target",
             Self::InnerLoop => "it holds a loop that is not vectorized",
             Self::IrregularNest => "the loops inside it cannot be checked before it starts",
-            Self::Vectorizer(reason) => return reason.fmt(f),
+            // Its advice is about flags and options that a module does not have.
+            Self::Vectorizer(reason) => reason.cause(),
             Self::Debugging => "the engine is set up for debugging",
             Self::FreeOperators => "the engine's operator costs leave no way to charge its fuel",
             Self::Failed { message } => {

@@ -4,6 +4,7 @@
 //! loops around it. It gives back every variable.
 
 use crate::common::random::Random;
+use crate::fields;
 use std::fmt::Write;
 
 const TYPES: [&str; 4] = ["i32", "i64", "f32", "f64"];
@@ -14,6 +15,26 @@ const COPY: &str = "COPY";
 
 /// An invariant condition.
 const FLAG: &str = "(i32.and (local.get $m) (i32.const 2))";
+
+/// Functions for a loop to call.
+const CALLEES: &str = "
+    (func $panic unreachable)
+    (func $checked (param $x i32) (result i32)
+        (if (i32.eq (i32.and (local.get $x) (i32.const 255)) (i32.const 99))
+            (then (call $panic) unreachable))
+        (if (i32.eq (i32.and (local.get $x) (i32.const 127)) (i32.const 7))
+            (then (global.set $g (local.get $x))))
+        (local.get $x))
+    (func $choose (param $x i32) (param $y i32) (result i32) (local $unset i32)
+        (i32.const 3)
+        (block (block (br_table 0 1 (i32.and (local.get $y) (i32.const 1))))
+            (local.set $unset (i32.const 40))
+            (drop (br_if 1 (local.get $y) (i32.lt_s (local.get $x) (local.get $y))))
+            (if (i32.and (local.get $x) (i32.const 2)) (then (return (local.get $x)))))
+        (local.set $x (i32.sub (local.get $x) (local.get $unset)))
+        (i32.add (local.get $x)))
+    (func $add_to (param $address i32) (param $x i32)
+        (i32.store8 (local.get $address) (i32.add (i32.load8_u (local.get $address)) (local.get $x))))";
 
 /// How addresses follow the counter.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,16 +72,20 @@ pub fn module(random: &mut Random) -> String {
         _ => Addressing::Indexed,
     };
     let depth = random.pick(&[0, 0, 0, 1, 2]);
-    let is_wild = depth == 0 && random.below(3) > 0;
+    let is_wild = random.below(3) > u32::from(depth > 0);
     let mut writer = Writer { random, arrays, addressing, is_wild };
     let mut code = writer.innermost(copies);
     for level in 0..depth {
         code = writer.around(&code, level);
     }
+    if writer.random.one_in(2) {
+        code = fields::move_to_memory(writer.random, code);
+    }
 
     let (mut locals, mut results, mut reads) = (String::new(), String::new(), String::new());
     let variables =
         TYPES.into_iter().flat_map(|ty| ["sum", "last"].map(|role| (format!("${role}_{ty}"), ty)));
+    let variables = variables.chain([("$kept_i64".into(), "i64")]);
     for (name, ty) in
         variables.chain(["$i", "$left", "$j0", "$j1", "$kept"].map(|name| (name.into(), "i32")))
     {
@@ -72,10 +97,11 @@ pub fn module(random: &mut Random) -> String {
         }
     }
     format!(
-        r#"(module (memory (export "memory") 1 3) (global $g (mut i32) (i32.const 77))
+        r#"(module (memory (export "memory") 1 3) (global $g (mut i32) (i32.const 77)) {CALLEES}
         (func (export "grow") (result i32) (memory.grow (i32.const 1)))
         (func (export "run") (param $a i32) (param $b i32) (param $c i32) (param $n i32) (param $m i32)
             (result i32{results}){locals} (local $wide i64)
+            (local $frame i32) (local $turns i32)
             (block $out {code}) (local.get $a){reads}))"#
     )
 }
@@ -158,6 +184,14 @@ impl Writer<'_> {
             }
             _ => inner.into(),
         };
+        // The rows of an irregular nest differ in length.
+        body += self.random.pick(&[
+            "",
+            "",
+            "",
+            "(local.set $n (i32.add (local.get $n) (i32.const 24)))",
+            "(local.set $n (i32.load8_u offset=1 (local.get $b)))",
+        ]);
         if self.random.one_in(2) {
             body += "(i32.store offset=8 (local.get $c) (local.get $sum_i32))";
         }
@@ -195,12 +229,16 @@ impl Writer<'_> {
             }
             3 => {
                 let ty = self.random.pick(&["i32", "i64"]);
-                format!(
-                    "(local.set $sum_{ty} ({ty}.add (local.get $sum_{ty}) {}))",
-                    self.value(ty, 2)
-                )
+                let (term, narrow) = (self.value(ty, 2), self.random.pick(&["", "", "16"]));
+                let add = format!("(local.set $sum_{ty} ({ty}.add (local.get $sum_{ty}) {term}))");
+                let keep = format!("({ty}.store{narrow} (local.get $c) (local.get $sum_{ty}))");
+                if self.random.one_in(3) { add + &keep } else { add }
             }
             5 if depth > 0 && self.random.one_in(2) => self.selection(),
+            6 if self.random.one_in(4) => {
+                let address = format!("(i32.add (local.get $b) {})", self.counter());
+                format!("(call $add_to {address} {})", self.value("i32", 1))
+            }
             4 => format!("(local.set $last_{ty} {})", self.value(ty, 1)),
             8 | 9 => {
                 let leave = self.random.pick(&["(br $out)", "(unreachable)"]);
@@ -229,18 +267,27 @@ impl Writer<'_> {
     /// Appends some values to a list, with a branch or without.
     fn selection(&mut self) -> String {
         let (keep, value) = (self.condition(0), self.value("i32", 0));
-        let slot = "(i32.add (local.get $c) (i32.shl (local.get $kept) (i32.const 2)))";
+        let (ty, count, index) = self.random.pick(&[
+            ("i32", "$kept", "(local.get $kept)"),
+            ("i32", "$kept", "(local.get $kept)"),
+            ("i64", "$kept_i64", "(i32.wrap_i64 (local.get $kept_i64))"),
+        ]);
+        let slot = format!("(i32.add (local.get $c) (i32.shl {index} (i32.const 2)))");
         let mut store = format!("(i32.store {slot} {value})");
         if self.random.one_in(2) {
             let length = self.random.pick(&["(local.get $n)", "(local.get $m)", "(global.get $g)"]);
             let test = self.random.word("eq ge_u gt_u ge_s");
-            store =
-                format!("(if (i32.{test} (local.get $kept) {length}) (then unreachable)) {store}");
+            store = format!("(if (i32.{test} {index} {length}) (then unreachable)) {store}");
         }
-        if self.random.one_in(2) {
-            format!("(if {keep} (then {store} {}))", add("$kept", 1))
-        } else {
-            format!("{store} (local.set $kept (i32.add (local.get $kept) {keep}))")
+        let step = |by: &str| format!("(local.set {count} ({ty}.add (local.get {count}) {by}))");
+        let (append, other) =
+            (store.clone() + &step(&format!("({ty}.const 1)")), self.condition(0));
+        match self.random.below(5) {
+            0 => format!("(if {keep} (then {append}))"),
+            1 => format!("(if {other} (then (if {keep} (then {append}))))"),
+            2 => format!("(block (block (br_if 0 {other}) (br_if 1 {keep})) {append})"),
+            _ if ty == "i64" => store + &step(&format!("(i64.extend_i32_u {keep})")),
+            _ => store + &step(&keep),
         }
     }
 
@@ -259,7 +306,14 @@ impl Writer<'_> {
         };
         let element =
             format!("(i32.add (local.get {pointer}) (i32.mul {index} (i32.const {stride})))");
-        match self.random.below(12) {
+        match self.random.below(20) {
+            // The first array must move, as it is what ends a runaway loop.
+            3 if which > 0 => format!("(select (local.get {pointer}) {element} {FLAG})"),
+            4 if self.addressing == Addressing::Indexed => {
+                let wide = format!("(i64.add (local.get $wide) (i64.const {COPY}))");
+                let travel = format!("(i32.wrap_i64 (i64.mul {wide} (i64.const {stride})))");
+                format!("(i32.add (local.get {pointer}) {travel})")
+            }
             0 => format!("offset={size} {element}"),
             1 => format!("(i32.add {element} (i32.const -{size}))"),
             // The operand wraps where the offset does not.
@@ -363,6 +417,10 @@ impl Writer<'_> {
                 self.random.word("abs neg ceil floor trunc nearest sqrt"),
                 self.value(ty, less)
             ),
+            4 if ty == "i32" => {
+                format!("(call $choose {} {})", self.value(ty, less), self.leaf(ty))
+            }
+            5 if ty == "i32" && self.is_wild => format!("(call $checked {})", self.value(ty, less)),
             10 => format!("({ty}.load {})", self.indexed()),
             choice => {
                 let op = self.random.word(match choice {

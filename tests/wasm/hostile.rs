@@ -33,6 +33,51 @@ fn a_function_too_large_for_liveness_still_gets_its_kernel() {
 }
 
 #[test]
+fn the_stubs_of_a_function_share_their_locals() {
+    const LOOPS: usize = 40;
+    let sum = "(loop (local.set $wide (i64.add (local.get $wide) (i64.load8_u (local.get $i))))
+        (br_if 0 (i32.ne (local.tee $i (i32.add (local.get $i) (i32.const 1))) (local.get $n))))
+        (local.set $i (i32.const 0))";
+    let source = increment(1)
+        .replace("(block $out", &format!("(local $wide i64) {} (block $out", sum.repeat(LOOPS)));
+    // Wasmtime allows 50,000.
+    assert_eq!(run(&with_locals(&source, 50_000 - LOOPS / 2)).taken(), LOOPS + 1);
+}
+
+#[test]
+fn a_condition_may_use_its_parts_again_and_again() {
+    let part = |other| format!("(i32.and (local.get $x) (i32.eqz (local.get {other})))");
+    let twice = format!("(local.set $x (i32.or {} {}))", part("$p"), part("$q")).repeat(34);
+    let repeat = |counter| {
+        let next = format!("(local.tee {counter} (i32.add (local.get {counter}) (i32.const 1)))");
+        format!("(br_if 0 (i32.ne {next} (local.get $n)))")
+    };
+    // The outermost loop gets no kernel, and so foresees the test of the two inside it.
+    let body = format!(
+        "(drop (memory.grow (i32.const 0))) (local.set $j (i32.const 0))
+        (loop (local.set $x (i32.ge_u (local.get $n) (i32.const 9))) {twice}
+            (if (local.get $x) (then (local.set $k (i32.const 0))
+                (loop (i32.store8 (local.get $k) (local.get $j)) {})))
+            {})",
+        repeat("$k"),
+        repeat("$j")
+    );
+    let locals = "(local $i i32) (local $j i32) (local $k i32) (local $x i32)";
+    let source = repeating(1, &body).replace("(local $i i32)", locals);
+    let mut pair = Pair::new(&pair::config(), source, &Options::default());
+    pair.call("run", &[0, 0, 100]).unwrap();
+    assert_eq!(pair.taken(), 2);
+}
+
+#[test]
+fn the_tables_of_callees_count_toward_their_size() {
+    let callee = format!("(func $table (block (br_table {} (i32.const 0))))", "0 ".repeat(1000));
+    let source = repeating(1, &format!("{STORE} {}", "(call $table)".repeat(9)));
+    let pair = run(&source.replace("(func $run", &format!("{callee} (func $run")));
+    assert_eq!(pair.prepared.remarks()[0].outcome.as_ref().err(), Some(&Reason::Call));
+}
+
+#[test]
 fn a_deep_nest_keeps_the_kernel_of_its_innermost_loop() {
     const DEPTH: usize = 300;
     let [open, close] = ["loop ", "local.get $p br_if 0 end "].map(|code| code.repeat(DEPTH));

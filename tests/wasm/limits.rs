@@ -27,7 +27,7 @@ pub fn increment(pages: u32) -> String {
 }
 
 /// Counts the times that Wasm code looks at the epoch, which it does in each iteration of a loop.
-fn count_checks(side: &mut Side) -> impl Fn() -> u32 + use<> {
+pub fn count_checks(side: &mut Side) -> impl Fn() -> u32 + use<> {
     let checks = Arc::new(AtomicU32::new(0));
     let counted = Arc::clone(&checks);
     side.store.set_epoch_deadline(0);

@@ -50,7 +50,7 @@ fn check(seed: u64) -> bool {
         config.memory_reservation(0).memory_reservation_for_growth(0);
     }
     let mut options = pair::forced();
-    options.force = !random.one_in(4);
+    options.force = !random.one_in(3);
     options.target = if random.one_in(5) { Target::Portable } else { Target::Native };
     let mut pair = Pair::new(&config, &source, &options);
 

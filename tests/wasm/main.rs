@@ -1,10 +1,12 @@
 //! Modules with kernels behave as they do in stock Wasmtime.
 
+mod calls;
 #[cfg(feature = "cli")]
 mod command;
 #[path = "../common/mod.rs"]
 pub mod common;
 mod embedding;
+mod fields;
 mod generate;
 mod hostile;
 mod limits;
@@ -15,3 +17,4 @@ mod plant;
 mod programs;
 #[cfg(feature = "cli")]
 mod smith;
+mod versions;

@@ -48,7 +48,7 @@ fn benchmark_agrees_small() {
     benchmark("-Os");
 }
 
-/// Each function of the file takes three arrays and a length.
+/// Each function of the file takes three arrays and a length, or is the `_inner` part of one that does.
 fn cases(level: &str, file: &str) -> BTreeSet<String> {
     let mut pair = compile(level, &[file]);
     let (random, size) = (&mut Random(1), pair.stock.bytes().len() as u32);
@@ -57,7 +57,7 @@ fn cases(level: &str, file: &str) -> BTreeSet<String> {
     let start = size - contents.len() as u32;
     let [a, b, c] = [0, 1, 2].map(|array| start + array * PAGE + 4096);
     let taken = taken(&pair);
-    for name in &taken {
+    for name in taken.iter().map(|name| name.trim_end_matches("_inner")) {
         for arguments in
             [[a, b, c, 1021], [a, a, c, 512], [a + 8, a, c, 600], [a, size - 900, c, 999]]
         {
@@ -79,12 +79,20 @@ fn tricky_loops_agree() {
 #[test]
 fn the_loops_of_front_ends_are_taken() {
     const KINDS: &str = "checked_index checked_add find_terminator selection_vector null_bitmap \
-        invariant_branch accumulator_in_memory";
+        invariant_branch accumulator_in_memory compare_strings either_selection both_selection \
+        selection_count_in_memory sum_kept_in_memory low_bits_in_memory constant_or_column";
     for level in ["-O2", "-Os"] {
         let taken = cases(level, "tests/loops/front_ends.c");
         for kind in KINDS.split_whitespace() {
             assert!(taken.contains(kind), "{kind} at {level}");
         }
+    }
+}
+
+#[test]
+fn loops_with_their_variables_in_memory_are_taken() {
+    for level in ["-O0", "-O2", "-Os"] {
+        assert_eq!(cases(level, "tests/wasm/fields.c").len(), 7, "at {level}");
     }
 }
 

@@ -1,8 +1,12 @@
-//! Splits an access to one of two arrays, which compilers make of `c[i] ? a[i] : b[i]`.
+//! Splits an access to one of two arrays, which compilers make of `c[i] ? a[i] : b[i]`, and
+//! one whose stride depends on a flag, as in `a[is_constant ? 0 : i]`.
 
 use super::polynomial::Polynomial;
 use crate::wasm::expr::{Expr, Graph, Node};
 use crate::wasm::program::{Address, Loop, Statement};
+
+/// How many selections in an address are tried.
+const MOST_CHOICES: usize = 4;
 
 /// Gives each array a strided access of its own, in a loop that holds no other.
 pub(super) fn split(graph: &mut Graph, it: &mut Loop<Address>) {
@@ -40,19 +44,21 @@ pub(super) fn split(graph: &mut Graph, it: &mut Loop<Address>) {
 /// The two strided addresses between which one is chosen, each with its condition.
 fn arms(graph: &mut Graph, address: Address) -> Option<[(Expr, Address); 2]> {
     let parts = graph.reachable([address.operand], |part| graph.is_invariant(part));
-    let (choice, condition, a, b) =
-        parts.into_iter().rev().find_map(|it| match graph.node(it) {
-            Node::Select(condition, a, b) if !graph.is_invariant(condition) => {
-                Some((it, condition, a, b))
-            }
-            _ => None,
-        })?;
-    let [a, b] =
-        [(graph.is_non_zero(condition), a), (graph.not(condition), b)].map(|(holds, arm)| {
-            let operand =
-                graph.rewrite(address.operand, |_, it| if it == choice { arm } else { it });
-            Polynomial::of(graph, operand).affine(graph, 1)?;
-            Some((holds, Address { operand, when: graph.and(address.when, holds), ..address }))
-        });
-    Some([a?, b?])
+    let choices = parts.into_iter().rev().filter_map(|it| match graph.node(it) {
+        Node::Select(condition, a, b) if !graph.is_invariant(it) => Some((it, condition, a, b)),
+        _ => None,
+    });
+    let choices = Vec::from_iter(choices.take(MOST_CHOICES));
+    choices.into_iter().find_map(|(choice, condition, a, b)| {
+        let [a, b] =
+            [(graph.is_non_zero(condition), a), (graph.not(condition), b)].map(|(holds, arm)| {
+                let operand =
+                    graph.rewrite(address.operand, |_, it| if it == choice { arm } else { it });
+                let strides = Polynomial::of(graph, operand).affine(graph, 1)?.strides;
+                let when = graph.and(address.when, holds);
+                Some((strides, (holds, Address { operand, when, ..address })))
+            });
+        let [(a_strides, a), (b_strides, b)] = [a?, b?];
+        (a_strides != b_strides || !graph.is_invariant(condition)).then_some([a, b])
+    })
 }

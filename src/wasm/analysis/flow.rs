@@ -4,7 +4,9 @@
 //! the code after a loop inside that construct. Blocks are numbered in the order of the text, so
 //! only the edges that repeat a loop lead backward.
 
+use super::Function;
 use super::liveness::Liveness;
+use crate::wasm::operators::is_call;
 use core::cell::OnceCell;
 use core::ops::Range;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
@@ -38,6 +40,8 @@ pub(super) struct BlockData {
     pub predecessors: SmallVec<[Block; 2]>,
     /// A block that all paths to this one pass. It is the nearest, unless that is hard to find.
     pub dominator: Option<Block>,
+    /// For the head of a `loop`, the position of its `end`.
+    closer: Position,
 }
 
 /// A construct that has been opened and not yet closed.
@@ -57,16 +61,21 @@ pub(super) struct Flow<'a> {
     pub blocks: PrimaryMap<Block, BlockData>,
     /// Whether exceptions or continuations add edges that the graph lacks.
     pub has_handlers: bool,
+    pub has_calls: bool,
+    /// The positions of the blocks that stand for calls, in order.
+    pub inlined: &'a [Position],
     writes: FxHashMap<u32, Vec<(Position, Block)>>,
     locals: u32,
     liveness: OnceCell<Option<Liveness>>,
 }
 
 impl<'a> Flow<'a> {
-    /// Takes the operators of a valid function, and how many locals it has.
-    pub fn new(operators: &'a [Operator<'a>], locals: u32) -> Self {
-        let (blocks, writes, liveness) = Default::default();
-        let mut flow = Self { operators, blocks, has_handlers: false, writes, locals, liveness };
+    pub fn new(function: &Function<'a>, inlined: &'a [Position]) -> Self {
+        let (operators, locals) = (function.operators, function.local_count());
+        let (blocks, has_handlers, writes, liveness) = Default::default();
+        let has_calls = !inlined.is_empty() || operators.iter().any(is_call);
+        let mut flow =
+            Self { operators, blocks, has_handlers, has_calls, inlined, writes, locals, liveness };
         flow.blocks.push(BlockData::default());
         let mut frames = vec![Frame::default()];
         for (position, operator) in operators.iter().enumerate() {
@@ -120,6 +129,9 @@ impl<'a> Flow<'a> {
             }
             Operator::End | Operator::Delegate { .. } => {
                 let frame = frames.pop().expect("constructs are balanced");
+                if let Some(header) = frame.header {
+                    self.blocks[header].closer = position;
+                }
                 arrivals = frame.waiting;
                 arrivals.extend(frame.otherwise);
                 if arrivals.is_empty() && !frames.is_empty() {
@@ -203,9 +215,23 @@ impl<'a> Flow<'a> {
         self.blocks[block].predecessors.last().copied().filter(|&latch| latch >= block)
     }
 
+    pub fn reaches_its_end(&self) -> bool {
+        self.blocks.last().is_some_and(|(_, after)| !after.predecessors.is_empty())
+    }
+
+    /// The heads of the loops, in order.
+    pub fn headers(&self) -> impl DoubleEndedIterator<Item = Block> {
+        self.blocks.keys().filter(|&block| self.last_latch(block).is_some())
+    }
+
     /// The position of the `loop` that opens a header.
     pub fn opener(&self, header: Block) -> Position {
         self.blocks[header].operators.start - 1
+    }
+
+    /// The positions from that `loop` to its `end`.
+    pub fn construct(&self, header: Block) -> Range<Position> {
+        self.opener(header)..self.blocks[header].closer + 1
     }
 
     pub fn operators_of(&self, block: Block) -> &'a [Operator<'a>] {
@@ -230,6 +256,12 @@ impl<'a> Flow<'a> {
     /// Where a local is written, in order.
     pub fn writes(&self, local: u32) -> &[(Position, Block)] {
         self.writes.get(&local).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_written_in(&self, local: u32, positions: &Range<Position>) -> bool {
+        let writes = self.writes(local);
+        let first = writes.get(writes.partition_point(|&(at, _)| at < positions.start));
+        first.is_some_and(|(at, _)| positions.contains(at))
     }
 
     pub fn liveness(&self) -> Option<&Liveness> {

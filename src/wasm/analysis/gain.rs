@@ -5,7 +5,7 @@
 
 use crate::Target;
 use crate::wasm::expr::Graph;
-use crate::wasm::program::{Loop, Route, Statement};
+use crate::wasm::program::{Address, Loop, Route, Statement};
 
 // The operators that a loop needs for each such access.
 const GATHER: u64 = 12;
@@ -22,11 +22,15 @@ pub(super) enum Gain {
 impl Gain {
     /// Gives nothing if a kernel would be no faster.
     pub fn of(graph: &Graph, it: &Loop<Route>, target: Target) -> Option<Self> {
+        let is_filter = is_filter(graph, it);
         let needs = it.body.iter().filter_map(|statement| {
             let (layout, cheap) = match *statement {
-                Statement::Load { layout, place: Route::Indexed(_), .. } => (layout, Some(GATHER)),
+                // A vector gathers every lane, also where the loop's branch would skip most.
+                Statement::Load { layout, place: Route::Indexed(Address { when, .. }), .. } => {
+                    (layout, graph.is_invariant(when).then_some(GATHER))
+                }
                 Statement::Store { layout, place: Route::Indexed(_), .. } => (layout, None),
-                // Most of the gain is in the branch that goes away.
+                Statement::Store { place: Route::Packed(_), .. } if is_filter => return Some(0),
                 Statement::Store { layout, place: Route::Packed(_), when, .. } => {
                     let has_branch = !graph.is_true(when);
                     (layout, (has_branch && layout.stored.bytes() == 4).then_some(COMPRESS))
@@ -44,4 +48,17 @@ impl Gain {
             Some(needed) => (needed <= it.weight.operators).then_some(Self::Slight),
         }
     }
+}
+
+/// Whether all the stores append under the branches of one tally. Vectors then find the lanes that
+/// store, which spares those branches on any target.
+fn is_filter(graph: &Graph, it: &Loop<Route>) -> bool {
+    let mut tally = None;
+    it.body.iter().all(|statement| match statement {
+        Statement::Store { place: Route::Packed(packed), when, .. } if !graph.is_true(*when) => {
+            *tally.get_or_insert(&packed.conditions) == &packed.conditions
+        }
+        Statement::Store { .. } => false,
+        _ => true,
+    })
 }

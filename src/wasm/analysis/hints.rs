@@ -3,8 +3,8 @@
 //! A kernel may be called with anything, so nothing rests on a hint: it only says that a loop is
 //! not worth a kernel, or which check is likely to pass.
 
-use super::Function;
 use super::flow::{Block, Flow, Position};
+use super::{Function, total};
 use crate::wasm::expr::{Expr, Graph, Node, Variable};
 use crate::wasm::operators::{self, number_type};
 use cranelift_codegen::ir::Opcode;
@@ -21,6 +21,8 @@ pub(super) struct Hints<'a> {
     function: &'a Function<'a>,
     flow: &'a Flow<'a>,
     header: Block,
+    /// The head of a loop around this one, at which the search ends.
+    horizon: Option<Block>,
     /// What the locals that have been asked about hold on entry.
     entering: FxHashMap<u32, Option<Expr>>,
     /// Names for values that are not known, by their local and the place that last changed it.
@@ -31,7 +33,18 @@ pub(super) struct Hints<'a> {
 impl<'a> Hints<'a> {
     pub fn new(function: &'a Function<'a>, flow: &'a Flow<'a>, header: Block) -> Self {
         let (entering, names) = Default::default();
-        Self { function, flow, header, entering, names, steps: 0 }
+        Self { function, flow, header, horizon: None, entering, names, steps: 0 }
+    }
+
+    /// Invariants in terms of what the variables hold at the head of a loop around this one, if
+    /// they follow from that. None of the results can trap.
+    pub fn foresee(mut self, graph: &mut Graph, exprs: &[Expr], outer: Block) -> Option<Vec<Expr>> {
+        self.horizon = Some(outer);
+        let foreseen = Vec::from_iter(exprs.iter().map(|&expr| self.expand(graph, expr)));
+        let parts = graph.reachable(foreseen.iter().copied(), |_| false);
+        let is_unknown =
+            |&part: &Expr| matches!(graph.node(part), Node::Defined(_) | Node::Field(_));
+        (!parts.iter().any(is_unknown)).then_some(foreseen)
     }
 
     /// An invariant in terms of what came before the loop.
@@ -74,6 +87,7 @@ impl<'a> Hints<'a> {
         mut block: Block,
     ) -> Option<Expr> {
         let flow = self.flow;
+        let ty = number_type(self.function.type_of(Variable::Local(local)))?;
         let writes = flow.writes(local);
         let (earlier, later) = writes.split_at(writes.partition_point(|&(at, _)| at < position));
         let mut changed = earlier.last().map(|&(at, _)| at);
@@ -86,6 +100,9 @@ impl<'a> Hints<'a> {
                 }
                 break;
             }
+            if self.horizon >= Some(block) {
+                return Some(graph.make(ty, Node::Input(Variable::Local(local))));
+            }
             // A loop around the position may write it again.
             if later.first().is_some_and(|&(_, next)| flow.last_latch(block) >= Some(next)) {
                 changed = Some(flow.opener(block));
@@ -94,7 +111,6 @@ impl<'a> Hints<'a> {
             let Some(dominator) = flow.blocks[block].dominator else { break };
             block = dominator;
         }
-        let ty = number_type(self.function.type_of(Variable::Local(local)))?;
         Some(*self.names.entry((local, changed)).or_insert_with(|| graph.define(ty, 0)))
     }
 
@@ -118,11 +134,13 @@ impl<'a> Hints<'a> {
             operator => {
                 let op = operators::operation(operator)?;
                 let (last, start) = self.operand(graph, at, block)?;
-                if !op.is_binary() {
-                    return Some((graph.unary(op, last), start));
-                }
-                let (first, start) = self.operand(graph, start, block)?;
-                Some((graph.apply(op, first, last), start))
+                let ((value, traps), start) = if op.is_binary() {
+                    let (first, start) = self.operand(graph, start, block)?;
+                    (total::binary(graph, op, first, last), start)
+                } else {
+                    (total::unary(graph, op, last), start)
+                };
+                graph.is_false(traps).then_some((value, start))
             }
         }
     }

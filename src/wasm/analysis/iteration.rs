@@ -14,6 +14,7 @@ use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use std::collections::BTreeMap;
 use wasmparser::{BlockType, MemArg, Operator};
+use wasmtime::OperatorCost;
 
 /// Where paths meet, each variable may need a selection for each of them.
 const MOST_EXPRESSIONS: usize = 1 << 14;
@@ -21,6 +22,7 @@ const MOST_EXPRESSIONS: usize = 1 << 14;
 /// What the variables and the operand stack hold.
 #[derive(Clone)]
 pub(super) struct State {
+    /// The region's variables, and then the fields that are held.
     pub slots: Vec<Expr>,
     pub stack: Vec<Expr>,
 }
@@ -52,6 +54,8 @@ pub(super) struct Iteration {
     /// The variables at the start of the next iteration.
     pub next: Vec<Expr>,
     pub weight: Weight,
+    /// How many loads and stores were of held fields, and so are not in the body.
+    pub held_accesses: usize,
 }
 
 struct Walk<'a, 'b> {
@@ -122,6 +126,9 @@ impl Walk<'_, '_> {
             {
                 selector = Some(path.state.pop());
             }
+            if self.lifter.flow.inlined.binary_search(&position).is_ok() {
+                self.found.weight.fuel += fuel_of_a_call(self.lifter.costs);
+            }
             if let Operator::If { .. } | Operator::Block { .. } = operator {
                 self.lifter.heights.insert(position, path.state.stack.len());
             }
@@ -173,9 +180,14 @@ impl Walk<'_, '_> {
     }
 
     fn operator(&mut self, operator: &Operator, path: &mut Path) {
-        let Lifter { graph, region, .. } = self.lifter;
+        let Lifter { graph, region, fields, .. } = self.lifter;
         let (state, when, body) = (&mut path.state, path.when, &mut self.found.body);
         let local = |index| region.slot(Variable::Local(index));
+        let mut held = |field| {
+            let position = fields.held.iter().position(|&it| it == field)?;
+            self.found.held_accesses += 1;
+            Some(region.variables.len() + position)
+        };
         // The offset into a 32-bit memory has been validated to fit.
         let address =
             |operand, memarg: MemArg| Address { operand, offset: memarg.offset as u32, when };
@@ -209,18 +221,38 @@ impl Walk<'_, '_> {
                 state.stack.push(value);
             }
             _ if let Some((layout, memarg)) = operators::load(operator) => {
+                let place = address(state.pop(), memarg);
+                let field = place.field(layout);
+                if let Some(slot) = held(field) {
+                    return state.stack.push(state.slots[slot]);
+                }
                 let value = graph.define(layout.ty, self.depth + 1);
-                body.push(Statement::Load { value, layout, place: address(state.pop(), memarg) });
-                state.stack.push(value);
+                body.push(Statement::Load { value, layout, place });
+                if !fields.guessed.contains(&field) {
+                    return state.stack.push(value);
+                }
+                let guess = graph.make(layout.ty, Node::Field(field));
+                let is_right = graph.is_same(value, guess);
+                body.push(Statement::StopIf(graph.not(is_right)));
+                state.stack.push(guess);
             }
             _ if let Some((layout, memarg)) = operators::store(operator) => {
                 let (value, place) = (state.pop(), address(state.pop(), memarg));
-                body.push(Statement::Store { value, layout, place, when });
+                match held(place.field(layout)) {
+                    Some(slot) => state.slots[slot] = value,
+                    None => body.push(Statement::Store { value, layout, place, when }),
+                }
             }
             // The screen lets nothing else through but control, which the edges stand for.
             _ => {}
         }
     }
+}
+
+/// What a call costs beside the function's operators. Wasmtime charges a unit for entering one.
+fn fuel_of_a_call(costs: &OperatorCost) -> u64 {
+    let operators = [Operator::Call { function_index: 0 }, Operator::Return];
+    1 + operators.iter().map(|operator| costs.cost(operator).unsigned_abs()).sum::<u64>()
 }
 
 /// Joins paths that exclude each other, first those that parted at one branch.

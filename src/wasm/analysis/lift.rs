@@ -5,15 +5,16 @@
 //! addresses come out in terms of the counters.
 
 use super::Result;
+use super::fields::{self, Fields};
 use super::flow::{Block, Flow, Position};
 use super::iteration::{Exit, Iteration, State};
 use super::polynomial::Polynomial;
 use super::screen::Region;
 use super::trip;
 use crate::wasm::Reason;
-use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
+use crate::wasm::expr::{Depth, Expr, Field, Graph, Node, Variable};
 use crate::wasm::kernel::BUDGET;
-use crate::wasm::program::{Address, Carried, Loop, Passed, Program, Statement};
+use crate::wasm::program::{Address, Carried, Home, Loop, Passed, Program, Statement};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::I64;
 use rustc_hash::FxHashMap;
@@ -22,6 +23,9 @@ use wasmtime::OperatorCost;
 
 /// How many loops deep a kernel may be.
 const MOST_LOOPS: usize = 3;
+
+/// How long a chain of pointers may lead to a field.
+const MOST_FIELDS_DEEP: usize = 3;
 
 /// What is known about the length of a loop before it starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +43,7 @@ pub(super) struct Lifter<'a> {
     pub flow: &'a Flow<'a>,
     pub region: &'a Region,
     pub costs: &'a OperatorCost,
+    pub fields: &'a Fields,
     /// The height of the operand stack under each construct that has been opened.
     pub heights: FxHashMap<Position, usize>,
     premise: Expr,
@@ -58,8 +63,20 @@ pub(super) fn lift(
     region: &Region,
     costs: &OperatorCost,
 ) -> Result<(Program<Address>, Length)> {
-    let premise = graph.bool(true);
-    Lifter { graph, flow, region, costs, heights: FxHashMap::default(), premise }.root()
+    let attempt = |graph: &mut Graph, fields: &Fields| {
+        let (heights, premise) = (FxHashMap::default(), graph.bool(true));
+        Lifter { graph, flow, region, costs, fields, heights, premise }.root()
+    };
+    let mut known = Fields::default();
+    let mut lifted = attempt(graph, &known)?;
+    for _ in 0..MOST_FIELDS_DEEP {
+        if !known.find(graph, &lifted.0.root, lifted.1) {
+            break;
+        }
+        let Ok(better) = attempt(graph, &known) else { break };
+        lifted = better;
+    }
+    Ok(lifted)
 }
 
 impl Lifter<'_> {
@@ -71,7 +88,12 @@ impl Lifter<'_> {
             let node = if is_read { Node::Input(variable) } else { Node::Const(0) };
             state.slots.push(self.graph.make(ty, node));
         }
-        let mut slots: Vec<_> = state.slots.iter().map(|&before| (before, before)).collect();
+        let Fields { guessed, held } = self.fields;
+        let mut read = |&field: &Field| self.graph.make(field.layout.ty, Node::Field(field));
+        state.slots.extend(held.iter().map(&mut read));
+        let guesses = Vec::from_iter(guessed.iter().map(read));
+        let mut slots: Vec<_> =
+            state.slots.iter().chain(&guesses).map(|&before| (before, before)).collect();
 
         let always = self.graph.bool(true);
         let Analyzed { mut iteration, changing, carried } =
@@ -80,9 +102,14 @@ impl Lifter<'_> {
         for (slot, value) in changing {
             slots[slot].1 = last_of(&carried, value).unwrap_or(value);
         }
-        let passed = |(before, after)| match self.graph.node(before) {
-            Node::Input(variable) => Some(Passed { variable, before, after }),
-            _ => None,
+        let passed = |(before, after)| {
+            let home = match self.graph.node(before) {
+                Node::Input(Variable::Local(local)) => Home::Local(local),
+                Node::Field(field) if held.contains(&field) => Home::Held(field),
+                Node::Input(Variable::Global(_)) | Node::Field(_) => Home::Nowhere,
+                _ => return None,
+            };
+            Some(Passed { home, ty: self.graph.ty(before), before, after })
         };
         let variables = slots.into_iter().filter_map(passed).collect();
         let root = Loop { count, carried, body: iteration.body, weight: iteration.weight };
@@ -212,6 +239,15 @@ impl Lifter<'_> {
 
         let (mut changing, mut others) = (Vec::new(), Vec::new());
         for (slot, carried) in unknown {
+            let is_held = slot >= self.region.variables.len();
+            if !is_held
+                && let Some(field) = fields::refreshed(self.graph, &first, slot, carried.current)
+            {
+                let is_fresh = self.graph.is_same(carried.initial, field);
+                self.require(is_fresh);
+                state.slots[slot] = field;
+                continue;
+            }
             match self.as_induction(Carried { next: first.next[slot], ..carried }, depth) {
                 Some(value) => state.slots[slot] = value,
                 None => others.push((slot, carried)),
@@ -219,6 +255,11 @@ impl Lifter<'_> {
             changing.push((slot, state.slots[slot]));
         }
         let iteration = Iteration::of(self, blocks, depth, reached, state)?;
+        // An address that has only now become a held field's would have hidden a change to it.
+        // The attempt without that field then stands.
+        if iteration.held_accesses != first.held_accesses {
+            return Err(Reason::Uncountable);
+        }
         let complete =
             |(slot, carried): (usize, _)| Carried { next: iteration.next[slot], ..carried };
         let carried = others.into_iter().map(complete).collect();
@@ -240,9 +281,10 @@ impl Lifter<'_> {
         Some(graph.add(carried.initial, travel))
     }
 
-    /// The variables that a loop writes and that are live at its header.
+    /// The variables that a loop writes and that are live at its header, and the held fields.
     fn changing_slots(&self, blocks: &[Block]) -> Vec<usize> {
-        let mut slots = Vec::new();
+        let mut slots =
+            Vec::from_iter((self.region.variables.len()..).take(self.fields.held.len()));
         for operator in blocks.iter().flat_map(|&block| self.flow.operators_of(block)) {
             if let Operator::LocalSet { local_index } | Operator::LocalTee { local_index } =
                 *operator

@@ -6,9 +6,11 @@
 mod bitmap;
 mod checks;
 mod choice;
+mod fields;
 mod flow;
 mod gain;
 mod hints;
+mod inline;
 mod iteration;
 mod lift;
 mod liveness;
@@ -21,12 +23,16 @@ mod total;
 mod trigger;
 mod trip;
 mod unswitch;
+mod versions;
+mod words;
 
 pub(super) use flow::Position;
+pub(super) use inline::Callees;
 pub(super) use trigger::Trigger;
+pub(super) use versions::{Choice, Omen, Versioned};
 
 use super::expr::{Graph, Variable};
-use super::kernel::{Backend, Kernel};
+use super::kernel::{self, Backend};
 use super::operators::number_type;
 use super::program::{Program, Route};
 use super::{Options, Reason, Taken};
@@ -35,9 +41,10 @@ use cranelift_codegen::ir::Type;
 use flow::{Block, Flow};
 use gain::Gain;
 use hints::Hints;
+use inline::Inlined;
 use lift::Length;
-use rustc_hash::FxHashMap;
 use screen::Region;
+use std::collections::BTreeMap;
 use trigger::Workload;
 use wasmparser::types::TypesRef;
 use wasmparser::{Operator, ValType};
@@ -77,32 +84,67 @@ impl Function<'_> {
 pub(super) struct Site {
     pub graph: Graph,
     pub trigger: Trigger,
-    pub kernel: Kernel,
+    /// What tells a [`Versioned`] loop, around this one or this one itself, to run its stubs.
+    pub omen: Option<Omen>,
+    pub program: Program<Route>,
     /// Locals that hold a number for later, and that the kernel is not given.
     pub bystanders: Vec<(u32, Type)>,
     pub memory: u32,
+    pub page_size_log2: u32,
     pub taken: Taken,
 }
 
-/// Judges each loop of a function. Gives the position of its `loop` and the verdict, in order.
+/// What is to become of the loops of a function. Both lists are in order.
+pub(super) struct Judgement {
+    /// The position of each `loop`, with its verdict.
+    pub verdicts: Vec<(Position, Result<Site>)>,
+    pub versioned: Vec<Versioned>,
+}
+
+impl Judgement {
+    fn moved(mut self, origin: impl Fn(Position) -> Position) -> Self {
+        self.verdicts.iter_mut().for_each(|(at, _)| *at = origin(*at));
+        for Versioned { operators, .. } in &mut self.versioned {
+            *operators = origin(operators.start)..origin(operators.end - 1) + 1;
+        }
+        self
+    }
+}
+
+type Verdicts = BTreeMap<Block, Result<Site>>;
+
 pub(super) fn judge_loops(
     function: &Function,
+    callees: &Callees,
     backend: &Backend,
     options: &Options,
-) -> Vec<(Position, Result<Site>)> {
-    let flow = Flow::new(function.operators, function.local_count());
-    let mut judge =
-        Judge { function, flow: &flow, backend, options, verdicts: FxHashMap::default() };
+) -> Judgement {
+    let flow = Flow::new(function, &[]);
+    if let Some(Inlined { locals, operators, calls, origins }) =
+        Inlined::of(function, &flow, callees)
+    {
+        let function = Function { locals: &locals, operators: &operators, ..*function };
+        let flow = Flow::new(&function, &calls);
+        // Otherwise the callees' locals would seem to be live.
+        if flow.liveness().is_some() {
+            return judge_all(&function, &flow, backend, options).moved(|at| origins[at]);
+        }
+    }
+    judge_all(function, &flow, backend, options)
+}
+
+fn judge_all(function: &Function, flow: &Flow, backend: &Backend, options: &Options) -> Judgement {
+    let mut judge = Judge { function, flow, backend, options, verdicts: Verdicts::new() };
     // Inner loops come first this way.
-    for header in flow.blocks.keys().rev().filter(|&block| flow.last_latch(block).is_some()) {
+    for header in flow.headers().rev() {
         let verdict = judge.judge(header);
         judge.verdicts.insert(header, verdict);
     }
-    let verdicts =
-        judge.verdicts.into_iter().map(|(header, verdict)| (flow.opener(header), verdict));
-    let mut verdicts: Vec<_> = verdicts.collect();
-    verdicts.sort_unstable_by_key(|&(position, _)| position);
-    verdicts
+    let mut verdicts = judge.verdicts;
+    let versioned =
+        if options.force { Vec::new() } else { versions::find(function, flow, &mut verdicts) };
+    let verdicts = verdicts.into_iter().map(|(header, verdict)| (flow.opener(header), verdict));
+    Judgement { verdicts: verdicts.collect(), versioned }
 }
 
 struct Judge<'a> {
@@ -110,7 +152,7 @@ struct Judge<'a> {
     flow: &'a Flow<'a>,
     backend: &'a Backend,
     options: &'a Options,
-    verdicts: FxHashMap<Block, Result<Site>>,
+    verdicts: Verdicts,
 }
 
 impl Judge<'_> {
@@ -128,7 +170,7 @@ impl Judge<'_> {
                 return Ok(workload.forced_trigger(graph));
             }
             let trigger = workload.trigger(graph, length, gain, per_vector);
-            let is_short = trigger.conditions.iter().any(|&it| hints.rules_out(graph, it));
+            let is_short = trigger.conditions().into_iter().any(|it| hints.rules_out(graph, it));
             if is_short { Err(Reason::FewIterations) } else { Ok(trigger) }
         };
         // Most short loops show before the length of a vector is known.
@@ -136,18 +178,19 @@ impl Judge<'_> {
 
         let (mut program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
         let gain = self.weigh(&mut graph, &mut program, length)?;
-        let kernel = Kernel::new(&mut graph, program, backend);
-        let vectorization = inherited.map_or_else(|| kernel.survey(), Ok)?;
+        let survey = || kernel::survey(&mut graph, &program, backend);
+        let vectorization = inherited.map_or_else(survey, Ok)?;
 
         let per_vector = backend.iterations_per_vector(&vectorization);
         let mut trigger = trigger(&mut graph, &mut hints, gain, per_vector)?;
-        trigger.conditions.extend(assumption);
-        if graph.reachable(trigger.conditions.clone(), |_| false).len() > LARGEST_TRIGGER {
+        trigger.can_run.extend(assumption);
+        if graph.reachable(trigger.conditions(), |_| false).len() > LARGEST_TRIGGER {
             return Err(Reason::TooLarge);
         }
-        let taken = Taken { vectorization, inner_loops };
-        let bystanders = self.bystanders(header, &region);
-        Ok(Site { graph, trigger, kernel, bystanders, memory: region.memory, taken })
+        let (omen, taken) = (None, Taken { vectorization, inner_loops });
+        let (bystanders, memory) = (self.bystanders(header, &region), region.memory);
+        let page_size_log2 = function.types.memory_at(memory).page_size_log2();
+        Ok(Site { graph, trigger, omen, program, bystanders, memory, page_size_log2, taken })
     }
 
     /// Judges a loop by its accesses, and has its kernel decline where they overlap too closely.
@@ -169,6 +212,10 @@ impl Judge<'_> {
     }
 
     fn bystanders(&self, header: Block, region: &Region) -> Vec<(u32, Type)> {
+        // Beside other calls, more code is all that they would bring.
+        if self.flow.has_calls {
+            return Vec::new();
+        }
         let live = self.flow.liveness().into_iter().flat_map(|it| it.locals(header));
         let others = live.filter(|&local| !region.uses(Variable::Local(local)));
         let typed =

@@ -69,6 +69,16 @@ impl Polynomial {
                 }
                 _ => None,
             },
+            Node::Unary(Op::Convert(Opcode::Ireduce, _), wide) if varies => {
+                let Node::Binary(Op::Binary(opcode), a, b) = graph.node(wide) else { return None };
+                let keeps_low_bits = matches!(opcode, Opcode::Iadd | Opcode::Isub | Opcode::Imul)
+                    || (opcode == Opcode::Ishl && matches!(graph.as_const(b), Some(..32)));
+                keeps_low_bits.then(|| {
+                    let [a, b] = [a, b].map(|operand| graph.resize(ty, operand));
+                    let narrow = graph.binary(opcode, a, b);
+                    part(graph, narrow, spare)
+                })
+            }
             // `c ? a : b` is `b + c * (a - b)`.
             Node::Select(condition, a, b)
                 if varies && ty == I32 && graph.is_invariant(condition) =>
@@ -112,7 +122,9 @@ impl Polynomial {
     }
 
     fn constant(ty: Type, value: u64) -> Self {
-        Self { ty, terms: smallvec![(smallvec![], value)], premises: smallvec![] }.tidied()
+        let value = truncate(ty, value);
+        let terms = if value == 0 { smallvec![] } else { smallvec![(smallvec![], value)] };
+        Self { ty, terms, premises: smallvec![] }
     }
 
     fn tidied(mut self) -> Self {
@@ -168,11 +180,15 @@ impl Polynomial {
 
     /// Takes out the terms whose factors `is_taken` picks.
     fn take_terms(&mut self, is_taken: impl Fn(&Factors) -> bool) -> Self {
-        let all = core::mem::take(&mut self.terms);
-        let (taken, kept): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|(factors, _)| is_taken(factors));
-        self.terms = kept.into();
-        Self { ty: self.ty, terms: taken.into(), premises: smallvec![] }
+        let mut taken = Self::constant(self.ty, 0);
+        self.terms.retain(|(factors, by)| {
+            let goes = is_taken(factors);
+            if goes {
+                taken.terms.push((core::mem::take(factors), *by));
+            }
+            !goes
+        });
+        taken
     }
 
     /// Takes out the constant term.

@@ -4,7 +4,7 @@ use super::checks::Check;
 use super::hints::Hints;
 use super::polynomial::{Affine, Polynomial};
 use super::tally::Tally;
-use super::{Result, bitmap};
+use super::{Result, bitmap, words};
 use crate::wasm::Reason;
 use crate::wasm::expr::{Expr, Graph};
 use crate::wasm::program::{Address, Loop, Program, Route, Statement, Strided, Strides};
@@ -47,6 +47,7 @@ pub(super) fn route(
         router.tallies.iter().for_each(|tally| tally.count_bounds_checks(router.graph, &mut root));
         let premise = bitmap::route(router.graph, &mut root);
         router.require(premise);
+        words::widen_loads(router.graph, &mut root);
     }
     Ok(Program { root, variables, premise: router.premise })
 }

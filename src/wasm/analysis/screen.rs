@@ -4,13 +4,13 @@ use super::flow::{Block, Flow};
 use super::{Function, Result};
 use crate::wasm::Reason;
 use crate::wasm::expr::Variable;
-use crate::wasm::operators::{self, number_type};
+use crate::wasm::operators::{self, Layout, number_type};
 use cranelift_codegen::ir::Type;
 use rustc_hash::FxHashMap;
 use wasmparser::{BlockType, MemArg, Operator};
 
 // Limits that keep the time for one loop bounded.
-const MOST_OPERATORS: usize = 4096;
+pub(super) const MOST_OPERATORS: usize = 4096;
 const MOST_VARIABLES: usize = 128;
 const MOST_ACCESSES: usize = 256;
 const MOST_EDGES: usize = 256;
@@ -52,6 +52,27 @@ impl Region {
     }
 }
 
+/// Whether a kernel can do what an operator does, given the right operands.
+pub(super) fn is_modelled(operator: &Operator) -> bool {
+    use Operator::{Block, Br, BrIf, BrTable, Drop, Else, End, If, Loop, Nop, Select, TypedSelect};
+    use Operator::{GlobalGet, LocalGet, LocalSet, LocalTee};
+    match operator {
+        LocalGet { .. } | LocalSet { .. } | LocalTee { .. } | GlobalGet { .. } => true,
+        Block { .. } | Loop { .. } | If { .. } | Else | End => true,
+        Br { .. } | BrIf { .. } | BrTable { .. } => true,
+        Nop | Drop | Select | TypedSelect { .. } => true,
+        _ => {
+            operators::operation(operator).is_some()
+                || operators::constant(operator).is_some()
+                || access(operator).is_some()
+        }
+    }
+}
+
+fn access(operator: &Operator) -> Option<(Layout, MemArg)> {
+    operators::load(operator).or_else(|| operators::store(operator))
+}
+
 struct Screen<'a> {
     function: &'a Function<'a>,
     variables: Vec<(Variable, Type)>,
@@ -67,7 +88,6 @@ impl<'a> Screen<'a> {
     }
 
     fn operator(&mut self, operator: &Operator) -> Result<()> {
-        let unmodelled = || Reason::Operator { name: operators::name(operator) };
         match *operator {
             Operator::LocalGet { local_index }
             | Operator::LocalSet { local_index }
@@ -82,24 +102,10 @@ impl<'a> Screen<'a> {
             Operator::BrTable { ref targets } if targets.len() > MOST_TABLE_ENTRIES => {
                 Err(Reason::TooLarge)
             }
-            Operator::Call { .. } | Operator::CallIndirect { .. } | Operator::CallRef { .. } => {
-                Err(Reason::Call)
-            }
-            Operator::Nop
-            | Operator::Drop
-            | Operator::Select
-            | Operator::TypedSelect { .. }
-            | Operator::Else
-            | Operator::End
-            | Operator::Br { .. }
-            | Operator::BrIf { .. }
-            | Operator::BrTable { .. } => Ok(()),
-            _ if operators::operation(operator).is_some() => Ok(()),
-            _ if operators::constant(operator).is_some() => Ok(()),
-            _ => {
-                let access = operators::load(operator).or_else(|| operators::store(operator));
-                self.access(access.ok_or_else(unmodelled)?.1)
-            }
+            _ if operators::is_call(operator) => Err(Reason::Call),
+            _ if let Some((_, memarg)) = access(operator) => self.access(memarg),
+            _ if is_modelled(operator) => Ok(()),
+            _ => Err(Reason::Operator { name: operators::name(operator) }),
         }
     }
 

@@ -2,7 +2,8 @@
 
 use super::checks::Check;
 use super::polynomial::Polynomial;
-use crate::wasm::expr::{Expr, Graph, Node};
+use crate::wasm::expr::{Expr, Graph, Node, truncate};
+use crate::wasm::operators::Op;
 use crate::wasm::program::{Address, Carried, Loop, Packed, Route, Statement};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -10,7 +11,11 @@ use cranelift_codegen::ir::types::{I32, I64};
 
 const MOST_STEPS: usize = 16;
 
-/// A carried `i32` that moves on by `step` for each of some conditions that holds.
+/// The most selections and values that one step is spread over.
+const MOST_PARTS: u32 = 32;
+
+/// A carried value that moves on by `step` for each of some conditions that holds. Only its low
+/// 32 bits matter to an address.
 pub(super) struct Tally {
     initial: Expr,
     step: u64,
@@ -21,10 +26,10 @@ pub(super) struct Tally {
 
 impl Tally {
     pub fn of(graph: &mut Graph, carried: &Carried) -> Option<Self> {
-        let (mut value, mut step) = (Some(carried.next).filter(|&it| graph.ty(it) == I32)?, None);
+        let (mut value, mut step) = (carried.next, None);
         let (mut conditions, mut values) = (Vec::new(), vec![value]);
         while value != carried.current {
-            let (earlier, condition, by) = conditional_step(graph, value)?;
+            let Step { earlier, condition, by } = conditional_step(graph, value)?;
             if *step.get_or_insert(by) != by || conditions.len() == MOST_STEPS {
                 return None;
             }
@@ -33,10 +38,10 @@ impl Tally {
             values.insert(0, value);
         }
         Some(Self {
-            initial: carried.initial,
-            step: step.filter(|&it| it > 0)?,
+            step: step.map(|it| truncate(I32, it)).filter(|&it| it > 0)?,
+            initial: graph.resize(I32, carried.initial),
             conditions,
-            values,
+            values: values.into_iter().map(|value| graph.resize(I32, value)).collect(),
         })
     }
 
@@ -74,20 +79,54 @@ impl Tally {
     }
 }
 
-/// If `value` is `earlier + (condition ? step : 0)`, gives those three.
-fn conditional_step(graph: &mut Graph, value: Expr) -> Option<(Expr, Expr, u64)> {
-    if let Some((a, b)) = graph.as_binary(Opcode::Iadd, value) {
-        let (earlier, flag) = if graph.is_boolean(a) { (b, a) } else { (a, b) };
-        return graph.is_boolean(flag).then_some((earlier, flag, 1));
+/// The value `earlier + (condition ? by : 0)`.
+#[derive(Clone, Copy)]
+struct Step {
+    earlier: Expr,
+    condition: Expr,
+    by: u64,
+}
+
+fn conditional_step(graph: &mut Graph, value: Expr) -> Option<Step> {
+    // An expression is numbered after its operands, so the greater arm leads to the sum.
+    let mut sum = value;
+    while let Node::Select(_, a, b) = graph.node(sum) {
+        sum = a.max(b);
     }
-    let Node::Select(condition, a, b) = graph.node(value) else { return None };
-    let step_from = |earlier, later| {
-        let (from, step) = graph.as_binary(Opcode::Iadd, later)?;
-        graph.as_const(step).filter(|_| from == earlier)
+    let step = as_sum(graph, sum)?;
+    Some(Step { condition: when_taken(graph, value, step, &mut { MOST_PARTS })?, ..step })
+}
+
+/// The addition of a constant, or of a condition.
+fn as_sum(graph: &mut Graph, sum: Expr) -> Option<Step> {
+    let (a, b) = graph.as_binary(Opcode::Iadd, sum)?;
+    if let Some(by) = graph.as_const(b) {
+        return Some(Step { earlier: a, condition: graph.bool(true), by });
+    }
+    [(b, a), (a, b)].into_iter().find_map(|(earlier, term)| {
+        let condition = match graph.node(term) {
+            Node::Unary(Op::Convert(Opcode::Uextend, _), narrow) => narrow,
+            _ => term,
+        };
+        graph.is_boolean(condition).then_some(Step { earlier, condition, by: 1 })
+    })
+}
+
+/// The condition under which `value` has taken a step like `step`, if it is otherwise the earlier
+/// value.
+fn when_taken(graph: &mut Graph, value: Expr, step: Step, parts: &mut u32) -> Option<Expr> {
+    *parts = parts.checked_sub(1)?;
+    if value == step.earlier {
+        return Some(graph.bool(false));
+    }
+    let Node::Select(condition, a, b) = graph.node(value) else {
+        let Step { earlier, condition, by } = as_sum(graph, value)?;
+        return ((earlier, by) == (step.earlier, step.by)).then_some(condition);
     };
-    match (step_from(b, a), step_from(a, b)) {
-        (Some(step), _) => Some((b, condition, step)),
-        (_, Some(step)) => Some((a, graph.not(condition), step)),
-        _ => None,
-    }
+    let arms = [(graph.is_non_zero(condition), a), (graph.not(condition), b)];
+    let [a, b] = arms.map(|(is_chosen, arm)| {
+        let is_taken = when_taken(graph, arm, step, parts)?;
+        Some(graph.and(is_chosen, is_taken))
+    });
+    Some(graph.or(a?, b?))
 }

@@ -3,8 +3,9 @@
 use super::gain::Gain;
 use super::lift::Length;
 use crate::wasm::expr::{Expr, Graph, Node};
+use crate::wasm::kernel::BUDGET;
 use crate::wasm::operators::Op;
-use crate::wasm::program::{Address, Loop};
+use crate::wasm::program::{Address, Loop, Weight};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -16,27 +17,34 @@ const WORTH_A_CALL: u64 = 3000;
 const WORTH_A_SLIGHT_GAIN: u64 = 3 * WORTH_A_CALL;
 
 /// The work of an inner loop from which they make up for the checks on entering it.
-const WORTH_ENTERING: u64 = 200;
+const WORTH_ENTERING: u64 = 320;
 
+/// Conditions on the inputs, which must all hold for a call.
 pub(in crate::wasm) struct Trigger {
-    /// Conditions on the inputs that must all hold, the cheapest first.
-    pub conditions: Vec<Expr>,
-    /// For a loop that may leave before its count, the iterations from which a call has paid.
+    /// That the loop is long enough, the cheapest first. In a nest, no loop is if these fail.
+    pub is_long: Vec<Expr>,
+    /// That the kernel will run.
+    pub can_run: Vec<Expr>,
+    /// For a loop that may leave before its count, the fuel from which a call has paid.
     pub break_even: Option<u32>,
+}
+
+impl Trigger {
+    pub fn conditions(&self) -> Vec<Expr> {
+        [&self.is_long[..], &self.can_run].concat()
+    }
 }
 
 /// How much a loop does.
 pub(super) struct Workload {
     count: Expr,
-    /// The operators of one iteration, without those of inner loops.
-    operators: u64,
+    weight: Weight,
     inner: Vec<Self>,
 }
 
 impl Workload {
     pub fn of(it: &Loop<Address>) -> Self {
-        let inner = it.inner_loops().map(Self::of).collect();
-        Self { count: it.count, operators: it.weight.operators, inner }
+        Self { count: it.count, weight: it.weight, inner: it.inner_loops().map(Self::of).collect() }
     }
 
     /// Calls where that pays, if it takes this many innermost iterations to fill a vector.
@@ -48,38 +56,45 @@ impl Workload {
         per_vector: u64,
     ) -> Trigger {
         let work = if gain == Gain::Full { WORTH_A_CALL } else { WORTH_A_SLIGHT_GAIN };
-        let mut conditions = if self.inner.is_empty() {
-            let least = work.div_ceil(self.operators).max(2 * per_vector);
-            limits(graph, self.count).into_iter().map(|it| at_least(graph, it, least)).collect()
+        let least = work.div_ceil(self.weight.operators).max(2 * per_vector);
+        let (mut is_long, mut can_run) = (Vec::new(), Vec::new());
+        if self.inner.is_empty() {
+            is_long
+                .extend(limits(graph, self.count).into_iter().map(|it| at_least(graph, it, least)));
         } else {
-            let (runs, total) = (graph.is_non_zero(self.count), self.work(graph));
-            vec![runs, self.has_long_leaf(graph, per_vector), at_least(graph, total, work)]
-        };
-        conditions.retain(|&condition| !graph.is_true(condition));
-        let break_even = (work / self.operators).max(2 * per_vector);
-        Trigger { conditions, break_even: (length != Length::Counted).then_some(break_even as u32) }
+            // The last iteration counts too, as the loops in it have kernels.
+            let (each, all) = (self.work_of_each(graph), graph.with(Opcode::Iadd, self.count, 1));
+            let total = graph.mul(all, each);
+            is_long.extend([self.has_long_leaf(graph, per_vector), at_least(graph, total, work)]);
+            can_run.push(graph.is_non_zero(self.count));
+        }
+        for conditions in [&mut is_long, &mut can_run] {
+            conditions.retain(|&condition| !graph.is_true(condition));
+        }
+        let break_even = (least * self.weight.fuel).min(BUDGET) as u32;
+        Trigger { is_long, can_run, break_even: (length != Length::Counted).then_some(break_even) }
     }
 
     /// Calls whenever the kernel might run an iteration.
     pub fn forced_trigger(&self, graph: &mut Graph) -> Trigger {
-        let conditions = vec![graph.is_non_zero(self.count)];
-        Trigger { conditions, break_even: None }
+        let can_run = vec![graph.is_non_zero(self.count)];
+        Trigger { is_long: Vec::new(), can_run, break_even: None }
     }
 
-    fn work(&self, graph: &mut Graph) -> Expr {
-        let own = graph.int(I64, self.operators);
-        let each = self.inner.iter().fold(own, |sum, inner| {
-            let work = inner.work(graph);
-            graph.add(sum, work)
-        });
-        graph.mul(self.count, each)
+    fn work_of_each(&self, graph: &mut Graph) -> Expr {
+        let own = graph.int(I64, self.weight.operators);
+        self.inner.iter().fold(own, |sum, inner| {
+            let each = inner.work_of_each(graph);
+            let all = graph.mul(inner.count, each);
+            graph.add(sum, all)
+        })
     }
 
     fn has_long_leaf(&self, graph: &mut Graph, per_vector: u64) -> Expr {
         let leaves: Vec<_> =
             self.inner.iter().map(|it| it.has_long_leaf(graph, per_vector)).collect();
         let any = leaves.into_iter().reduce(|a, b| graph.or(a, b));
-        let least = WORTH_ENTERING.div_ceil(self.operators).max(per_vector);
+        let least = WORTH_ENTERING.div_ceil(self.weight.operators).max(per_vector);
         any.unwrap_or_else(|| at_least(graph, self.count, least))
     }
 }
@@ -106,6 +121,10 @@ fn at_least(graph: &mut Graph, value: Expr, least: u64) -> Expr {
     let simpler = match graph.node(value) {
         _ if !(1..SMALL).contains(&least) => None,
         Node::Unary(Op::Convert(Opcode::Uextend, _), narrow) => Some((narrow, least)),
+        Node::Select(condition, a, b) if graph.as_const(b) == Some(0) => {
+            let (holds, is_enough) = (graph.is_non_zero(condition), at_least(graph, a, least));
+            return graph.and(holds, is_enough);
+        }
         // Only an `i64` is sure not to wrap.
         _ if let Some((rest, more @ 1)) = graph.constant_operand(Opcode::Iadd, value)
             && graph.ty(value) == I64 =>

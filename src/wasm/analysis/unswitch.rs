@@ -7,15 +7,22 @@ use super::{Result, choice, routes};
 use crate::wasm::expr::{Expr, Graph, Node};
 use crate::wasm::program::{Address, Program, Route, Statement};
 
-/// Finds the routes of the accesses, with as few gathers and scatters as can be. If an assumption
-/// leaves none, makes it and gives it too.
+/// Finds the routes of the accesses, with as few gathers, scatters and unknown strides as can be.
+/// If an assumption leaves no gather or scatter, makes it and gives it too.
 pub(super) fn route(
     graph: &mut Graph,
     hints: &mut Hints,
     mut program: Program<Address>,
 ) -> Result<(Program<Route>, Option<Expr>)> {
     let general = routes::route(graph, hints, program.clone())?;
-    if general.root.indexed().next().is_none() {
+    let is_regular = |statement: &Statement<Route>| match statement {
+        Statement::Load { place, .. } | Statement::Store { place, .. } => match place {
+            Route::Strided(strided) => graph.as_const(strided.strides[0]).is_some(),
+            route => !matches!(route, Route::Indexed(_)),
+        },
+        _ => true,
+    };
+    if general.root.inner_loops().next().is_some() || general.root.body.iter().all(is_regular) {
         return Ok((general, None));
     }
     choice::split(graph, &mut program.root);

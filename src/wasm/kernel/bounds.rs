@@ -11,14 +11,16 @@
 //! - An address in a bitmap moves by a word at most, so it is checked as if it always did.
 //! - Any other address is clamped, and the kernel runs no iteration unless the clamp fits.
 //!
+//! Accesses are also kept away from held fields. That only ever takes room away.
+//!
 //! None of this overflows an `i64`. Anchors, distances, offsets and the size are at most 2^32,
 //! strides at most 2^31, and counts at most `BUDGET + 1`.
 
 use super::BUDGET;
-use crate::wasm::expr::{Expr, Grant, Graph};
+use crate::wasm::expr::{Expr, Field, Grant, Graph};
 use crate::wasm::operators::{Layout, Op};
 use crate::wasm::program::{
-    Address, Bits, Carried, Loop, Packed, Route, Statement, Strided, Strides,
+    Address, Bits, Carried, Loop, Packed, Passed, Program, Route, Statement, Strided, Strides,
 };
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -30,6 +32,15 @@ pub(super) struct Confined {
     pub root: Loop<Expr>,
     /// The fuel that one of its iterations costs.
     pub fuel: Expr,
+    /// These are inside the memory only if its count is not zero.
+    pub held: Vec<Held>,
+}
+
+/// A held field at its host address.
+pub(super) struct Held {
+    pub place: Expr,
+    pub before: Expr,
+    pub after: Expr,
 }
 
 /// The counts of the inner loops around an access, the outermost first.
@@ -41,10 +52,16 @@ struct Span {
     /// The lowest Wasm address operand and the end of the last byte, both from the anchor.
     low: i64,
     high: i64,
+    /// The first byte, from the anchor.
+    start: i64,
+    /// The held field that it is, if any.
+    field: Option<Field>,
 }
 
 struct Confiner<'a> {
     graph: &'a mut Graph,
+    /// Those that are held.
+    fields: Vec<Field>,
     spans: Vec<Span>,
     /// For the outermost loop to carry.
     tallies: Vec<(Vec<Expr>, Carried)>,
@@ -52,32 +69,38 @@ struct Confiner<'a> {
     least_size: u64,
 }
 
-/// Confines `root`, which is to run only if `premise` holds.
-pub(super) fn confine(graph: &mut Graph, root: Loop<Route>, premise: Expr) -> Confined {
-    let mut confiner = Confiner { graph, spans: Vec::new(), tallies: Vec::new(), least_size: 0 };
-    let (mut root, fuel) = confiner.confine_loop(root, &Counts::new());
-    let Confiner { spans, tallies, least_size, .. } = confiner;
-    root.carried.extend(tallies.into_iter().map(|(_, carried)| carried));
+pub(super) fn confine(graph: &mut Graph, program: &Program<Route>) -> Confined {
+    let mut confiner = Confiner::new(graph, program);
+    let (mut root, fuel) = confiner.confine_root(program.root.clone());
+    let held = program.held().map(|(field, passed)| confiner.held(field, passed)).collect();
+    let Confiner { spans, least_size, fields, .. } = confiner;
 
     let (size, budget) = (graph.granted(Grant::Size), graph.granted(Grant::Budget));
     let affordable = graph.binary(Opcode::Udiv, budget, fuel);
-    let (mut count, mut may_run) = (graph.min(root.count, affordable), premise);
+    let (mut count, mut may_run) = (graph.min(root.count, affordable), program.premise);
     if least_size > 0 {
         let fits = graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, size, least_size);
         may_run = graph.and(may_run, fits);
     }
     for span in spans {
-        let (fits, most) = span.check(graph);
+        let (fits, most) = span.check(graph, &fields);
         may_run = graph.and(may_run, fits);
         count = most.map_or(count, |most| graph.min(count, most));
     }
     root.count = graph.only_if(may_run, count);
-    Confined { root, fuel }
+    Confined { root, fuel, held }
+}
+
+/// The loop that [`confine`] gives, with an unchecked count. It is to be looked at, and never run.
+pub(super) fn sketch(graph: &mut Graph, program: &Program<Route>) -> Confined {
+    let (root, fuel) = Confiner::new(graph, program).confine_root(program.root.clone());
+    let root = Loop { count: graph.granted(Grant::Budget), ..root };
+    Confined { root, fuel, held: Vec::new() }
 }
 
 impl Span {
     /// Whether the first outermost iteration stays in the memory, and if so how many do.
-    fn check(self, graph: &mut Graph) -> (Expr, Option<Expr>) {
+    fn check(self, graph: &mut Graph, held: &[Field]) -> (Expr, Option<Expr>) {
         let (anchor, strides, counts) = self.key;
         let (anchor, size) = (graph.resize(I64, anchor), graph.granted(Grant::Size));
         let mut low = graph.with(Opcode::Iadd, anchor, self.low.cast_unsigned());
@@ -92,7 +115,11 @@ impl Span {
             let up = graph.only_if(rises, travel);
             (low, high) = (graph.add(low, down), graph.add(high, up));
         }
-        let above = graph.sub(size, high);
+        let mut above = graph.sub(size, high);
+        for &field in held.iter().filter(|&&field| Some(field) != self.field) {
+            let start = graph.with(Opcode::Iadd, anchor, self.start.cast_unsigned());
+            [low, above] = keep_clear(graph, field, [start, high], [low, above]);
+        }
         let margins = if low == anchor { above } else { graph.or(low, above) };
         let fits = graph.compare_with(IntCC::SignedGreaterThanOrEqual, margins, 0);
         if graph.as_const(strides[0]) == Some(0) {
@@ -111,6 +138,19 @@ impl Span {
     }
 }
 
+/// The room below and above some bytes, cut to what lies short of a field. One is negative if the
+/// bytes meet it.
+fn keep_clear(graph: &mut Graph, field: Field, bytes: [Expr; 2], room: [Expr; 2]) -> [Expr; 2] {
+    let ([start, end], [below, above]) = (bytes, room);
+    let address = graph.resize(I64, field.address);
+    let [first, last] =
+        [field.offset.into(), field.reach()].map(|it| graph.with(Opcode::Iadd, address, it));
+    let (down, up) = (graph.sub(start, last), graph.sub(first, end));
+    let lies_below = graph.compare_with(IntCC::SignedGreaterThanOrEqual, down, 0);
+    let (down, up) = (graph.select(lies_below, down, below), graph.select(lies_below, above, up));
+    [graph.binary(Opcode::Smin, below, down), graph.binary(Opcode::Smin, above, up)]
+}
+
 /// `tally`, plus one for each condition that holds.
 fn count_up(graph: &mut Graph, tally: Expr, conditions: &[Expr]) -> Expr {
     conditions.iter().fold(tally, |tally, &condition| {
@@ -125,7 +165,18 @@ fn direction(graph: &mut Graph, stride: Expr) -> (Expr, Expr) {
     (stride, graph.compare_with(IntCC::SignedLessThan, stride, 0))
 }
 
-impl Confiner<'_> {
+impl<'a> Confiner<'a> {
+    fn new(graph: &'a mut Graph, program: &Program<Route>) -> Self {
+        let fields = program.held().map(|(field, _)| field).collect();
+        Self { graph, fields, spans: Vec::new(), tallies: Vec::new(), least_size: 0 }
+    }
+
+    fn confine_root(&mut self, root: Loop<Route>) -> (Loop<Expr>, Expr) {
+        let (mut root, fuel) = self.confine_loop(root, &Counts::new());
+        root.carried.extend(self.tallies.iter().map(|&(_, carried)| carried));
+        (root, fuel)
+    }
+
     /// Gives the loop, and the fuel for one iteration: at least 1, or over the budget.
     fn confine_loop(&mut self, source: Loop<Route>, counts: &Counts) -> (Loop<Expr>, Expr) {
         let Loop { count, carried, body: statements, weight } = source;
@@ -139,10 +190,12 @@ impl Confiner<'_> {
                     body.push(Statement::Load { value, layout, place });
                 }
                 Statement::Store { mut value, layout, place, mut when } => {
-                    let is_strided = matches!(place, Route::Strided(_));
-                    let place = self.place(place, layout, counts, &mut body);
                     // No other thread sees this memory, and blending is faster than masking.
-                    if is_strided && !self.graph.is_true(when) {
+                    let may_blend = |it: &Strided| !self.keeps_running_value(it, value, &carried);
+                    let blends = !self.graph.is_true(when)
+                        && matches!(&place, Route::Strided(it) if may_blend(it));
+                    let place = self.place(place, layout, counts, &mut body);
+                    if blends {
                         let old = self.graph.define(layout.ty, counts.len() + 1);
                         body.push(Statement::Load { value: old, layout, place });
                         (value, when) =
@@ -166,6 +219,14 @@ impl Confiner<'_> {
         (Loop { count, carried, body, weight }, fuel)
     }
 
+    /// Whether a store puts a running value at one address. No lane has that value to blend.
+    fn keeps_running_value(&self, place: &Strided, value: Expr, carried: &[Carried]) -> bool {
+        place.strides.last().and_then(|&stride| self.graph.as_const(stride)) == Some(0) && {
+            let parts = self.graph.reachable([value], |part| self.graph.is_invariant(part));
+            carried.iter().any(|it| parts.contains(&it.current))
+        }
+    }
+
     /// The host address of an access. Adds to `body` any check that must come before it.
     fn place(
         &mut self,
@@ -181,15 +242,16 @@ impl Confiner<'_> {
             Route::Bits(bits) if counts.is_empty() => self.bits(bits, width),
             Route::Packed(_) | Route::Bits(_) => unreachable!("a nest has no such route"),
             Route::Indexed(address) => {
-                let (place, is_outside) = self.clamped(address, width);
-                body.push(Statement::StopIf(is_outside));
+                let (place, must_stop) = self.clamped(address, width);
+                body.push(Statement::StopIf(must_stop));
                 place
             }
         }
     }
 
     fn strided(&mut self, route: Strided, width: u32, counts: &Counts) -> Expr {
-        let Strided { anchor, distance, strides, offset } = route;
+        let start = route.start();
+        let Strided { anchor, distance, strides, .. } = route;
         assert_eq!(strides.len(), counts.len() + 1, "a stride for each loop");
         let mut address = self.host_address(anchor);
         for (depth, &stride) in strides.iter().enumerate() {
@@ -199,9 +261,9 @@ impl Confiner<'_> {
             let travel = self.graph.mul(counter, stride);
             address = self.graph.add(address, travel);
         }
-        let start = i64::from(distance) + i64::from(offset);
         let key = (anchor, strides, counts.clone());
-        self.cover(Span { key, low: distance.into(), high: start + i64::from(width) });
+        let (low, high) = (distance.into(), start + i64::from(width));
+        self.cover(Span { key, low, high, start, field: None });
         self.graph.with(Opcode::Iadd, address, start.cast_unsigned())
     }
 
@@ -227,16 +289,29 @@ impl Confiner<'_> {
         self.graph.add(start, travel)
     }
 
+    fn held(&mut self, field: Field, &Passed { ty, before, after, .. }: &Passed) -> Held {
+        assert!(
+            [before, after].map(|it| self.graph.ty(it)) == [ty; 2] && ty == field.layout.stored
+        );
+        let key = (field.address, smallvec![self.graph.int(I32, 0)], Counts::new());
+        let (start, high) = (field.offset.into(), field.reach().cast_signed());
+        self.cover(Span { key, low: 0, high, start, field: Some(field) });
+        let address = self.host_address(field.address);
+        let place = self.graph.with(Opcode::Iadd, address, field.offset.into());
+        Held { place, before, after }
+    }
+
     /// A host address, to which an access may add up to `pace * (counter + 1)`.
     fn rising(&mut self, anchor: Expr, offset: u32, pace: u32, width: u32) -> Expr {
         let key = (anchor, smallvec![self.graph.int(I32, pace.into())], Counts::new());
         let high = i64::from(pace) + i64::from(offset) + i64::from(width);
-        self.cover(Span { key, low: 0, high });
+        self.cover(Span { key, low: 0, high, start: offset.into(), field: None });
         let start = self.host_address(anchor);
         self.graph.with(Opcode::Iadd, start, offset.into())
     }
 
-    /// A host address inside the memory, and whether Wasm's own access would trap.
+    /// A host address inside the memory, and whether Wasm's own access would trap or meet a held
+    /// field.
     fn clamped(&mut self, Address { operand, offset, when }: Address, width: u32) -> (Expr, Expr) {
         let graph = &mut *self.graph;
         let reach = u64::from(offset) + u64::from(width);
@@ -244,12 +319,21 @@ impl Confiner<'_> {
         let (base, size) = (graph.granted(Grant::Base), graph.granted(Grant::Size));
         let highest = graph.with(Opcode::Isub, size, reach);
         let highest = graph.resize(I32, highest);
-        let is_outside = graph.compare(IntCC::UnsignedGreaterThan, operand, highest);
+        let mut must_stop = graph.compare(IntCC::UnsignedGreaterThan, operand, highest);
+        for field in &self.fields {
+            // How far the last byte is past the field's first.
+            let apart = graph.sub(operand, field.address);
+            let past =
+                graph.with(Opcode::Iadd, apart, (reach - 1).wrapping_sub(field.offset.into()));
+            let both = u64::from(width + field.layout.stored.bytes());
+            let meets = graph.compare_with(IntCC::UnsignedLessThan, past, both - 1);
+            must_stop = graph.or(must_stop, meets);
+        }
 
         let clamped = graph.binary(Opcode::Umin, operand, highest);
         let clamped = graph.resize(I64, clamped);
         let address = graph.add(base, clamped);
-        (graph.with(Opcode::Iadd, address, offset.into()), graph.and(when, is_outside))
+        (graph.with(Opcode::Iadd, address, offset.into()), graph.and(when, must_stop))
     }
 
     fn host_address(&mut self, anchor: Expr) -> Expr {
@@ -271,10 +355,19 @@ impl Confiner<'_> {
         current
     }
 
+    /// Has a span checked on entry, as part of a known one if it can be.
     fn cover(&mut self, span: Span) {
-        match self.spans.iter_mut().find(|known| known.key == span.key) {
+        // A held field may lie between two accesses that stand still.
+        let may_share = self.fields.is_empty() || self.graph.as_const(span.key.1[0]) != Some(0);
+        let shares = |known: &&mut Span| {
+            known.key == span.key
+                && known.field == span.field
+                && (may_share || known.start == span.start)
+        };
+        match self.spans.iter_mut().find(shares) {
             Some(known) => {
-                (known.low, known.high) = (known.low.min(span.low), known.high.max(span.high))
+                (known.low, known.high) = (known.low.min(span.low), known.high.max(span.high));
+                known.start = known.start.min(span.start);
             }
             None => self.spans.push(span),
         }

@@ -1,11 +1,13 @@
 //! Writes a confined loop as scalar CLIF, for the vectorizer to take from there.
 //!
-//! The function is `fn(values, base, size, budget)`. It reads its inputs from the first `ValRaw`s
-//! at `values`, and writes each result into the one that is paired with it.
+//! The function is `fn(values, base, size, budget)`. Its variables are in the first `ValRaw`s at
+//! `values`, 32 bits in each. Each value of its report comes with the index to write it at.
 
+use super::bounds::{Confined, Held};
 use crate::wasm::expr::{Depth, Expr, Grant, Graph, Node};
 use crate::wasm::operators::{Layout, Op};
-use crate::wasm::program::{Loop, Statement};
+use crate::wasm::program::{Loop, Passed, Statement};
+use core::mem::replace;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -39,9 +41,9 @@ struct Retreat {
 
 pub(super) fn emit(
     graph: &mut Graph,
-    root: &Loop<Expr>,
-    inputs: &[Expr],
-    results: &[(usize, Expr)],
+    Confined { root, held, .. }: &Confined,
+    variables: &[Passed],
+    report: &[(usize, Expr)],
     convention: CallConv,
 ) -> Function {
     let mut func = Function::new();
@@ -51,31 +53,33 @@ pub(super) fn emit(
         [Grant::Base, Grant::Size, Grant::Budget].map(|it| graph.granted(it));
     let counters: Vec<_> = (0..depth_of(root)).map(|depth| graph.counter(depth)).collect();
     let may_stop = root.stops() > 0;
-    let (cursor, values) = (FuncCursor::new(&mut func), SecondaryMap::new());
+    let (cursor, values) = (FuncCursor::new(&mut func), SecondaryMap::with_capacity(graph.size()));
     let mut emitter =
         Emitter { graph, cursor, values, history: Vec::new(), counters: &counters, may_stop };
 
     let entry = emitter.block([I64; 4]);
     emitter.enter(entry);
     let params = emitter.params(entry);
-    let slot = |index: usize| (index * size_of::<ValRaw>()) as i32;
     emitter.bind([size, budget], &params[2..]);
-    for (index, &input) in inputs.iter().enumerate() {
-        let value = emitter.cursor.ins().load(graph.ty(input), flags(), params[0], slot(index));
-        emitter.bind([input], &[value]);
+    let placed = variables.iter().scan(0, |next, it| Some((replace(next, *next + it.slots()), it)));
+    for (slot, variable) in placed.clone() {
+        let value = emitter.read_slots(variable.ty, params[0], slot);
+        emitter.bind([variable.before], &[value]);
     }
     // Past a failed check, even a mispredicted branch has no address near the memory.
     let (count, null) = (emitter.value(root.count), emitter.cursor.ins().iconst(I64, 0));
     let guarded = emitter.cursor.ins().select_spectre_guard(count, params[1], null);
     emitter.bind([base], &[guarded]);
 
-    let done = emitter.emit_loop(root, 0, None);
+    let is_current = emitter.are_current(held, count, params[0]);
+    let done = emitter.emit_loop(root, 0, is_current);
     emitter.bind([counters[0]], &[done]);
-    for &(index, result) in results {
+    let changes = placed.filter(|(_, it)| it.after != it.before).map(|(slot, it)| (slot, it.after));
+    for (slot, result) in changes.chain(report.iter().copied()) {
         let value = emitter.value(result);
-        let value = emitter.widen(value);
-        emitter.cursor.ins().store(flags(), value, params[0], slot(index));
+        emitter.write_slots(value, params[0], slot);
     }
+    emitter.write_back(held, done);
     emitter.cursor.ins().return_(&[]);
     func
 }
@@ -89,13 +93,17 @@ fn flags() -> MemFlagsData {
     MemFlagsData::new().with_notrap().with_endianness(Endianness::Little)
 }
 
+fn slot_offset(slot: usize) -> i32 {
+    (slot * size_of::<ValRaw>()) as i32
+}
+
 fn arguments(values: impl IntoIterator<Item = Value>) -> Vec<BlockArg> {
     values.into_iter().map(BlockArg::Value).collect()
 }
 
 impl Emitter<'_> {
     /// Gives the number of iterations that were run.
-    fn emit_loop(&mut self, it: &Loop<Expr>, depth: Depth, when: Option<Expr>) -> Value {
+    fn emit_loop(&mut self, it: &Loop<Expr>, depth: Depth, when: Option<Value>) -> Value {
         let graph = self.graph;
         let types = || [I64].into_iter().chain(it.carried.iter().map(|c| graph.ty(c.initial)));
         let (header, after) = (self.block(types()), self.block(types()));
@@ -104,8 +112,8 @@ impl Emitter<'_> {
             it.carried.iter().map(|carried| self.value(carried.initial)).collect();
         let initials = arguments([zero].into_iter().chain(initials));
         let mut enters = self.cursor.ins().icmp(IntCC::NotEqual, count, zero);
-        if let Some(when) = when.filter(|&when| !graph.is_true(when)) {
-            let (when, never) = (self.condition(when), self.cursor.ins().iconst(I8, 0));
+        if let Some(when) = when {
+            let never = self.cursor.ins().iconst(I8, 0);
             enters = self.cursor.ins().select(when, enters, never);
         }
         // Loads that are hoisted out of the loop land behind this branch.
@@ -173,8 +181,41 @@ impl Emitter<'_> {
                 self.enter(next);
                 retreat.stops -= 1;
             }
-            Statement::Loop { ref inner, when } => _ = self.emit_loop(inner, depth + 1, Some(when)),
+            Statement::Loop { ref inner, when } => {
+                let when = (!self.graph.is_true(when)).then(|| self.condition(when));
+                self.emit_loop(inner, depth + 1, when);
+            }
         }
+    }
+
+    /// Whether the held fields are still as they were passed. An epoch's callback may have changed
+    /// them. Unless there is a `count`, the address `harmless` is read in their place.
+    fn are_current(&mut self, held: &[Held], count: Value, harmless: Value) -> Option<Value> {
+        held.iter().fold(None, |others, &Held { place, before, .. }| {
+            let (ty, place, before) =
+                (self.graph.ty(before).as_int(), self.value(place), self.value(before));
+            let address = self.cursor.ins().select_spectre_guard(count, place, harmless);
+            let found = self.cursor.ins().load(ty, flags(), address, 0);
+            let passed = self.reinterpret(ty, before);
+            let is_same = self.cursor.ins().icmp(IntCC::Equal, found, passed);
+            Some(others.map_or(is_same, |others| self.cursor.ins().band(others, is_same)))
+        })
+    }
+
+    /// Stores the held fields, if any iteration was `done`.
+    fn write_back(&mut self, held: &[Held], done: Value) {
+        if held.is_empty() {
+            return;
+        }
+        let (then, next) = (self.block([]), self.block([]));
+        self.cursor.ins().brif(done, then, &[], next, &[]);
+        self.enter(then);
+        for &Held { place, after, .. } in held {
+            let (value, address) = (self.value(after), self.value(place));
+            self.cursor.ins().store(flags(), value, address, 0);
+        }
+        self.cursor.ins().jump(next, &[]);
+        self.enter(next);
     }
 
     fn load(&mut self, Layout { ty, stored, is_signed }: Layout, address: Value) -> Value {
@@ -199,16 +240,35 @@ impl Emitter<'_> {
         self.cursor.ins().store(flags(), value, address, 0);
     }
 
-    /// A number's bits in 64, because a load that is wider than the store before it stalls.
-    fn widen(&mut self, value: Value) -> Value {
-        match self.cursor.func.dfg.value_type(value) {
-            I32 => self.cursor.ins().uextend(I64, value),
-            F32 => {
-                let bits = self.cursor.ins().bitcast(I32, MemFlagsData::new(), value);
-                self.widen(bits)
-            }
-            _ => value,
+    fn read_slots(&mut self, ty: Type, slots: Value, first: usize) -> Value {
+        if ty.bits() == 32 {
+            return self.cursor.ins().load(ty, flags(), slots, slot_offset(first));
         }
+        let [low, high] = [first, first + 1]
+            .map(|slot| self.cursor.ins().uload32(flags(), slots, slot_offset(slot)));
+        let half = self.cursor.ins().iconst(I64, 32);
+        let high = self.cursor.ins().ishl(high, half);
+        let bits = self.cursor.ins().bor(low, high);
+        self.reinterpret(ty, bits)
+    }
+
+    fn write_slots(&mut self, value: Value, slots: Value, first: usize) {
+        if self.cursor.func.dfg.value_type(value).bits() == 32 {
+            self.cursor.ins().store(flags(), value, slots, slot_offset(first));
+            return;
+        }
+        let (bits, half) = (self.reinterpret(I64, value), self.cursor.ins().iconst(I64, 32));
+        let high = self.cursor.ins().ushr(bits, half);
+        for (part, slot) in [bits, high].into_iter().zip(first..) {
+            self.cursor.ins().istore32(flags(), part, slots, slot_offset(slot));
+        }
+    }
+
+    fn reinterpret(&mut self, ty: Type, value: Value) -> Value {
+        if self.cursor.func.dfg.value_type(value) == ty {
+            return value;
+        }
+        self.cursor.ins().bitcast(ty, MemFlagsData::new(), value)
     }
 
     fn block(&mut self, params: impl IntoIterator<Item = Type>) -> Block {
@@ -291,9 +351,7 @@ impl Emitter<'_> {
 
     fn unary(&mut self, op: Op, ty: Type, a: Value) -> Value {
         match op {
-            Op::Convert(Opcode::Bitcast, _) => {
-                self.cursor.ins().bitcast(ty, MemFlagsData::new(), a)
-            }
+            Op::Convert(Opcode::Bitcast, _) => self.reinterpret(ty, a),
             Op::Unary(opcode) | Op::Convert(opcode, _) => {
                 let (inst, dfg) = self.cursor.ins().Unary(opcode, ty, a);
                 dfg.first_result(inst)

@@ -90,9 +90,9 @@ impl Backend {
     }
 
     /// Compiles on a thread of its own, as the caller may be deep in the stack of a guest.
-    pub(super) fn compile(&self, func: &Function) -> Result<Code, String> {
+    pub(super) fn compile(&self, write: impl FnOnce() -> Function + Send) -> Result<Code, String> {
         thread::scope(|scope| {
-            let compile = || self.define(func.clone()).map_err(|error| format!("{error:#}"));
+            let compile = || self.define(write()).map_err(|error| format!("{error:#}"));
             let thread =
                 thread::Builder::new().stack_size(COMPILER_STACK).spawn_scoped(scope, compile);
             let result = thread.map_err(|error| format!("cannot start a thread: {error}"))?.join();

@@ -20,7 +20,7 @@ use wasm_encoder::{BlockType, Function, ValType};
 /// The parameters and the results of a gateway and of its import.
 pub(super) fn signature(width: Width) -> [Vec<ValType>; 2] {
     [1, Report::COUNT]
-        .map(|extra| [vec![ValType::F64; width.slots()], vec![ValType::I32; extra]].concat())
+        .map(|extra| [vec![ValType::F32; width.slots()], vec![ValType::I32; extra]].concat())
 }
 
 /// `import` and `burn` are function indices.

@@ -5,16 +5,19 @@
 //! section and moves nothing: a type and a gateway for each import, the function that burns fuel,
 //! the stubs' globals, and the exports.
 
-mod condition;
+mod added;
 mod fuel;
 mod gateway;
+mod invariant;
+mod patch;
 mod stub;
+mod version;
 
 use super::Reason;
-use super::kernel::Width;
-use super::scan::{Located, Outline};
-use condition::Added;
+use super::kernel::{Width, Widths};
+use super::scan::{Changed, Outline};
 use core::convert::Infallible;
+use patch::Patch;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -29,6 +32,12 @@ use wasmparser::{self as parse, KnownCustom, Parser};
 use wasmtime::{Engine, OperatorCost};
 
 type Result<T = ()> = core::result::Result<T, Error>;
+
+type Code = Vec<Instruction<'static>>;
+
+fn write<'a>(function: &mut Function, code: impl IntoIterator<Item = &'a Instruction<'a>>) {
+    code.into_iter().for_each(|instruction| _ = function.instruction(instruction));
+}
 
 /// The names that the rewrite adds.
 pub(super) struct Names {
@@ -63,19 +72,13 @@ impl Names {
     }
 }
 
-/// What is inserted into the body of a function.
-struct Patch {
-    locals: Added,
-    /// Each stub, in order, with the position of its `loop`.
-    stubs: Vec<(usize, Vec<Instruction<'static>>)>,
-}
-
 struct Rewriter<'a> {
     outline: &'a Outline<'a>,
-    sites: &'a [Located],
     names: &'a Names,
+    /// The memories that kernels use.
+    memories: BTreeSet<u32>,
     /// The width of each import, in order.
-    widths: Vec<Width>,
+    widths: &'a [Width],
     burner: Option<Function>,
     /// A patch for each body that is still to be written.
     patches: std::vec::IntoIter<Option<Patch>>,
@@ -84,34 +87,32 @@ struct Rewriter<'a> {
     has_exports: bool,
 }
 
-/// Gives the new binary. `sites` are in the order of the module, and that numbers their kernels.
+/// Gives the new binary. The sites are in the order of the module, and that numbers their kernels.
 pub(super) fn rewrite(
     outline: &Outline,
-    sites: &[Located],
+    changed: &[Changed],
     names: &Names,
+    widths: &Widths,
     engine: &Engine,
     costs: &OperatorCost,
 ) -> core::result::Result<Vec<u8>, Reason> {
     let burner = || fuel::burner(costs).ok_or(Reason::FreeOperators);
     let burner = engine.get_consume_fuel().then(burner).transpose()?;
-    let widths = Vec::from_iter(BTreeSet::from_iter(sites.iter().map(|it| it.site.kernel.width)));
-    let first_gateway = outline.function_count() + widths.len() as u32;
+    let first_gateway = outline.function_count() + widths.all().len() as u32;
 
     // The callback for an epoch's deadline may call into the instance.
-    let mut stubs = Stubs::new(outline.global_count(), engine.get_epoch_interruption());
+    let may_be_reentered = engine.get_epoch_interruption();
+    let mut stubs = Stubs::new(outline.global_count(), widths, first_gateway, may_be_reentered);
     let mut patches: Vec<_> = outline.bodies.iter().map(|_| None).collect();
-    for (number, Located { body, position, locals, site }) in sites.iter().enumerate() {
-        let blank = || Patch { locals: Added::after(*locals), stubs: Vec::new() };
-        let patch = patches[*body].get_or_insert_with(blank);
-        let gateway = first_gateway + widths.partition_point(|&it| it < site.kernel.width) as u32;
-        patch.stubs.push((*position, stubs.write(site, number, gateway, &mut patch.locals)));
+    for function in changed {
+        patches[function.body] = Some(Patch::new(function, &mut stubs));
     }
 
     let mut rewriter = Rewriter {
         outline,
-        sites,
         names,
-        widths,
+        memories: changed.iter().flat_map(Changed::sites).map(|site| site.memory).collect(),
+        widths: widths.all(),
         burner,
         patches: patches.into_iter(),
         globals: stubs.globals.types,
@@ -131,7 +132,7 @@ impl Rewriter<'_> {
 
     fn add_imports(&mut self, imports: &mut ImportSection) {
         self.has_imports = true;
-        for (ty, &width) in (self.outline.type_count()..).zip(&self.widths) {
+        for (ty, &width) in (self.outline.type_count()..).zip(self.widths) {
             imports.import(&self.names.namespace, &Names::import(width), EntityType::Function(ty));
         }
     }
@@ -150,7 +151,7 @@ impl Rewriter<'_> {
 
     fn add_exports(&mut self, exports: &mut ExportSection) {
         self.has_exports = true;
-        for memory in self.sites.iter().map(|it| it.site.memory).collect::<BTreeSet<_>>() {
+        for &memory in &self.memories {
             exports.export(&self.names.memory(memory), ExportKind::Memory, memory);
         }
     }
@@ -257,7 +258,7 @@ impl Reencode for Rewriter<'_> {
     ) -> Result {
         utils::parse_code_section(self, code, section)?;
         let burn = self.outline.function_count() + 2 * self.added_imports();
-        for (import, &width) in (self.outline.imported_functions()..).zip(&self.widths) {
+        for (import, &width) in (self.outline.imported_functions()..).zip(self.widths) {
             code.function(&gateway::body(width, import, self.burner.is_some().then_some(burn)));
         }
         if let Some(burner) = &self.burner {
@@ -267,7 +268,7 @@ impl Reencode for Rewriter<'_> {
     }
 
     fn parse_function_body(&mut self, code: &mut CodeSection, body: parse::FunctionBody) -> Result {
-        let Some(Patch { locals: added, stubs }) = self.patches.next().flatten() else {
+        let Some(patch) = self.patches.next().flatten() else {
             return utils::parse_function_body(self, code, body);
         };
         let mut locals = Vec::new();
@@ -275,15 +276,14 @@ impl Reencode for Rewriter<'_> {
             let (count, ty) = run?;
             locals.push((count, self.val_type(ty)?));
         }
-        locals.extend(added.types.into_iter().map(|ty| (1, ty)));
-        let mut function = Function::new(locals);
-        let mut stubs = stubs.into_iter().peekable();
-        for (position, operator) in body.get_operators_reader()?.into_iter().enumerate() {
-            let (_, stub) = stubs.next_if(|&(at, _)| at == position).unwrap_or_default();
-            for instruction in stub.iter().chain([&self.instruction(operator?)?]) {
-                function.instruction(instruction);
-            }
+        locals.extend(patch.locals.types.iter().map(|&ty| (1, ty)));
+        let mut original = Vec::with_capacity(body.as_bytes().len() / 2);
+        let mut reader = body.get_operators_reader()?;
+        while !reader.eof() {
+            original.push(self.parse_instruction(&mut reader)?);
         }
+        let mut function = Function::new(locals);
+        patch.apply(&original, &mut function);
         code.function(&function);
         Ok(())
     }

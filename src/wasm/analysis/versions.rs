@@ -1,0 +1,184 @@
+//! Finds the loops that are to be written twice: with the stubs of the loops inside, and plain.
+//!
+//! A stub that makes no call still costs its test, and its call costs registers. That is a third of
+//! the time where a small loop holds a short one, such as a loop over the channels of a pixel. The
+//! plain version is the code that Wasmtime would have had.
+
+use super::flow::{Block, Flow, Position};
+use super::hints::Hints;
+use super::{Function, LARGEST_TRIGGER, Site, Verdicts};
+use crate::wasm::expr::{Expr, Graph, Node, Variable};
+use crate::wasm::operators::{self, Op};
+use core::ops::Range;
+use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::condcodes::IntCC;
+use wasmparser::{BlockType, Operator};
+
+/// A larger loop hardly notices its stubs, and would take long to compile twice.
+const MOST_OPERATORS: usize = 512;
+
+/// A `loop` that is written twice. None is inside another.
+pub(in crate::wasm) struct Versioned {
+    /// From the `loop` to its `end`.
+    pub operators: Range<Position>,
+    pub choice: Choice,
+}
+
+/// How the version is chosen. One hands over to the other at the head of the loop, and never back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::wasm) enum Choice {
+    /// The plain one runs until an [`Omen`] holds.
+    Foreseen,
+    /// The one with stubs runs for as long as their calls pay for them.
+    OnTrial,
+}
+
+/// Says, at the head of a versioned loop, that a loop in the coming iteration will be long.
+pub(in crate::wasm) struct Omen {
+    /// They must all hold.
+    pub conditions: Vec<Expr>,
+    /// Whether it may differ between iterations, as in a triangular nest.
+    pub drifts: bool,
+}
+
+struct Finder<'a> {
+    function: &'a Function<'a>,
+    flow: &'a Flow<'a>,
+    verdicts: &'a mut Verdicts,
+}
+
+/// Gives the outermost loops that gain by it, in order, and gives sites their omens.
+pub(super) fn find(function: &Function, flow: &Flow, verdicts: &mut Verdicts) -> Vec<Versioned> {
+    let headers = Vec::from_iter(verdicts.keys().copied());
+    let mut finder = Finder { function, flow, verdicts };
+    let mut found: Vec<Versioned> = Vec::new();
+    for (index, &header) in headers.iter().enumerate() {
+        let operators = flow.construct(header);
+        let is_covered = found.last().is_some_and(|last| last.operators.end > operators.start);
+        if is_covered || operators.len() > MOST_OPERATORS || flow.has_handlers {
+            continue;
+        }
+        let loops = &headers[index..];
+        let loops = &loops[..loops.partition_point(|&it| flow.opener(it) < operators.end)];
+        found.extend(finder.choose(loops).map(|choice| Versioned { operators, choice }));
+    }
+    found
+}
+
+impl Finder<'_> {
+    /// `loops` are a loop and then all those in its construct.
+    fn choose(&mut self, loops: &[Block]) -> Option<Choice> {
+        let (flow, outer) = (self.flow, loops[0]);
+        let sites = Vec::from_iter(loops.iter().copied().filter(|it| self.verdicts[it].is_ok()));
+        if sites.iter().all(|&site| site == outer) || !self.is_worth_a_copy(outer, &sites) {
+            return None;
+        }
+        // A nest's trigger speaks for the loops inside it.
+        let mut leaders = sites;
+        leaders.dedup_by(|later, earlier| self.encloses(*earlier, *later));
+
+        let omens: Option<Vec<_>> = leaders.iter().map(|&site| self.omen(site, outer)).collect();
+        if let Some(omens) = omens {
+            if omens.iter().any(|omen| omen.conditions.is_empty()) {
+                return None;
+            }
+            self.give_omens(loops, leaders.into_iter().zip(omens));
+            return Some(Choice::Foreseen);
+        }
+        // A loop that grows would fail its trial before it got long.
+        let drifts = |site| {
+            let around = loops.iter().filter(|&&it| it < site && flow.last_latch(it) >= Some(site));
+            around.max().and_then(|&parent| self.omen(site, parent)).is_some_and(|it| it.drifts)
+        };
+        (!leaders.into_iter().any(drifts)).then_some(Choice::OnTrial)
+    }
+
+    fn give_omens(&mut self, loops: &[Block], omens: impl Iterator<Item = (Block, Omen)>) {
+        for (site, omen) in omens {
+            self.site(site).omen = Some(omen);
+        }
+        // Stubs now run only in long loops, and the outermost after its omen has held.
+        for (&header, verdict) in self.verdicts.range_mut(loops[0]..=loops[loops.len() - 1]) {
+            let Ok(site) = verdict else { continue };
+            site.bystanders.clear();
+            site.trigger.is_long.retain(|_| header != loops[0]);
+        }
+    }
+
+    /// Whether a loop makes no call as it is, repeats all these sites, and can be copied.
+    fn is_worth_a_copy(&self, header: Block, sites: &[Block]) -> bool {
+        let flow = self.flow;
+        let Some(members) = flow.members(header, MOST_OPERATORS) else { return false };
+        let mut repeated = members.iter().flat_map(|&block| flow.operators_of(block));
+        let construct = &flow.operators[flow.construct(header)];
+        sites.iter().all(|site| members.binary_search(site).is_ok())
+            && !repeated.any(operators::is_call)
+            && !flow.construct(header).any(|at| flow.inlined.binary_search(&at).is_ok())
+            && !matches!(construct[0], Operator::Loop { blockty: BlockType::FuncType(_) })
+            && !construct.iter().any(branches_on_a_reference)
+    }
+
+    fn encloses(&self, outer: Block, inner: Block) -> bool {
+        let members = self.flow.members(outer, MOST_OPERATORS);
+        members.is_some_and(|members| members.binary_search(&inner).is_ok())
+    }
+
+    fn omen(&mut self, header: Block, outer: Block) -> Option<Omen> {
+        let (flow, hints) = (self.flow, Hints::new(self.function, self.flow, header));
+        let Site { graph, trigger, .. } = self.site(header);
+        if header == outer {
+            return Some(Omen { conditions: trigger.is_long.clone(), drifts: false });
+        }
+        // No count tells how long a search is.
+        if trigger.break_even.is_some() {
+            return None;
+        }
+        let signed = |&condition: &Expr| as_signed(graph, condition, &mut { LARGEST_TRIGGER });
+        let is_long = Vec::from_iter(trigger.is_long.iter().map(signed));
+        let mut conditions = hints.foresee(graph, &is_long, outer)?;
+        conditions.retain(|&condition| !graph.is_true(condition));
+        let parts = graph.reachable(conditions.iter().copied(), |_| false);
+        let drifts = parts.iter().any(|&part| match graph.node(part) {
+            Node::Input(Variable::Local(local)) => {
+                flow.is_written_in(local, &flow.construct(outer))
+            }
+            _ => false,
+        });
+        (parts.len() <= LARGEST_TRIGGER).then_some(Omen { conditions, drifts })
+    }
+
+    fn site(&mut self, header: Block) -> &mut Site {
+        let verdict = self.verdicts.get_mut(&header).and_then(|verdict| verdict.as_mut().ok());
+        verdict.expect("only sites are asked for")
+    }
+}
+
+/// Where a loop is skipped, its count may come out as a little less than zero. The count itself is
+/// left alone: it may hold a comparison that keeps a division from trapping.
+fn as_signed(graph: &mut Graph, condition: Expr, parts: &mut usize) -> Expr {
+    *parts = parts.saturating_sub(1);
+    match graph.node(condition) {
+        _ if *parts == 0 => condition,
+        Node::Binary(Op::Icmp(IntCC::UnsignedGreaterThanOrEqual), count, least) => {
+            graph.compare(IntCC::SignedGreaterThanOrEqual, count, least)
+        }
+        Node::Binary(op @ Op::Binary(Opcode::Band | Opcode::Bor), a, b) => {
+            let (a, b) = (as_signed(graph, a, parts), as_signed(graph, b, parts));
+            graph.apply(op, a, b)
+        }
+        _ => condition,
+    }
+}
+
+/// A copy has its labels renumbered only in `br`, `br_if` and `br_table`.
+fn branches_on_a_reference(operator: &Operator) -> bool {
+    matches!(
+        operator,
+        Operator::BrOnNull { .. }
+            | Operator::BrOnNonNull { .. }
+            | Operator::BrOnCast { .. }
+            | Operator::BrOnCastFail { .. }
+            | Operator::BrOnCastDescEq { .. }
+            | Operator::BrOnCastDescEqFail { .. }
+    )
+}

@@ -1,0 +1,112 @@
+//! The Wasm code that chooses between the two versions of a loop.
+
+use super::Code;
+use super::added::{Added, Scratch};
+use super::invariant::Writer;
+use crate::wasm::analysis::{Choice, Omen, Position, Site, Versioned};
+use crate::wasm::expr::Expr;
+use core::ops::Range;
+use wasm_encoder::{BlockType, Instruction, ValType};
+
+/// The iterations that a loop on trial is given when it is first run.
+const FIRST_CREDIT: i64 = 1 << 12;
+
+/// The iterations that it is given each time after it has failed.
+const SECOND_CHANCE: i64 = 4;
+
+/// A kernel earns an iteration for each 2^6 units of fuel that it spends. That much gains more than
+/// the stubs of an iteration lose.
+const FUEL_AN_ITERATION_LOG2: i32 = 6;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Version {
+    Plain,
+    WithStubs,
+}
+
+impl Version {
+    pub fn other(self) -> Self {
+        if self == Self::Plain { Self::WithStubs } else { Self::Plain }
+    }
+}
+
+/// ```text
+/// block $done
+///   block $second
+///     BEFORE                            ;; may branch to $second
+///     loop  AT_HEAD  FIRST VERSION  end ;; and so may this
+///     br $done
+///   end
+///   loop  SECOND VERSION  end
+/// end
+/// ```
+///
+/// The two do the same from their heads on, so no choice can be wrong.
+pub(super) struct Switch {
+    pub operators: Range<Position>,
+    pub first: Version,
+    pub before: Code,
+    pub at_head: Code,
+    pub credit: Option<Credit>,
+}
+
+impl Switch {
+    /// `sites` are those in the loop.
+    pub fn new(
+        &Versioned { ref operators, choice }: &Versioned,
+        sites: &[(Position, Site)],
+        locals: &mut Scratch,
+        globals: &mut Added,
+    ) -> Self {
+        let (operators, mut before, mut at_head) = (operators.clone(), Vec::new(), Vec::new());
+        if choice == Choice::OnTrial {
+            let credit = Credit(globals.add(ValType::I64));
+            let (first, at_head) = (Version::WithStubs, credit.spend());
+            return Self { operators, first, before, at_head, credit: Some(credit) };
+        }
+        for (_, site) in sites {
+            let Some(Omen { conditions, drifts }) = &site.omen else { continue };
+            let (code, second) = if *drifts { (&mut at_head, 1) } else { (&mut before, 0) };
+            code.extend(branch_if(site, conditions, second, locals));
+        }
+        Self { operators, first: Version::Plain, before, at_head, credit: None }
+    }
+}
+
+/// Code that branches to a label if all the conditions hold. It has just one such branch, so that
+/// Cranelift comes to the code after it first, and treats that as if the label's were not there.
+/// An omen reads no field, so the writer adds no branch of its own.
+fn branch_if(site: &Site, conditions: &[Expr], label: u32, locals: &mut Scratch) -> Code {
+    use Instruction::{BrIf, Else, End, I32Const, If};
+    let mut writer = Writer::new(site, conditions.to_vec(), locals);
+    for (index, &condition) in conditions.iter().enumerate() {
+        writer.code.extend((index > 0).then_some(If(BlockType::Result(ValType::I32))));
+        writer.write(condition);
+    }
+    writer.code.extend(conditions[1..].iter().flat_map(|_| [Else, I32Const(0), End]));
+    writer.code.push(BrIf(label));
+    writer.code
+}
+
+/// The global that says how many more iterations a loop on trial may run with its stubs. It starts
+/// as zero, so it holds that number less [`FIRST_CREDIT`].
+#[derive(Clone, Copy)]
+pub(super) struct Credit(u32);
+
+impl Credit {
+    /// Takes one iteration, or else leaves for the second version.
+    fn spend(self) -> Code {
+        use Instruction::{Br, End, GlobalGet, GlobalSet, I64Const, I64LtS, I64Sub, If};
+        let count_down = [GlobalGet(self.0), I64Const(1), I64Sub, GlobalSet(self.0)];
+        let is_spent = [GlobalGet(self.0), I64Const(-FIRST_CREDIT), I64LtS, If(BlockType::Empty)];
+        let leave = [I64Const(SECOND_CHANCE - FIRST_CREDIT), GlobalSet(self.0), Br(2), End];
+        [count_down, is_spent, leave].concat()
+    }
+
+    /// Takes the fuel of a call from the stack, and adds what that earns.
+    pub fn earn(self) -> Code {
+        use Instruction::{GlobalGet, GlobalSet, I32Const, I32ShrU, I64Add, I64ExtendI32U};
+        let earned = [I32Const(FUEL_AN_ITERATION_LOG2), I32ShrU, I64ExtendI32U];
+        [earned, [GlobalGet(self.0), I64Add, GlobalSet(self.0)]].concat()
+    }
+}
