@@ -3,7 +3,7 @@
 //! The type parameter says where an access goes. It is first an [`Address`], then a [`Route`], and once
 //! `kernel::bounds` has checked that, a host address.
 
-use super::expr::{Expr, Field, Graph};
+use super::expr::{Depth, Expr, Field, Graph};
 use super::operators::Layout;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Opcode, Type};
@@ -28,6 +28,15 @@ pub(super) struct Carried {
     pub next: Expr,
     /// Its name after the loop.
     pub last: Expr,
+}
+
+impl Carried {
+    /// One of the loop at `depth`, whose next value is not known yet.
+    pub fn new(graph: &mut Graph, initial: Expr, depth: Depth) -> Self {
+        let ty = graph.ty(initial);
+        let (current, last) = (graph.define(ty, depth + 1), graph.define(ty, depth));
+        Self { initial, current, next: current, last }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,16 +87,21 @@ impl<P: Place> Loop<P> {
     /// Rewrites what an iteration computes, as [`Graph::rewrite`] does. Inner loops are left out.
     pub fn rewrite(&mut self, graph: &mut Graph, replace: impl FnMut(&mut Graph, Expr) -> Expr) {
         let mut roots: Vec<_> = self.carried.iter_mut().map(|it| &mut it.next).collect();
-        for statement in &mut self.body {
-            match statement {
-                Statement::Load { place, .. } => roots.extend(place.moving_parts()),
-                Statement::Store { value, place, when, .. } => {
-                    roots.extend(place.moving_parts().into_iter().chain([value, when]));
-                }
-                Statement::StopIf(when) | Statement::Loop { when, .. } => roots.push(when),
-            }
-        }
+        roots.extend(self.body.iter_mut().flat_map(Statement::moving_parts));
         graph.rewrite_all(&mut roots, replace);
+    }
+}
+
+impl<P: Place> Statement<P> {
+    /// Its expressions that may differ between iterations, without those of an inner loop.
+    pub fn moving_parts(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Load { place, .. } => place.moving_parts(),
+            Self::Store { value, place, when, .. } => {
+                place.moving_parts().into_iter().chain([value, when]).collect()
+            }
+            Self::StopIf(when) | Self::Loop { when, .. } => vec![when],
+        }
     }
 }
 

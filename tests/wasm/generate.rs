@@ -86,8 +86,8 @@ pub fn module(random: &mut Random) -> String {
     let variables =
         TYPES.into_iter().flat_map(|ty| ["sum", "last"].map(|role| (format!("${role}_{ty}"), ty)));
     let variables = variables.chain([("$kept_i64".into(), "i64")]);
-    for (name, ty) in
-        variables.chain(["$i", "$left", "$j0", "$j1", "$kept"].map(|name| (name.into(), "i32")))
+    for (name, ty) in variables
+        .chain(["$i", "$left", "$j0", "$j1", "$kept", "$best"].map(|name| (name.into(), "i32")))
     {
         write!(locals, " (local {name} {ty})").unwrap();
         // Some variables are dead after the loop.
@@ -96,12 +96,15 @@ pub fn module(random: &mut Random) -> String {
             write!(reads, " (local.get {name})").unwrap();
         }
     }
+    // Odd high bits, over low ones that few keys beat.
+    let odd = writer.random.pick(&[0x0101_0100, 0x1234_7fff, 0x0fff_8000, 0x0777_ff7f, -1]);
     format!(
         r#"(module (memory (export "memory") 1 3) (global $g (mut i32) (i32.const 77)) {CALLEES}
         (func (export "grow") (result i32) (memory.grow (i32.const 1)))
         (func (export "run") (param $a i32) (param $b i32) (param $c i32) (param $n i32) (param $m i32)
             (result i32{results}){locals} (local $wide i64)
-            (local $frame i32) (local $turns i32)
+            (local $frame i32) (local $turns i32) (local $key i32)
+            (local.set $best (i32.mul (local.get $m) (i32.const {odd})))
             (block $out {code}) (local.get $a){reads}))"#
     )
 }
@@ -239,6 +242,7 @@ impl Writer<'_> {
                 let address = format!("(i32.add (local.get $b) {})", self.counter());
                 format!("(call $add_to {address} {})", self.value("i32", 1))
             }
+            4 | 7 if self.random.one_in(2) => self.extremum(),
             4 => format!("(local.set $last_{ty} {})", self.value(ty, 1)),
             8 | 9 => {
                 let leave = self.random.pick(&["(br $out)", "(unreachable)"]);
@@ -254,6 +258,43 @@ impl Writer<'_> {
                 format!("({ty}.store{narrow} {} {})", self.address(which), self.value(ty, 2))
             }
         }
+    }
+
+    /// Keeps the best of some narrow keys, or does something that looks much like it.
+    fn extremum(&mut self) -> String {
+        let (bits, sign) = (self.random.pick(&[8, 16]), self.random.word("s u"));
+        let extend = |value: &str| match sign {
+            "s" => format!("(i32.extend{bits}_s {value})"),
+            _ => format!("(i32.and {value} (i32.const {}))", (1 << bits) - 1),
+        };
+        let key = match self.random.below(8) {
+            0 => self.value("i32", 0),
+            1 => format!("(i32.load8_{} {})", self.random.word("s u"), self.address(1)),
+            2 | 3 => extend(&self.value("i32", 1)),
+            _ => format!("(i32.load{bits}_{sign} {})", self.address(1)),
+        };
+        let (new, old, store) = ("(local.get $key)", "(local.get $best)", "(local.get $c)");
+        let test = format!("i32.{}_{}", self.random.word("lt gt le ge"), self.random.word("s u"));
+        let (extended, in_memory) = (extend(old), format!("(i32.load{bits}_{sign} {store})"));
+        let wins = format!("({test} {new} {extended})");
+        let update = match self.random.below(6) {
+            0 => format!("(local.set $best (select {new} {old} {wins}))"),
+            1 => format!(
+                "(if {wins} (then (local.set $best {new}) (i32.store{bits} {store} {new})))"
+            ),
+            2 => format!("(if ({test} {new} {in_memory}) (then (i32.store{bits} {store} {new})))"),
+            3 => format!(
+                "(local.set $last_i32 (select {} (local.get $last_i32) {wins}))
+                (local.set $best (select {new} {extended} {wins}))",
+                self.counter()
+            ),
+            _ => format!("(local.set $best (select {new} {extended} {wins}))"),
+        };
+        let keep = match self.random.one_in(5) {
+            true => format!("(i32.store{} {store} {old})", self.random.pick(&["8", "16", ""])),
+            false => String::new(),
+        };
+        format!("(local.set $key {key}) {update} {keep}")
     }
 
     fn bounds_check(&mut self) -> String {

@@ -2,6 +2,7 @@
 
 use crate::common::random::{Random, seeds};
 use crate::generate;
+use crate::limits::repeating;
 use crate::pair::{self, PAGE, Pair};
 use cranelift_scalable::Target;
 
@@ -77,4 +78,37 @@ fn generated_loops_agree() {
     let with_kernels = seeds.clone().filter(|&seed| check(seed)).count();
     println!("{with_kernels} of {seeds:?} ran a kernel");
     assert!(2 * with_kernels >= seeds.count(), "only {with_kernels} modules ran a kernel");
+}
+
+#[test]
+fn a_narrow_variable_may_be_chosen_by_its_high_bits() {
+    let (key, extended) =
+        ("(i32.load8_u (local.get $i))", "(i32.and (local.get $sum) (i32.const 255))");
+    let is_odd = "(i32.gt_u (local.get $sum) (i32.const 255))";
+    let body = format!(
+        "(i32.store8 (i32.add (local.get $p) (local.get $i)) (select {key} {extended} {is_odd}))
+        (local.set $sum (select {key} {extended} {is_odd}))"
+    );
+    let source = repeating(1, &body).replace("(loop", "(local.set $sum (local.get $q)) (loop");
+    let mut pair = Pair::new(&pair::config(), source, &pair::forced());
+    pair.write(0, &[9]);
+    for (initial, kept) in [(0x107, 9), (7, 7)] {
+        pair.call("run", &[4000, initial, 3000]).unwrap();
+        assert_eq!(pair.ours.bytes()[4000..7000], [kept; 3000]);
+    }
+}
+
+#[test]
+fn a_byte_in_memory_is_ordered_by_its_extension_and_the_comparison() {
+    let cases = [("s", "s", 0x7f), ("s", "u", 0xff), ("u", "s", 0xff), ("u", "u", 0xff)];
+    for (extension, order, greatest) in cases {
+        let load = |address| format!("(i32.load8_{extension} (local.get {address}))");
+        let (key, best) = (load("$i"), load("$p"));
+        let body =
+            format!("(if (i32.gt_{order} {key} {best}) (then (i32.store8 (local.get $p) {key})))");
+        let mut pair = Pair::new(&pair::config(), repeating(1, &body), &pair::forced());
+        pair.write(1000, &[0x7f, 0xff, 0x80]);
+        pair.call("run", &[4000, 0, 3000]).unwrap();
+        assert_eq!((pair.ours.bytes()[4000], pair.prepared.compiled_kernel_count()), (greatest, 1));
+    }
 }

@@ -97,6 +97,13 @@ fn loops_with_their_variables_in_memory_are_taken() {
 }
 
 #[test]
+fn narrow_minima_and_maxima_are_taken() {
+    for level in ["-O2", "-Os"] {
+        assert_eq!(cases(level, "tests/wasm/narrow.c").len(), 10, "at {level}");
+    }
+}
+
+#[test]
 fn everyday_loops_agree() {
     assert!(cases("-O3", "tests/loops/everyday.c").len() >= 50);
 }

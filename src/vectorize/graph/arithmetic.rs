@@ -70,6 +70,12 @@ impl Graph {
         match self.kind(a) {
             Kind::Const(bits) => Some(self.int(ty, bits as i64)),
             Kind::Unary(Op::Ireduce, inner) => Some(reduce(self, inner)),
+            Kind::Ternary(Op::Select, condition, x, y)
+                if self.as_extension(x).and(self.as_extension(y)).is_some() =>
+            {
+                let (x, y) = (reduce(self, x), reduce(self, y));
+                Some(self.select(condition, x, y))
+            }
             Kind::Cycle(cycle) => {
                 let cycle = cycle.map(|value| reduce(self, value));
                 Some(self.intern(ty, Kind::Cycle(cycle)))

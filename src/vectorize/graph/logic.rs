@@ -314,6 +314,15 @@ impl Graph {
         if (a, b) == (less, greater) || (a, b) == (greater, less) {
             return Some(self.binary(extremum(sign, a == less), a, b));
         }
+        // Extending both sides alike keeps their order.
+        if let (Some((extension, x)), Some((other, y))) =
+            (self.as_extension(less), self.as_extension(greater))
+            && extension == other
+            && [(x, y), (y, x)].contains(&(a, b))
+        {
+            let sign = if extension == Signedness::Signed { sign } else { extension };
+            return Some(self.binary(extremum(sign, a == x), a, b));
+        }
 
         // What is left is `if x > k { limit } else { x }`, where `k` may be one off the limit.
         self.as_const(a).filter(|_| self.ty(a) == self.ty(less))?;

@@ -101,6 +101,16 @@ impl Iteration {
         paths.iter_mut().for_each(|path| path.state.stack.truncate(height));
         Ok(Self { next: merge(walk.lifter.graph, paths).state.slots, ..walk.found })
     }
+
+    /// Its expressions, without those of inner loops.
+    pub fn moving_parts(&mut self) -> Vec<&mut Expr> {
+        let mut parts = Vec::from_iter(self.body.iter_mut().flat_map(Statement::moving_parts));
+        for Exit { path: Path { when, state }, .. } in &mut self.exits {
+            parts.extend(state.slots.iter_mut().chain(&mut state.stack).chain([when]));
+        }
+        parts.extend(&mut self.next);
+        parts
+    }
 }
 
 impl Walk<'_, '_> {

@@ -10,7 +10,7 @@ use super::flow::{Block, Flow, Position};
 use super::iteration::{Exit, Iteration, State};
 use super::polynomial::Polynomial;
 use super::screen::Region;
-use super::trip;
+use super::{narrow, trip};
 use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Field, Graph, Node, Variable};
 use crate::wasm::kernel::BUDGET;
@@ -99,8 +99,10 @@ impl Lifter<'_> {
         let Analyzed { mut iteration, changing, carried } =
             self.analyze(&region.blocks, 0, always, state)?;
         let (count, length) = self.count_root(&mut iteration);
+        let done = self.graph.counter(0);
         for (slot, value) in changing {
-            slots[slot].1 = last_of(&carried, value).unwrap_or(value);
+            let last = |value| Some(carried.iter().find(|it| it.current == value)?.last);
+            slots[slot].1 = self.last_of(value, 0, done, last).unwrap_or(value);
         }
         let passed = |(before, after)| {
             let home = match self.graph.node(before) {
@@ -181,10 +183,13 @@ impl Lifter<'_> {
             }
         }
         for value in state.slots.iter_mut().chain(&mut state.stack) {
-            *value = match self.in_iteration(*value, depth, stays) {
-                Some(closed) => closed,
+            let at_exit = |it: &Carried| if is_bottom_tested { it.next } else { it.current };
+            let last = |value| Some(carried.iter().find(|it| at_exit(it) == value)?.last);
+            let closed = self.in_iteration(*value, depth, stays);
+            *value = match closed.or_else(|| self.last_of(*value, depth, stays, last)) {
+                Some(known) => known,
                 None if is_bottom_tested => self.carry_out(&mut carried, *value, depth),
-                None => last_of(&carried, *value).ok_or(Reason::IrregularNest)?,
+                None => return Err(Reason::IrregularNest),
             };
         }
         Ok((Loop { count, carried, body, weight }, to, state))
@@ -202,22 +207,29 @@ impl Lifter<'_> {
         Some(if parts.is_empty() { value } else { graph.rewrite(value, substitute) })
     }
 
-    /// The name, after a loop, of what `next` was in its last iteration.
-    fn carry_out(&mut self, carried: &mut Vec<Carried>, next: Expr, depth: Depth) -> Expr {
-        if let Some(known) = carried.iter().find(|known| known.next == next) {
-            return known.last;
-        }
-        let initial = self.graph.make(self.graph.ty(next), Node::Const(0));
-        let added = Carried { next, ..self.carried(initial, depth) };
-        carried.push(added);
-        added.last
+    /// What `value` is once the loop at `depth` leaves in the given iteration, if `last` names it,
+    /// or names the parts into which [`narrow`] has split it.
+    fn last_of(
+        &mut self,
+        value: Expr,
+        depth: Depth,
+        iteration: Expr,
+        last: impl Fn(Expr) -> Option<Expr>,
+    ) -> Option<Expr> {
+        last(value).or_else(|| {
+            let Node::Select(flag, extended, initial) = self.graph.node(value) else { return None };
+            let extended = last(extended).filter(|_| !self.graph.varies_at(initial, depth))?;
+            let flag = last(flag).or_else(|| self.in_iteration(flag, depth, iteration))?;
+            Some(self.graph.select(flag, extended, initial))
+        })
     }
 
-    /// A carried value whose next value is not known yet.
-    fn carried(&mut self, initial: Expr, depth: Depth) -> Carried {
-        let ty = self.graph.ty(initial);
-        let (current, last) = (self.graph.define(ty, depth + 1), self.graph.define(ty, depth));
-        Carried { initial, current, next: current, last }
+    /// A name, after a loop, for what `next` was in its last iteration.
+    fn carry_out(&mut self, carried: &mut Vec<Carried>, next: Expr, depth: Depth) -> Expr {
+        let initial = self.graph.make(self.graph.ty(next), Node::Const(0));
+        let added = Carried { next, ..Carried::new(self.graph, initial, depth) };
+        carried.push(added);
+        added.last
     }
 
     fn analyze(
@@ -229,7 +241,7 @@ impl Lifter<'_> {
     ) -> Result<Analyzed> {
         let mut unknown = Vec::new();
         for slot in self.changing_slots(blocks) {
-            let carried = self.carried(state.slots[slot], depth);
+            let carried = Carried::new(self.graph, state.slots[slot], depth);
             state.slots[slot] = carried.current;
             unknown.push((slot, carried));
         }
@@ -254,7 +266,7 @@ impl Lifter<'_> {
             }
             changing.push((slot, state.slots[slot]));
         }
-        let iteration = Iteration::of(self, blocks, depth, reached, state)?;
+        let mut iteration = Iteration::of(self, blocks, depth, reached, state)?;
         // An address that has only now become a held field's would have hidden a change to it.
         // The attempt without that field then stands.
         if iteration.held_accesses != first.held_accesses {
@@ -262,7 +274,8 @@ impl Lifter<'_> {
         }
         let complete =
             |(slot, carried): (usize, _)| Carried { next: iteration.next[slot], ..carried };
-        let carried = others.into_iter().map(complete).collect();
+        let mut carried = others.into_iter().map(complete).collect();
+        narrow::split_variables(self.graph, depth, &mut iteration, &mut carried, &mut changing);
         Ok(Analyzed { iteration, changing, carried })
     }
 
@@ -308,11 +321,6 @@ impl Lifter<'_> {
     fn require(&mut self, condition: Expr) {
         self.premise = self.graph.and(self.premise, condition);
     }
-}
-
-/// The name of a carried value after its loop.
-fn last_of(carried: &[Carried], current: Expr) -> Option<Expr> {
-    carried.iter().find(|carried| carried.current == current).map(|carried| carried.last)
 }
 
 fn has_effect(statement: &Statement<Address>) -> bool {

@@ -14,6 +14,7 @@ mod inline;
 mod iteration;
 mod lift;
 mod liveness;
+mod narrow;
 mod overlap;
 mod polynomial;
 mod routes;
