@@ -104,11 +104,15 @@ fn a_byte_in_memory_is_ordered_by_its_extension_and_the_comparison() {
     for (extension, order, greatest) in cases {
         let load = |address| format!("(i32.load8_{extension} (local.get {address}))");
         let (key, best) = (load("$i"), load("$p"));
-        let body =
+        let always =
             format!("(if (i32.gt_{order} {key} {best}) (then (i32.store8 (local.get $p) {key})))");
-        let mut pair = Pair::new(&pair::config(), repeating(1, &body), &pair::forced());
-        pair.write(1000, &[0x7f, 0xff, 0x80]);
-        pair.call("run", &[4000, 0, 3000]).unwrap();
-        assert_eq!((pair.ours.bytes()[4000], pair.prepared.compiled_kernel_count()), (greatest, 1));
+        let sometimes = format!("(if (i32.ne (local.get $i) (i32.const 5)) (then {always}))");
+        for body in [always, sometimes] {
+            let mut pair = Pair::new(&pair::config(), repeating(1, &body), &pair::forced());
+            pair.write(1000, &[0x7f, 0xff, 0x80]);
+            pair.call("run", &[4000, 0, 3000]).unwrap();
+            assert_eq!(pair.ours.bytes()[4000], greatest, "{body}");
+            assert_eq!(pair.prepared.compiled_kernel_count(), 1, "{body}");
+        }
     }
 }

@@ -3,7 +3,7 @@
 use super::append::as_steps;
 use super::body::{Body, Combine, Contest, Nexts, Role, Term};
 use super::{Result, writeback};
-use crate::ir::Op;
+use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{
     CarriedId, CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int,
 };
@@ -178,7 +178,7 @@ pub(super) fn expose(graph: &mut Graph, id: CarriedId, expr: Expr) -> Expr {
     match graph.kind(expr) {
         // The chain was computed in a wider type.
         Kind::Unary(Op::Ireduce, wide) => match graph.kind(wide) {
-            Kind::Binary(op, a, b) if is_exact_when_truncated(graph, op, [a, b], ty.bits()) => {
+            Kind::Binary(op, a, b) if let Some(op) = truncated(graph, op, [a, b], ty.bits()) => {
                 let [a, b] = [a, b].map(|operand| graph.unary(Op::Ireduce, ty, operand));
                 graph.binary(op, a, b)
             }
@@ -204,11 +204,19 @@ pub(super) fn expose(graph: &mut Graph, id: CarriedId, expr: Expr) -> Expr {
     }
 }
 
-fn is_exact_when_truncated(graph: &Graph, op: Op, operands: [Expr; 2], bits: u32) -> bool {
-    match as_extremum(op) {
-        Some((sign, _)) => operands.iter().all(|&operand| graph.fits(operand, bits, sign)),
-        None => matches!(op, Op::Iadd | Op::Isub | Op::Imul | Op::Band | Op::Bor | Op::Bxor),
+/// The operation on the low bits of `operands` that gives the low bits of `op`.
+fn truncated(graph: &Graph, op: Op, operands: [Expr; 2], bits: u32) -> Option<Op> {
+    let Some((sign, is_min)) = as_extremum(op) else {
+        let carries_upward = [Op::Iadd, Op::Isub, Op::Imul, Op::Band, Op::Bor, Op::Bxor];
+        return carries_upward.contains(&op).then_some(op);
+    };
+    let fit = |sign| operands.iter().all(|&operand| graph.fits(operand, bits, sign));
+    if fit(sign) {
+        return Some(op);
     }
+    // Extended with the other sign, they are in the unsigned order of their low bits.
+    let is_extended = fit(Signedness::Signed) || fit(Signedness::Unsigned);
+    is_extended.then(|| extremum(Signedness::Unsigned, is_min))
 }
 
 /// Splits the next value of a carried value into terms that do not depend on it.
