@@ -201,7 +201,12 @@ impl Graph {
         root
     }
 
-    /// The same for several expressions, in place.
+    /// `root` with `new` in place of `old`.
+    pub fn substitute(&mut self, root: Expr, old: Expr, new: Expr) -> Expr {
+        self.rewrite(root, |_, part| if part == old { new } else { part })
+    }
+
+    /// Rewrites several expressions in place, as [`Self::rewrite`] does one.
     pub fn rewrite_all(
         &mut self,
         roots: &mut [&mut Expr],
@@ -292,6 +297,14 @@ impl Graph {
             (I32, I64) => self.unary(Op::Convert(Opcode::Uextend, ty), a),
             (I64, I32) => self.unary(Op::Convert(Opcode::Ireduce, ty), a),
             _ => a,
+        }
+    }
+
+    /// What a load with this narrow layout would give of the low part of `whole`.
+    pub fn extend_low(&mut self, layout: Layout, whole: Expr) -> Expr {
+        match layout.is_signed {
+            true => self.unary(Op::ExtendLow(layout.stored), whole),
+            false => self.with(Opcode::Band, whole, truncate(layout.stored, u64::MAX)),
         }
     }
 

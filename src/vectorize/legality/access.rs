@@ -144,10 +144,7 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
         ));
     }
     for &Total { address, ty, flags, inst, carried, .. } in &body.totals {
-        let mut value = body.carried[carried].initial;
-        if graph.ty(value) != ty {
-            value = graph.unary(Op::Ireduce, ty, value);
-        }
+        let value = graph.unary(Op::Ireduce, ty, body.carried[carried].initial);
         found.push(access(
             graph,
             Direction::Store,

@@ -52,8 +52,7 @@ fn arms(graph: &mut Graph, address: Address) -> Option<[(Expr, Address); 2]> {
     choices.into_iter().find_map(|(choice, condition, a, b)| {
         let [a, b] =
             [(graph.is_non_zero(condition), a), (graph.not(condition), b)].map(|(holds, arm)| {
-                let operand =
-                    graph.rewrite(address.operand, |_, it| if it == choice { arm } else { it });
+                let operand = graph.substitute(address.operand, choice, arm);
                 let strides = Polynomial::of(graph, operand).affine(graph, 1)?.strides;
                 let when = graph.and(address.when, holds);
                 Some((strides, (holds, Address { operand, when, ..address })))

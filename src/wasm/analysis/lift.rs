@@ -203,8 +203,7 @@ impl Lifter<'_> {
             return None;
         }
         let counter = graph.counter(depth);
-        let substitute = |_: &mut Graph, part| if part == counter { iteration } else { part };
-        Some(if parts.is_empty() { value } else { graph.rewrite(value, substitute) })
+        Some(if parts.is_empty() { value } else { graph.substitute(value, counter, iteration) })
     }
 
     /// What `value` is once the loop at `depth` leaves in the given iteration, if `last` names it,

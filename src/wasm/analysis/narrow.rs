@@ -9,49 +9,33 @@ use super::iteration::Iteration;
 use crate::wasm::expr::{Depth, Expr, Graph, Node, truncate};
 use crate::wasm::operators::{Layout, Op};
 use crate::wasm::program::{Carried, Statement};
+use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::{I8, I16, I32};
-use cranelift_codegen::ir::{Opcode, Type};
 use rustc_hash::FxHashMap;
 
 // Each of these takes a pass over the loop.
 const MOST_VARIABLES: usize = 8;
 const MOST_WRITES: usize = 32;
 
-/// How the low part of an `i32` fills the rest.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Extension {
-    part: Type,
-    is_signed: bool,
+/// The extension that an `i32` expression makes, as the load that would make it, and its operand.
+fn as_extension(graph: &Graph, expr: Expr) -> Option<(Layout, Expr)> {
+    if let Node::Unary(Op::ExtendLow(stored), whole) = graph.node(expr) {
+        return Some((Layout { ty: I32, stored, is_signed: true }, whole));
+    }
+    let (whole, mask) = graph.constant_operand(Opcode::Band, expr)?;
+    let stored = [I8, I16].into_iter().find(|&part| mask == truncate(part, u64::MAX))?;
+    Some((Layout { ty: I32, stored, is_signed: false }, whole))
 }
 
-impl Extension {
-    /// The extension that `expr` makes, and its operand.
-    fn of(graph: &Graph, expr: Expr) -> Option<(Self, Expr)> {
-        if let Node::Unary(Op::ExtendLow(part), whole) = graph.node(expr) {
-            return Some((Self { part, is_signed: true }, whole));
-        }
-        let (whole, mask) = graph.constant_operand(Opcode::Band, expr)?;
-        let part = [I8, I16].into_iter().find(|&part| mask == truncate(part, u64::MAX))?;
-        Some((Self { part, is_signed: false }, whole))
-    }
+/// Whether an extension leaves the results of another as they are.
+fn covers(extension: Layout, other: Layout) -> bool {
+    let is_wider = extension.ty == other.ty && extension.stored.bits() > other.stored.bits();
+    extension == other || (is_wider && (extension.is_signed || !other.is_signed))
+}
 
-    fn apply(self, graph: &mut Graph, whole: Expr) -> Expr {
-        match self.is_signed {
-            true => graph.unary(Op::ExtendLow(self.part), whole),
-            false => graph.with(Opcode::Band, whole, truncate(self.part, u64::MAX)),
-        }
-    }
-
-    /// Whether it leaves the results of `other` as they are.
-    fn covers(self, other: Self) -> bool {
-        let is_wider = self.part.bits() > other.part.bits();
-        self == other || (is_wider && (self.is_signed || !other.is_signed))
-    }
-
-    fn keeps(self, constant: u64) -> bool {
-        let bias = u64::from(self.is_signed) << (self.part.bits() - 1);
-        truncate(I32, constant + bias) >> self.part.bits() == 0
-    }
+fn keeps(Layout { ty, stored, is_signed }: Layout, constant: u64) -> bool {
+    let bias = u64::from(is_signed) << (stored.bits() - 1);
+    truncate(ty, constant + bias) >> stored.bits() == 0
 }
 
 /// A value that is `extended` if `is_written`, and otherwise the variable's initial one. Either way
@@ -65,7 +49,7 @@ struct Parts {
 /// The splitting of one variable.
 struct Split {
     variable: Carried,
-    extension: Extension,
+    extension: Layout,
     extended: Carried,
     is_written: Carried,
     /// The values that have parts, as they are after the split.
@@ -127,9 +111,9 @@ impl Split {
     /// Gives nothing unless the variable's next value depends on an extension of it.
     fn new(graph: &mut Graph, depth: Depth, variable: Carried) -> Option<Self> {
         let inputs = graph.reachable([variable.next], |input| input < variable.current);
-        let mut extensions = inputs.into_iter().filter_map(|input| Extension::of(graph, input));
+        let mut extensions = inputs.into_iter().filter_map(|input| as_extension(graph, input));
         let (extension, _) = extensions.find(|&(_, whole)| whole == variable.current)?;
-        let initials = [extension.apply(graph, variable.initial), graph.bool(false)];
+        let initials = [graph.extend_low(extension, variable.initial), graph.bool(false)];
         let [extended, is_written] = initials.map(|initial| Carried::new(graph, initial, depth));
         Some(Self { variable, extension, extended, is_written, parts: <_>::default(), writes: 0 })
     }
@@ -137,8 +121,7 @@ impl Split {
     fn add_loads(&mut self, graph: &mut Graph, iteration: &Iteration) {
         for statement in &iteration.body {
             if let Statement::Load { value, layout, .. } = *statement
-                && let Layout { ty: I32, stored: part, is_signed } = layout
-                && self.extension.covers(Extension { part, is_signed })
+                && covers(self.extension, layout)
             {
                 self.add_extended(graph, value);
             }
@@ -166,9 +149,9 @@ impl Split {
             let (extended, is_written) = (self.extended.current, self.is_written.current);
             return self.join(graph, Parts { extended, is_written });
         }
-        match (graph.node(expr), Extension::of(graph, expr)) {
-            (Node::Const(bits), _) if self.extension.keeps(bits) => self.add_extended(graph, expr),
-            (_, Some((extension, whole))) if self.extension.covers(extension) => {
+        match (graph.node(expr), as_extension(graph, expr)) {
+            (Node::Const(bits), _) if keeps(self.extension, bits) => self.add_extended(graph, expr),
+            (_, Some((extension, whole))) if covers(self.extension, extension) => {
                 let known = self.parts.get(&whole).filter(|_| extension == self.extension);
                 self.add_extended(graph, known.map_or(expr, |parts| parts.extended))
             }
@@ -194,14 +177,14 @@ impl Split {
             _ => return condition,
         };
         self.writes += 1;
-        graph.rewrite(condition, |_, it| if it == old { self.extended.initial } else { it })
+        graph.substitute(condition, old, self.extended.initial)
     }
 
     /// A store of the low part does not need the flag.
     fn narrow_stores(&self, iteration: &mut Iteration) {
         for statement in &mut iteration.body {
             if let Statement::Store { value, layout, .. } = statement
-                && layout.stored.bits() <= self.extension.part.bits()
+                && layout.stored.bits() <= self.extension.stored.bits()
                 && let Some(parts) = self.parts.get(value)
             {
                 *value = parts.extended;

@@ -3,9 +3,8 @@
 //! A vector of words takes one load. Their low bytes take four, and shuffles.
 
 use crate::wasm::expr::{Graph, signed};
-use crate::wasm::operators::{Layout, Op};
+use crate::wasm::operators::Layout;
 use crate::wasm::program::{Loop, Route, Statement, Strided};
-use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::I32;
 
 const WORD: i64 = 4;
@@ -20,11 +19,7 @@ pub(super) fn widen_loads(graph: &mut Graph, it: &mut Loop<Route>) {
             && reads_each_word(graph, it, place)
         {
             let (word, place) = (graph.define(I32, 1), Route::Strided(place.clone()));
-            let part = match layout.is_signed {
-                true => graph.unary(Op::ExtendLow(layout.stored), word),
-                false => graph.with(Opcode::Band, word, (1 << layout.stored.bits()) - 1),
-            };
-            parts.push((*value, part));
+            parts.push((*value, graph.extend_low(*layout, word)));
             let layout = Layout { ty: I32, stored: I32, is_signed: false };
             it.body[position] = Statement::Load { value: word, layout, place };
         }
