@@ -217,6 +217,8 @@ pub(crate) struct Machine {
     pub has_sve2: bool,
     /// Never `Auto`.
     pub tuning: Tuning,
+    /// Whether AVX2 code may use `vpgather`.
+    pub hardware_gathers: bool,
     /// The shortest SVE vector that the code will run with, if the user has said.
     pub min_vector_bits: Option<u32>,
 }
@@ -249,6 +251,7 @@ impl Machine {
                 Tuning::Auto => Tuning::Generic,
                 tuning => tuning,
             },
+            hardware_gathers: options.hardware_gathers,
             min_vector_bits: options.min_vector_bits.filter(|_| backend == Backend::Sve),
         })
     }

@@ -34,6 +34,8 @@ pub(crate) struct Request<'a> {
 pub(crate) struct MachineCode {
     pub bytes: Vec<u8>,
     pub alignment: u32,
+    /// See [`Emitter::frame_size`](native::Emitter::frame_size).
+    pub frame_size: u32,
     pub relocations: Vec<Relocation>,
     pub traps: Vec<MachTrap>,
     pub source_locations: Vec<(Range<CodeOffset>, SourceLoc)>,

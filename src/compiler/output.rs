@@ -48,6 +48,7 @@ impl CompiledFunction {
         Self {
             record: Record {
                 size: code.bytes.len() as u32,
+                frame_size: code.frame_size,
                 traps,
                 source_locations: code.source_locations,
                 listing: code.listing,
@@ -115,6 +116,8 @@ impl Symbol {
 pub struct Record {
     /// The size of the code in bytes.
     pub size: CodeOffset,
+    /// The most bytes of stack that a call takes, without those of its callees and helpers.
+    pub frame_size: u32,
     /// The instructions that may trap, in order.
     pub traps: Vec<MachTrap>,
     /// The source location of each stretch of code that has one, in order.

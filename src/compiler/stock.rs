@@ -81,8 +81,12 @@ pub(crate) fn with_function<T, E>(
 pub(crate) fn record(code: &CompiledCode, isa: &dyn TargetIsa) -> Record {
     let locations = code.buffer.get_srclocs_sorted().iter();
     let unwind = isa.flags().unwind_info().then(|| code.create_unwind_info(isa));
+    // The return address and the frame pointer lie above what the layout counts.
+    const FRAME_RECORD: u32 = 16;
+    let below_record = code.buffer.frame_layout().map_or(0, |layout| layout.frame_to_fp_offset);
     Record {
         size: code.buffer.total_size(),
+        frame_size: FRAME_RECORD + below_record,
         traps: code.buffer.traps().to_vec(),
         source_locations: locations.map(|range| (range.start..range.end, range.loc)).collect(),
         listing: code.vcode.as_deref().map(without_unwind_notes),

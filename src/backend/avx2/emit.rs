@@ -66,6 +66,10 @@ impl Emitter for Avx2Emitter {
         self.frame.exists
     }
 
+    fn frame_size(&self) -> u32 {
+        self.frame.largest_size()
+    }
+
     fn prologue(&mut self, out: &mut Out) {
         out.list(".intel_syntax noprefix");
         self.assembler(out).open_frame();

@@ -81,6 +81,11 @@ impl Frame {
         })
     }
 
+    /// Its size with all the padding that alignment may take.
+    pub fn largest_size(&self) -> u32 {
+        RECORD_BYTES as u32 + 8 * self.saved.len() as u32 + self.size + self.alignment
+    }
+
     /// The register and offset of a place. That of a `Place::Pointer` is not the frame's to know.
     pub fn locate(&self, place: Place) -> (PReg, i32) {
         match place {

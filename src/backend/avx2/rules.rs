@@ -124,6 +124,10 @@ impl generated::Context for Lower<'_, Avx2> {
         self.request.machine.tuning.is_any_zen()
     }
 
+    fn may_gather_in_hardware(&mut self) -> bool {
+        self.request.machine.hardware_gathers
+    }
+
     fn has_slow_masked_stores(&mut self) -> bool {
         self.request.machine.tuning.has_slow_masked_stores()
     }

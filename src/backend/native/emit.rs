@@ -56,6 +56,8 @@ pub(crate) trait Emitter: Sized {
     fn new(func: &Function, needs: &FrameNeeds, request: Request) -> Result<Self>;
     /// Whether there is a frame to take down before returning.
     fn has_frame(&self) -> bool;
+    /// The most bytes that a call takes from the stack, with its return address.
+    fn frame_size(&self) -> u32;
     fn prologue(&mut self, out: Out<Self>);
     fn ret(&mut self, out: Out<Self>);
     /// Comes before the label of each block.
@@ -140,7 +142,8 @@ pub(super) fn emit<E: Emitter>(
     }
     walk.flush_traps();
 
-    let mut code = walk.emitter.finish(walk.out);
+    let frame_size = walk.emitter.frame_size();
+    let mut code = MachineCode { frame_size, ..walk.emitter.finish(walk.out) };
     let least = 1 << request.isa.flags().log2_min_function_alignment().min(16);
     code.alignment = code.alignment.max(least);
     Ok(code)

@@ -128,6 +128,7 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
         MachineCode {
             bytes: buffer.data().to_vec(),
             alignment,
+            frame_size: 0,
             relocations: self.relocations,
             traps: buffer.traps().to_vec(),
             source_locations: self.source_locations,

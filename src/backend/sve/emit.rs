@@ -109,6 +109,10 @@ impl Emitter for SveEmitter {
         self.frame.exists
     }
 
+    fn frame_size(&self) -> u32 {
+        self.frame.largest_size()
+    }
+
     fn finish(self, out: Out) -> MachineCode {
         out.finish(FUNCTION_ALIGNMENT)
     }

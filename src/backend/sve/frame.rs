@@ -89,6 +89,13 @@ impl Frame {
         }
     }
 
+    /// Its size with the longest vectors, and all the padding that alignment may take.
+    pub fn largest_size(&self) -> u32 {
+        let scalable_bytes = self.lengths * i64::from(MAX_VECTOR_BYTES);
+        let size = self.upper_bytes + scalable_bytes + self.lower_bytes + self.alignment;
+        u32::try_from(size).unwrap_or(u32::MAX)
+    }
+
     /// The base register and offset of a place. `pointer` is the base of `Place::Pointer`.
     pub fn locate(&self, place: Place, pointer: Option<&PReg>) -> (i64, i64) {
         // An offset from a stack slot may be negative.

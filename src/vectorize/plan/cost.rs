@@ -327,7 +327,8 @@ impl Model<'_> {
                 4 + compress + registers * self.contiguous(direction, ty, true)
             }
             Pattern::Strided { .. } | Pattern::Indexed(_) => {
-                let is_native = has_masked_access(self.machine, ty);
+                let is_native =
+                    has_masked_access(self.machine, ty) && self.machine.hardware_gathers;
                 let is_zen = self.machine.tuning.is_any_zen();
                 let is_plain = self.machine.backend == Backend::Avx2 && !is_masked;
                 let is_spaced = matches!(pattern, Pattern::Strided { stride, .. } if self.graph.as_const(stride).is_some());
