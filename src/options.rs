@@ -25,10 +25,6 @@ pub struct Options {
     /// on some Intel processors that instruction leaks other programs' data ("Downfall").
     pub hardware_gathers: bool,
     /// Turns scalar loops into vector loops. It is off by default.
-    ///
-    /// Where an access that may trap does fault, it still reports its trap code, but the stores
-    /// of that one vector may be only partly done. A runtime that catches faults and then looks
-    /// at memory sets [`VectorizeOptions::strict_faults`].
     pub vectorize: Option<VectorizeOptions>,
     /// Whether a function without vector code goes to stock Cranelift, as it does by default.
     /// Turn it off to test this crate's back ends on scalar code.

@@ -224,6 +224,11 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
+    /// The fewest bytes that can be protected on their own. Arm's memory tagging colours granules.
+    pub fn protection_granule(&self) -> i64 {
+        if matches!(self.architecture, Architecture::Aarch64(_)) { 16 } else { 4096 }
+    }
+
     /// Settles what `options` leave to detection, and checks them against `isa`.
     pub fn new(isa: &dyn TargetIsa, options: &Options) -> Result<Self> {
         let is_native = options.target == Target::Native;

@@ -23,7 +23,7 @@ use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use emit::{Taken, Version};
 use graph::Graph;
-use legality::{Arms, Counted, Request};
+use legality::{Arms, Counted, Entry, Request};
 use loops::{Loop, Loops, Nesting};
 use plan::Plan;
 use rustc_hash::FxHashSet;
@@ -120,29 +120,55 @@ fn take<'a>(
         Nesting::Short => return Err(Reason::Unrolled.into()),
         Nesting::Innermost | Nesting::AroundShort => {}
     }
-    let request = Request { loops, inner, endianness: isa.endianness(), options };
+    let (endianness, granule) = (isa.endianness(), machine.protection_granule());
+    let request = Request { loops, inner, endianness, granule, entry: Entry::Once, options };
+    let first = versions(&request, machine).map_err(|why| true_cause(why, &request, machine))?;
+    let taken = Taken { inner, versions: first, entry: Entry::Once };
+    if !taken.versions.iter().any(|version| version.plan.legal.paging.is_needed()) {
+        return Ok(taken);
+    }
+    // What the first iteration starts with has shown whether vectors pay, but does not hold for
+    // the later ones.
+    let entry = Entry::Repeatedly;
+    Ok(Taken { inner, versions: versions(&Request { entry, ..request }, machine)?, entry })
+}
+
+/// Blames exact faults only if the loop would be taken without them.
+fn true_cause(why: Refusal, request: &Request, machine: &Machine) -> Refusal {
+    if why.reason != Reason::StrictFaults {
+        return why;
+    }
+    let options = &VectorizeOptions { strict_faults: false, ..request.options.clone() };
+    versions(&Request { options, ..*request }, machine).err().unwrap_or(why)
+}
+
+fn versions(request: &Request, machine: &Machine) -> Result<Vec<Version>, Refusal> {
     let (mut versions, mut refusal) = (Vec::new(), None);
     let mut pending = vec![Vec::new()];
     while let Some(given) = pending.pop() {
         let (known, mut arms) = (given.len(), Arms::new(given));
-        match version(&request, &mut arms, machine) {
+        match version(request, &mut arms, machine) {
             Ok(version) => versions.push(version),
             Err(why) => refusal = refusal.or(Some(why)),
         }
-        pending
-            .extend((known..arms.taken.len()).map(|new| [&arms.taken[..new], &[false]].concat()));
+        for new in known..arms.taken.len() {
+            pending.push([&arms.taken[..new], &[false]].concat());
+        }
     }
-    refusal.filter(|_| versions.is_empty()).map_or(Ok(Taken { inner, versions }), Err)
+    match refusal {
+        Some(why) if versions.is_empty() => Err(why),
+        _ => Ok(versions),
+    }
 }
 
 fn version(request: &Request, arms: &mut Arms, machine: &Machine) -> Result<Version, Refusal> {
     let (mut graph, options) = (Graph::default(), request.options);
     let counted = Counted::analyze(&mut graph, request, arms)?;
-    let rerolled = counted.rerolled(&mut graph, options);
+    let rerolled = counted.rerolled(&mut graph, request);
     let plan = match rerolled.map(|legal| Plan::new(&mut graph, legal?, machine, options)) {
         Some(Ok(plan)) => plan,
         _ => {
-            let legal = counted.as_written(&mut graph, options)?;
+            let legal = counted.as_written(&mut graph, request)?;
             Plan::new(&mut graph, legal, machine, options)?
         }
     };

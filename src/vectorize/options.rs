@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{ExternalName, FuncRef, Function, UserFuncName};
 
 /// How loops are vectorized.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct VectorizeOptions {
     /// Vectorize every loop where that is legal, whatever it costs.
@@ -12,10 +12,27 @@ pub struct VectorizeOptions {
     pub fold_tail: bool,
     /// Let float sums be added in another order.
     pub reassociate: bool,
-    /// Leave memory at a fault exactly as the scalar loop would.
+    /// Leave memory at a fault exactly as the scalar loop would, and trap with the same code. This
+    /// is the default. Turn it off if a fault is fatal anyway.
     pub strict_faults: bool,
     /// The functions that a loop may call and still be vectorized.
     pub pure_functions: Vec<PureFunction>,
+    /// Whether every load's bytes exist in all the iterations that a loop's counter allows, even
+    /// in those that a side exit cuts off.
+    pub(crate) addresses_are_valid: bool,
+}
+
+impl Default for VectorizeOptions {
+    fn default() -> Self {
+        Self {
+            force: false,
+            fold_tail: false,
+            reassociate: false,
+            strict_faults: true,
+            pure_functions: Vec::new(),
+            addresses_are_valid: false,
+        }
+    }
 }
 
 /// A promise that a function's results depend only on its arguments, and that it may be called

@@ -36,6 +36,8 @@ pub struct Vectorization {
     /// How many vector loops there are, for different outcomes of invariant branches. The other
     /// fields describe the first.
     pub(super) versions: usize,
+    /// Whether the loop is cut into strips that stay within pages.
+    pub(super) has_strips: bool,
     /// Whether the vector loop is in a function of its own.
     pub(super) outlined: bool,
     /// Whether a conditional store is made by scalar code, in each lane where its condition holds.
@@ -103,8 +105,8 @@ reasons! {
     Instruction: "this has no vector form", "move it out of the loop";
     Uncountable: "its iterations cannot be counted before it starts",
         "leave it only by comparing a counter with an invariant bound";
-    SideExit: "this exit depends on data, and loads past it could fault",
-        "mark them `notrap can_move` if they cannot";
+    SideExit: "this leaves the loop or traps depending on data, and loads past it could fault",
+        "test for that in a loop of its own, which finds the count for this one";
     Recurrence: "a value depends on itself in a way that is no induction or reduction",
         "compute it from the counter or in a loop of its own";
     PartialResult: "a reduction's running value is used in the loop", "use it only after the loop";
@@ -113,7 +115,10 @@ reasons! {
         "write the results to another array";
     StaleAddress: "a store may change what decides where or whether this loads",
         "give the accesses different alias regions, or mark the loads `readonly`";
-    StrictFaults: "this may fault, and `strict_faults` is on", "mark the accesses `notrap`";
+    TooManyChecks: "too many of its accesses might overlap",
+        "give the accesses different alias regions, or mark the loads `readonly`";
+    StrictFaults: "this may fault, and vectors could not leave memory as the scalar loop would",
+        "mark the accesses `notrap`, or turn off `strict_faults` if a fault is fatal anyway";
     NeverEntered: "a check before the vector loop could never pass",
         "keep counters from wrapping and arrays from overlapping";
     NoWork: "it only counts", "compute its result directly";
@@ -181,6 +186,9 @@ impl fmt::Display for Remark {
 impl fmt::Display for Vectorization {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} x vscale lanes", self.lanes)?;
+        if self.has_strips {
+            f.write_str(", page by page")?;
+        }
         if self.rerolled > 1 {
             write!(f, ", rerolled from {} copies", self.rerolled)?;
         }
@@ -195,6 +203,7 @@ impl fmt::Display for Vectorization {
             Tail::Overlapped => ", overlapped tail",
             Tail::Scalar => ", scalar tail",
         })?;
+
         if self.is_sparse {
             f.write_str(", conditional stores lane by lane")?;
         }

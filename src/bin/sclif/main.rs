@@ -115,9 +115,12 @@ struct Flags {
     /// Vectorizes, and lets float sums be added in another order
     #[arg(long)]
     reassociate: bool,
-    /// Vectorizes, and leaves memory at a fault exactly as the scalar loop would
+    /// Vectorizes, and leaves memory at a fault exactly as the scalar loop would (the default)
     #[arg(long)]
     strict_faults: bool,
+    /// Vectorizes, and takes a fault to be fatal, so that memory at one does not matter
+    #[arg(long, conflicts_with = "strict_faults")]
+    no_strict_faults: bool,
     /// Vectorizes, even loops that call this function, which depends only on its arguments
     #[arg(long, value_name = "NAME[,VARIANT,LANES]")]
     pure: Vec<Pure>,
@@ -139,7 +142,8 @@ impl Flags {
             self.force_vectorize.then_some(Setting::ForceVectorize),
             self.fold_tail.then_some(Setting::FoldTail),
             self.reassociate.then_some(Setting::Reassociate),
-            self.strict_faults.then_some(Setting::StrictFaults),
+            self.strict_faults.then_some(Setting::StrictFaults(true)),
+            self.no_strict_faults.then_some(Setting::StrictFaults(false)),
             self.no_optimize.then_some(Setting::Optimize(false)),
             self.no_passthrough.then_some(Setting::Passthrough(false)),
         ];

@@ -32,7 +32,7 @@ pub enum Setting {
     ForceVectorize,
     FoldTail,
     Reassociate,
-    StrictFaults,
+    StrictFaults(bool),
     Pure(Pure),
     Optimize(bool),
     Passthrough(bool),
@@ -56,7 +56,8 @@ impl FromStr for Setting {
             ("force-vectorize", None) => Self::ForceVectorize,
             ("fold-tail", None) => Self::FoldTail,
             ("reassociate", None) => Self::Reassociate,
-            ("strict-faults", None) => Self::StrictFaults,
+            ("strict-faults", None) => Self::StrictFaults(true),
+            ("no-strict-faults", None) => Self::StrictFaults(false),
             ("pure", Some(declaration)) => Self::Pure(declaration.parse()?),
             ("optimize", None) => Self::Optimize(true),
             ("no-optimize", None) => Self::Optimize(false),
@@ -183,7 +184,7 @@ impl Setup {
             Setting::ForceVectorize => vectorize.get_or_insert_default().force = true,
             Setting::FoldTail => vectorize.get_or_insert_default().fold_tail = true,
             Setting::Reassociate => vectorize.get_or_insert_default().reassociate = true,
-            Setting::StrictFaults => vectorize.get_or_insert_default().strict_faults = true,
+            Setting::StrictFaults(on) => vectorize.get_or_insert_default().strict_faults = on,
             Setting::Pure(pure) => {
                 vectorize.get_or_insert_default().pure_functions.push(pure.clone().into());
                 self.pure.push(pure);

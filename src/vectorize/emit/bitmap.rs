@@ -41,11 +41,11 @@ impl Emitter<'_> {
         (base, first): (Expr, Expr),
         mask: Option<Value>,
     ) -> Value {
-        let (ty, plan) = (self.vector_type(BOOL), self.plan);
+        let ty = self.vector_type(BOOL);
         let is_conditional = !self.out.graph.is_true(transfer.when);
         let none = is_conditional.then(|| self.zeros(BOOL));
         let out = &mut self.out;
-        let is_aligned = out.graph.low_zeros(first) >= 3 && plan.legal.paged.is_empty();
+        let is_aligned = out.graph.low_zeros(first) >= 3;
         let lead = out.lanes_times(vector.position.into());
         let [base, first, lead] = [base, first, lead].map(|expr| out.invariant(expr));
         let lane = out.op(Op::Iadd, [vector.index, lead]);
@@ -53,7 +53,8 @@ impl Emitter<'_> {
         let byte = out.with_const(Op::Ushr, bit, 3);
         let address = out.op(Op::Iadd, [base, byte]);
         let shift = out.with_const(Op::Band, bit, 7);
-        let (bits, lanes) = (Bits { ty, flags: transfer.flags, address, shift }, out.lanes());
+        let (bits, lanes) =
+            (Bits { ty, flags: transfer.flags.to_stock(), address, shift }, out.lanes());
 
         match (mask, none) {
             (Some(mask), Some(none)) => {

@@ -1,6 +1,7 @@
 //! The tests that decide whether a vector loop runs.
 
 use super::Exits;
+use super::gate::Handover;
 use super::writer::{Edge, Writer};
 use crate::vectorize::graph::Expr;
 use crate::vectorize::legality::{Ending, Output, Test};
@@ -13,6 +14,8 @@ pub(super) struct Bypass {
     block: Block,
     /// The header's parameters before the first iteration.
     initial: Vec<Value>,
+    /// Those, and what tells a gate that the scalar loop keeps the rest.
+    for_good: Vec<Value>,
     is_used: bool,
 }
 
@@ -20,13 +23,17 @@ impl Writer<'_> {
     /// Goes on if this is the version of the loop to run, and the loop is long enough.
     pub(super) fn admit(&mut self, plan: &Plan, exits: Exits) -> Bypass {
         let legal = &plan.legal;
-        let params = legal.carried.values().take(self.func.dfg.num_block_params(exits.resume));
-        let initial = params.map(|carried| self.invariant(carried.initial)).collect();
-        let mut bypass = Bypass { block: self.new_block([]), initial, is_used: false };
+        let params = legal.carried.values().take(exits.params);
+        let initial: Vec<_> = params.map(|carried| self.invariant(carried.initial)).collect();
+        let for_good = [initial.clone(), self.handover(exits.pages, Handover::ForGood)].concat();
+        let mut bypass = Bypass { block: self.new_block([]), initial, for_good, is_used: false };
         let decide = |out: &mut Self, is_early: bool, bypass: &Bypass| {
             for decision in legal.decisions.iter().filter(|decision| decision.is_early == is_early)
             {
-                out.require(decision.holds, (exits.next, &bypass.initial));
+                match exits.next {
+                    Some(next) => out.require(decision.holds, (next, &bypass.initial)),
+                    None => out.require(decision.holds, (exits.resume, &bypass.for_good)),
+                }
             }
         };
 
@@ -46,11 +53,21 @@ impl Writer<'_> {
             }
             _ => {
                 // Short loops are common, so this way out is not a cold one.
-                self.require(is_long, (exits.resume, &bypass.initial));
+                self.require(is_long, (exits.resume, &bypass.for_good));
             }
         }
         decide(self, false, &bypass);
         bypass
+    }
+
+    /// Goes on if the strip is long enough, and otherwise has the scalar loop run up to the next.
+    pub(super) fn admit_strip(&mut self, plan: &Plan, exits: Exits, bypass: &Bypass) {
+        let Some(strip) = plan.strip else { return };
+        let least = plan.stages.least_count.into();
+        let is_long = self.graph.compare(IntCC::UnsignedGreaterThanOrEqual, strip.count, least);
+        let budget = Handover::Budget(self.invariant(strip.next));
+        let values = [bypass.initial.clone(), self.handover(exits.pages, budget)].concat();
+        self.require(is_long, (exits.resume, &values));
     }
 
     /// Goes on if `condition` holds, and otherwise leaves the whole loop to the scalar code.
@@ -68,11 +85,11 @@ impl Writer<'_> {
     }
 
     /// Writes the bypass, out of line, once the current block is finished.
-    pub(super) fn close(&mut self, bypass: Bypass, header: Block) {
+    pub(super) fn close(&mut self, bypass: Bypass, resume: Block) {
         if bypass.is_used {
             self.switch_to(bypass.block);
             self.func.layout.set_cold(bypass.block);
-            self.jump((header, &bypass.initial));
+            self.jump((resume, &bypass.for_good));
         }
     }
 }

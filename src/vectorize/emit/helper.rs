@@ -60,7 +60,7 @@ pub(super) fn outline(
 ) -> Function {
     let types_of = |block: Block| caller.func.dfg.block_param_types(block).collect::<Vec<_>>();
     let (resumed, left) = (types_of(exits.resume), exits.leave.map(types_of));
-    let (mut helper, inputs) = build(caller, plan, machine, &resumed, left.as_deref());
+    let (mut helper, inputs) = build(caller, plan, machine, exits, &resumed, left.as_deref());
     helper.name = UserFuncName::User(helper_name(index));
 
     // A short loop is not worth the call.
@@ -106,6 +106,7 @@ fn build(
     caller: &mut Writer,
     plan: &Plan,
     machine: &Machine,
+    exits: Exits,
     resumed: &[Type],
     left: Option<&[Type]>,
 ) -> (Function, Vec<Expr>) {
@@ -124,9 +125,9 @@ fn build(
     let mut out = Writer::new(&mut helper, caller.graph, source, inputs, entry, caller.width);
     let resume = out.new_block(resumed.iter().copied());
     let leave = left.map(|types| out.new_block(types.iter().copied()));
-    let exits = Exits { resume, next: resume, leave };
-    let mut emitter = Emitter::new(out, plan, machine);
-    emitter.run(exits);
+    let mut emitter =
+        Emitter::new(out, plan, machine, Exits { resume, next: None, leave, ..exits });
+    emitter.run();
 
     let mut out = emitter.out;
     for (has_left, block) in (0..).zip([resume].into_iter().chain(leave)) {

@@ -5,7 +5,7 @@ use super::vector::Vector;
 use super::writer::Writer;
 use crate::ir::{Access, Addresses, Node, Op, Passthru, Scale, Signedness, Values, VectorType};
 use crate::vectorize::graph::{BOOL, Expr, Kind};
-use crate::vectorize::legality::{Direction, Index, Keep, Pattern, Transfer};
+use crate::vectorize::legality::{Direction, Index, Keep, PAGE, Pattern, Transfer};
 use crate::vectorize::plan::{Stage, reads_within_page};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -13,9 +13,6 @@ use cranelift_codegen::ir::{Block, Value};
 use smallvec::{SmallVec, smallvec};
 
 type Fields = SmallVec<[Value; 4]>;
-
-/// No target has smaller pages.
-pub(super) const PAGE: i64 = 4096;
 
 /// The addresses that an unmasked loop carries, because no addressing mode has their stride.
 pub(super) struct Bumped {
@@ -37,7 +34,7 @@ impl Emitter<'_> {
     pub(super) fn transfer(&mut self, vector: &mut Vector, transfer: &Transfer) {
         let stored = transfer.values().filter(|_| transfer.direction == Direction::Store);
         let operands = Operands {
-            access: Access::from(transfer.flags).of_vector(transfer.ty),
+            access: Access::from(transfer.flags.to_stock()).of_vector(transfer.ty),
             stored: stored.map(|value| self.value(vector, value)).collect(),
             mask: self.mask(vector, transfer.when),
         };
@@ -267,6 +264,31 @@ impl Emitter<'_> {
         self.out.switch_to(done).into()
     }
 
+    /// The lanes that a store which appends leaves in memory. `mask` is that of `when`.
+    pub(super) fn appended_lanes(
+        &mut self,
+        vector: &mut Vector,
+        when: Expr,
+        keep: Keep,
+        mask: Option<Value>,
+    ) -> Value {
+        let kept = self.mask(vector, keep.when);
+        let kept = self.or_all_lanes(kept);
+        if self.out.graph.implies(when, keep.when) {
+            return kept;
+        }
+        // A lane that is stored and not kept is overwritten by the next, unless it is the last.
+        let stored = self.or_all_lanes(mask);
+        let lane = self.vector_type(BOOL).container().lane_type();
+        let [zero, one] = [0, 1].map(|value| self.out.graph.int(lane, value));
+        let (numbers, zero) = (self.ramp(zero, one), self.out.invariant(zero));
+        let last = self.out.op(Op::ExtractLastActive, [numbers, stored, zero]);
+        let last = self.splat(last);
+        let is_last = self.out.icmp(IntCC::Equal, numbers, last);
+        let is_last = self.out.op(Op::Band, [is_last, stored]);
+        self.out.op(Op::Bor, [kept, is_last])
+    }
+
     /// Packs the lanes that are kept, and stores just those at the cursor.
     fn append(
         &mut self,
@@ -276,20 +298,7 @@ impl Emitter<'_> {
         keep: Keep,
         operands: Operands,
     ) -> Fields {
-        let kept = self.mask(vector, keep.when);
-        let mut kept = self.or_all_lanes(kept);
-        if !self.out.graph.implies(transfer.when, keep.when) {
-            // A lane that is stored and not kept is overwritten by the next, unless it is the last.
-            let stored = self.or_all_lanes(operands.mask);
-            let lane = self.vector_type(BOOL).container().lane_type();
-            let [zero, one] = [0, 1].map(|value| self.out.graph.int(lane, value));
-            let (numbers, zero) = (self.ramp(zero, one), self.out.invariant(zero));
-            let last = self.out.op(Op::ExtractLastActive, [numbers, stored, zero]);
-            let last = self.splat(last);
-            let is_last = self.out.icmp(IntCC::Equal, numbers, last);
-            let is_last = self.out.op(Op::Band, [is_last, stored]);
-            kept = self.out.op(Op::Bor, [kept, is_last]);
-        }
+        let kept = self.appended_lanes(vector, transfer.when, keep, operands.mask);
         let value = self.out.op(Op::Compress, [operands.stored[0], kept]);
         let (a, b) = (self.out.int(I64, 0), self.out.op(Op::MaskCount, [kept]));
         let mask = self.out.typed(self.vector_type(BOOL), Node::Binary { op: Op::LaneMask, a, b });

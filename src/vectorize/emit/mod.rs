@@ -7,6 +7,7 @@ mod accumulate;
 mod bitmap;
 mod calls;
 mod entry;
+mod gate;
 mod helper;
 mod memory;
 mod sparse;
@@ -19,11 +20,12 @@ pub(super) use helper::prefers_stock;
 
 use super::Vectorization;
 use super::graph::{Expr, Graph};
-use super::legality::Ending;
+use super::legality::{Ending, Entry};
 use super::loops::{Loop, Loops};
 use super::plan::Plan;
 use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
+use gate::Gate;
 use rustc_hash::FxHashMap;
 use writer::{Inputs, Width, Writer, arguments};
 
@@ -32,6 +34,7 @@ pub(super) struct Taken<'a> {
     pub inner: &'a Loop,
     /// They are tried in order.
     pub versions: Vec<Version>,
+    pub entry: Entry,
 }
 
 impl Taken<'_> {
@@ -51,10 +54,14 @@ pub(super) struct Version {
 /// Where control goes from the vector code.
 #[derive(Clone, Copy)]
 struct Exits {
-    /// It takes the parameters of the scalar loop's header.
+    /// The scalar loop's header, or its gate.
     resume: Block,
-    /// It takes the same, and tries the loop's next version.
-    next: Block,
+    /// How many parameters the header has.
+    params: usize,
+    /// How many pages the gate remembers, if there is one.
+    pages: Option<u32>,
+    /// It takes the header's parameters, and tries the loop's next version.
+    next: Option<Block>,
     /// It takes the loop's outputs, if the plan leaves the loop itself.
     leave: Option<Block>,
 }
@@ -64,6 +71,7 @@ struct Emitter<'a> {
     out: Writer<'a>,
     plan: &'a Plan,
     machine: &'a Machine,
+    exits: Exits,
     /// The block that resumes the scalar loop at the start of a vector.
     hand_back: Option<Block>,
     /// The vector of each invariant, and the first one of each affine value.
@@ -74,9 +82,9 @@ struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    fn new(out: Writer<'a>, plan: &'a Plan, machine: &'a Machine) -> Self {
+    fn new(out: Writer<'a>, plan: &'a Plan, machine: &'a Machine, exits: Exits) -> Self {
         let (hand_back, broadcasts, addresses, bumped) = Default::default();
-        Self { out, plan, machine, hand_back, broadcasts, addresses, bumped }
+        Self { out, plan, machine, exits, hand_back, broadcasts, addresses, bumped }
     }
 
     /// Whether an operation can keep the old value of inactive lanes at no cost.
@@ -97,7 +105,7 @@ pub(super) fn emit(
     let entries: Vec<_> = taken.iter().map(|taken| add_entry(&mut func, taken.inner)).collect();
     let mut renamed = FxHashMap::default();
     let mut helpers = Vec::new();
-    for (Taken { inner, versions }, mut entry) in taken.into_iter().zip(entries) {
+    for (Taken { inner, versions, entry: mode }, mut entry) in taken.into_iter().zip(entries) {
         let branch = versions.iter().find_map(|version| match version.plan.legal.ending {
             Ending::Leave { branch, .. } => Some(branch),
             Ending::Resume => None,
@@ -108,13 +116,24 @@ pub(super) fn emit(
             renamed.extend(inner.outputs.iter().copied().zip(merged));
         }
 
+        let params = func.dfg.num_block_params(inner.header);
+        let mut exits = Exits { resume: inner.header, params, pages: None, next: None, leave };
+        let mut memory = Vec::new();
+        if mode == Entry::Repeatedly {
+            let plans = || versions.iter().map(|version| &version.plan);
+            let starts_scalar = plans().any(|plan| plan.legal.paging.starts_scalar);
+            let pages = plans().map(|plan| plan.body.known_pages()).max().unwrap_or(0);
+            let gate = Gate::add(&mut func, inner, entry, starts_scalar, pages);
+            (exits.resume, exits.pages) = (gate.block, Some(pages as u32));
+            (entry, memory) = (gate.vectors, gate.memory);
+        }
+
         let mut versions = versions.into_iter().peekable();
         while let Some(Version { mut graph, plan, available }) = versions.next() {
-            let next =
-                versions.peek().map_or(inner.header, |_| block_before(&mut func, inner.header));
+            let next = versions.peek().map(|_| block_after(&mut func, entry));
             let leave = leave.filter(|_| matches!(plan.legal.ending, Ending::Leave { .. }));
-            let exits = Exits { resume: inner.header, next, leave };
-            let inputs = Inputs::Local(entry);
+            let exits = Exits { next, leave, ..exits };
+            let inputs = Inputs::Local { entry, memory: memory.clone() };
             let width = Width { lanes: plan.body.lanes, vscale: machine.vscale() };
             let mut out = Writer::new(&mut func, &mut graph, loops.func, inputs, entry, width);
             out.invariants.extend(available);
@@ -122,20 +141,31 @@ pub(super) fn emit(
             if outlined {
                 helpers.push(helper::outline(&mut out, &plan, machine, exits, helpers.len()));
             } else {
-                Emitter::new(out, &plan, machine).run(exits);
+                Emitter::new(out, &plan, machine, exits).run();
             }
-            entry = next;
+            entry = next.unwrap_or(entry);
         }
     }
     rename_outputs(&mut func, loops, &renamed);
     (func, helpers)
 }
 
-/// A new, empty block in front of `header`, with the same parameters.
-fn block_before(func: &mut Function, header: Block) -> Block {
+/// A new, empty block in front of `other`, with the same parameters.
+fn block_before(func: &mut Function, other: Block) -> Block {
+    let block = block_like(func, other);
+    func.layout.insert_block(block, other);
+    block
+}
+
+fn block_after(func: &mut Function, other: Block) -> Block {
+    let block = block_like(func, other);
+    func.layout.insert_block_after(block, other);
+    block
+}
+
+fn block_like(func: &mut Function, other: Block) -> Block {
     let block = func.dfg.make_block();
-    func.layout.insert_block(block, header);
-    for ty in func.dfg.block_param_types(header).collect::<Vec<_>>() {
+    for ty in func.dfg.block_param_types(other).collect::<Vec<_>>() {
         func.dfg.append_block_param(block, ty);
     }
     block

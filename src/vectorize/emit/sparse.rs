@@ -64,7 +64,7 @@ impl Emitter<'_> {
                 let offset = self.out.times(lane.count, ty.bytes().into());
                 address = self.out.op(Op::Iadd, [address, offset]);
             }
-            let access = Access::from(flags).of_vector(ty);
+            let access = Access::from(flags.to_stock()).of_vector(ty);
             self.out.locate(inst);
             self.out.inst(ty, Node::Store { access, value, address, offset: 0 });
         }

@@ -6,13 +6,14 @@
 //!    └─────────────┴─ hand back ────┴────────> resume, at the scalar loop's header
 //! ```
 
-use super::memory::{Bumped, PAGE};
+use super::Emitter;
+use super::gate::Handover;
+use super::memory::Bumped;
 use super::vector::Vector;
-use super::{Emitter, Exits};
 use crate::ir::{Node, Op};
 use crate::vectorize::Tail;
 use crate::vectorize::graph::{BOOL, Expr};
-use crate::vectorize::legality::{Ending, Output, Paged, Pattern, Step, Test};
+use crate::vectorize::legality::{Ending, Output, Step, Test};
 use crate::vectorize::plan::{Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -37,10 +38,11 @@ impl Progress {
 }
 
 impl Emitter<'_> {
-    pub(super) fn run(&mut self, exits: Exits) {
-        let plan = self.plan;
+    pub(super) fn run(&mut self) {
+        let (plan, exits) = (self.plan, self.exits);
         let mut bypass = self.out.admit(plan, exits);
         plan.legal.checks.iter().for_each(|&check| self.out.check(check, &mut bypass));
+        self.out.admit_strip(plan, exits, &bypass);
         for &load in &plan.legal.hoisted {
             self.out.invariant(load);
         }
@@ -48,30 +50,48 @@ impl Emitter<'_> {
         self.out.switch_to(start);
 
         let graph = &mut *self.out.graph;
-        let done = graph.with_const(Op::Band, plan.legal.count, -i64::from(plan.stages.granule));
+        let count = plan.strip.map_or(plan.legal.count, |strip| strip.count);
+        let done = graph.with_const(Op::Band, count, -i64::from(plan.stages.granule));
         let limit = graph.with_const(Op::Imul, done, plan.legal.copies.into());
         let limit = self.out.invariant(limit);
-        let mut progress = Progress { index: self.out.int(I64, 0), state: self.initial_state() };
-        let may_hand_back =
-            plan.body.hand_backs().next().is_some() || !self.repeat_checks().is_empty();
-        self.hand_back = may_hand_back.then(|| self.out.block_like(&progress.to_values()));
-        progress = match plan.legal.paged.is_empty() {
-            true => self.stages(progress, limit),
-            false => self.page_by_page(progress, limit),
-        };
+        let progress = Progress { index: self.out.int(I64, 0), state: self.initial_state() };
+        let accumulators = progress.state.len();
+        if plan.body.may_hand_back() || !self.repeat_checks().is_empty() {
+            let handover = self.out.handover(exits.pages, Handover::ForGood);
+            self.hand_back = Some(self.out.block_like(&[progress.to_values(), handover].concat()));
+        }
+        let progress = self.stages(progress, limit);
         let finished = self.out.invariant(done);
-        self.store_totals(None, finished, &progress.state);
-        self.finish(done, &progress.state, exits);
+        self.store_totals(finished, &progress.state);
+        self.finish(done, &progress.state);
 
         if let Some(block) = self.hand_back {
-            let Progress { index, state } = Progress::from_values(self.out.switch_to(block));
+            let Progress { index, mut state } = Progress::from_values(self.out.switch_to(block));
+            let handover = state.split_off(accumulators);
             self.out.func.layout.set_cold(block);
             let done = self.iterations(index);
-            self.store_totals(None, done, &state);
-            self.resume(done, &state, exits.resume);
+            if !plan.legal.totals.is_empty() {
+                let stored = self.out.new_block([]);
+                self.out.proceed_if(done, (stored, &[]));
+                self.store_totals(done, &state);
+                self.out.jump((stored, &[]));
+                self.out.switch_to(stored);
+            }
+            self.resume(done, &state, handover);
         }
         self.out.close(bypass, exits.resume);
         self.out.ahead(|out| out.jump((start, &[])));
+    }
+
+    /// Resumes the scalar loop at the start of `vector`, if `condition` holds or there is none.
+    pub(super) fn hand_back(&mut self, vector: &Vector, condition: Option<Value>, how: Handover) {
+        let handover = self.out.handover(self.exits.pages, how);
+        let values = [&[vector.index], &vector.state[..], &handover].concat();
+        let edge = (self.hand_back.expect("it was made"), &values[..]);
+        match condition {
+            Some(condition) => self.out.branch_if(condition, edge),
+            None => self.out.jump(edge),
+        }
     }
 
     /// How many iterations of the loop as written this many lanes make.
@@ -99,48 +119,6 @@ impl Emitter<'_> {
         progress
     }
 
-    /// Runs the vector loops again and again, each time until some load would enter a new page.
-    fn page_by_page(&mut self, from: Progress, limit: Value) -> Progress {
-        let header = self.out.block_like(&from.to_values());
-        self.out.jump((header, &from.to_values()));
-        let from = Progress::from_values(self.out.switch_to(header));
-        let mut end = limit;
-        for &paged in &self.plan.legal.paged {
-            let lanes = self.lanes_in_page(paged, from.index);
-            let boundary = self.out.op(Op::Iadd, [from.index, lanes]);
-            end = self.out.op(Op::Umin, [end, boundary]);
-        }
-        let next = self.stages(from, end);
-        let has_more = self.out.icmp(IntCC::UnsignedLessThan, end, limit);
-        self.out.branch_if(has_more, (header, &next.to_values()));
-        next
-    }
-
-    /// How many lanes from `index` on touch no page that the first of them does not.
-    fn lanes_in_page(&mut self, (pattern, size): Paged, index: Value) -> Value {
-        // A bitmap is measured in bits.
-        let graph = &mut *self.out.graph;
-        let (start, stride, page) = match pattern {
-            Pattern::Strided { start, stride } => (start, stride, PAGE),
-            Pattern::Bits { base, first } => {
-                let base = graph.with_const(Op::Imul, base, 8);
-                (graph.add(base, first), graph.int(I64, 1), 8 * PAGE)
-            }
-            _ => unreachable!("only regular loads are kept within pages"),
-        };
-        let address = self.address_at(index, start, stride);
-        let out = &mut self.out;
-        let mut room = out.with_const(Op::Band, address, page - 1);
-        let stride = out.graph.as_const(stride).expect("its stride is known");
-        if stride > 0 {
-            let last = out.int(I64, page - size);
-            room = out.op(Op::Isub, [last, room]);
-            room = out.with_const(Op::Smax, room, 0);
-        }
-        let further = out.with_const(Op::Udiv, room, stride.wrapping_abs());
-        out.with_const(Op::Iadd, further, 1)
-    }
-
     /// Runs one vector, and gives the accumulators after it.
     fn vector(&mut self, mut vector: Vector) -> Vec<Value> {
         let (plan, mask) = (self.plan, vector.mask.map(|mask| self.in_lane_order(mask)));
@@ -153,10 +131,9 @@ impl Emitter<'_> {
                     let lanes = self.mask(&mut vector, when);
                     let lanes = self.or_all_lanes(lanes);
                     let has_conflict = self.out.op(Op::MaskAny, [lanes]);
-                    let before = Progress { index: vector.index, state: vector.state.clone() };
-                    let back = self.hand_back.expect("it was made");
-                    self.out.branch_if(has_conflict, (back, &before.to_values()));
+                    self.hand_back(&vector, Some(has_conflict), Handover::ForGood);
                 }
+                Step::FirstTouch(touch) => self.first_touch(&mut vector, touch),
             }
         }
         if let Some(sparse) = &plan.body.sparse {
@@ -167,14 +144,6 @@ impl Emitter<'_> {
             vector.mask = mask.filter(|_| !(is_repeated && accumulator.update.is_idempotent()));
             state.push(self.update(&mut vector, slot));
         }
-        if plan.legal.totals.iter().any(|total| total.is_eager) {
-            let lanes = self.out.lanes();
-            let lanes = mask.map_or(lanes, |mask| self.out.op(Op::MaskCount, [mask]));
-            let lanes = self.out.op(Op::Iadd, [vector.index, lanes]);
-            let (done, settled) = (self.iterations(lanes), self.settle(state.clone(), mask));
-            let before = Progress { index: vector.index, state: vector.state };
-            self.store_totals(Some(&before), done, &settled);
-        }
         state
     }
 
@@ -184,9 +153,8 @@ impl Emitter<'_> {
         from: Progress,
         limit: Value,
         vectors: u32,
-        is_first: bool,
+        is_in_phase: bool,
     ) -> Progress {
-        let is_in_phase = is_first && self.plan.legal.paged.is_empty();
         let accumulators = &self.plan.body.accumulators;
         let step = self.out.lanes_times(vectors.into());
         let step = self.out.invariant(step);
@@ -266,10 +234,16 @@ impl Emitter<'_> {
     /// Runs the lanes up to `limit`. If this is the first loop, there is at least one.
     fn folded_loop(&mut self, from: Progress, limit: Value, is_first: bool) -> Progress {
         let mask_type = self.vector_type(BOOL);
+        let short_step = self.plan.short_step.map(|lanes| self.out.int(I64, lanes.into()));
+        let step = short_step.unwrap_or_else(|| self.out.lanes());
         let lanes_from = |emitter: &mut Self, index| {
-            emitter.out.typed(mask_type, Node::Binary { op: Op::LaneMask, a: index, b: limit })
+            let mut end = limit;
+            if short_step.is_some() {
+                let next = emitter.out.op(Op::Iadd, [index, step]);
+                end = emitter.out.op(Op::Umin, [next, limit]);
+            }
+            emitter.out.typed(mask_type, Node::Binary { op: Op::LaneMask, a: index, b: end })
         };
-        let step = self.out.lanes();
         let after = self.out.block_like(&from.state);
         if !is_first {
             let has_more = self.out.icmp(IntCC::UnsignedLessThan, from.index, limit);
@@ -283,7 +257,10 @@ impl Emitter<'_> {
         let mut params = self.out.switch_to(header);
         let mask = params.pop();
         let Progress { index, state } = Progress::from_values(params);
-        let state = self.vector(Vector { mask, ..Vector::new(Stage::Folded, index, state) });
+        let mut state = self.vector(Vector { mask, ..Vector::new(Stage::Folded, index, state) });
+        if short_step.is_some() {
+            state = self.settle(state, mask);
+        }
         let next = Progress { index: self.out.op(Op::Iadd, [index, step]), state };
         let next_mask = lanes_from(self, next.index);
         let has_more = self.out.op(Op::MaskAny, [next_mask]);
@@ -301,7 +278,8 @@ impl Emitter<'_> {
         self.out.proceed_if(has_more, (after, &from.state));
         for check in self.repeat_checks() {
             let (holds, back) = (self.out.invariant(check), self.hand_back.expect("it was made"));
-            self.out.proceed_if(holds, (back, &from.to_values()));
+            let handover = self.handover_at(from.index);
+            self.out.proceed_if(holds, (back, &[from.to_values(), handover].concat()));
         }
         let lanes = self.out.lanes();
         let index = self.out.op(Op::Isub, [limit, lanes]);
@@ -331,40 +309,50 @@ impl Emitter<'_> {
         state
     }
 
-    /// Goes on after `done` iterations of the loop as written.
-    fn finish(&mut self, done: Expr, state: &[Value], exits: Exits) {
-        let legal = &self.plan.legal;
-        let done = self.out.invariant(done);
-        let (Ending::Leave { test, outputs, .. }, Some(leave)) = (&legal.ending, exits.leave)
-        else {
-            return self.resume(done, state, exits.resume);
+    /// What the gate is told if the vectors end after this many lanes.
+    fn handover_at(&mut self, index: Value) -> Vec<Value> {
+        let handover = match self.plan.strip {
+            Some(strip) => {
+                let operands = [self.out.invariant(strip.next), self.iterations(index)];
+                Handover::Budget(self.out.op(Op::Isub, operands))
+            }
+            None => Handover::ForGood,
         };
-        let rest = (self.plan.stages.tail == Tail::Scalar).then(|| self.out.new_block([]));
-        match rest {
-            Some(_) if *test == Test::Top => return self.resume(done, state, exits.resume),
-            Some(rest) => {
-                let count = self.out.invariant(legal.count);
+        self.out.handover(self.exits.pages, handover)
+    }
+
+    /// Goes on after `done` iterations of the loop as written.
+    fn finish(&mut self, done: Expr, state: &[Value]) {
+        let plan = self.plan;
+        let index = self.out.graph.with_const(Op::Imul, done, plan.legal.copies.into());
+        let [done, index] = [done, index].map(|expr| self.out.invariant(expr));
+        let may_stop_short = plan.stages.tail == Tail::Scalar || plan.strip.is_some();
+        if let (Ending::Leave { test, outputs, .. }, Some(leave)) =
+            (&plan.legal.ending, self.exits.leave)
+            && !(may_stop_short && *test == Test::Top)
+        {
+            let rest = may_stop_short.then(|| self.out.new_block([]));
+            if let Some(rest) = rest {
+                let count = self.out.invariant(plan.legal.count);
                 let is_finished = self.out.icmp(IntCC::Equal, done, count);
                 self.out.proceed_if(is_finished, (rest, &[]));
             }
-            None => {}
-        }
-        let output = |output: &Output| match *output {
-            Output::Counted { last, .. } => self.out.invariant(last),
-            Output::Final(id) => self.final_value(id, done, state),
-        };
-        let outputs: Vec<_> = outputs.iter().map(output).collect();
-        self.out.jump((leave, &outputs));
-        if let Some(rest) = rest {
+            let output = |output: &Output| match *output {
+                Output::Counted { last, .. } => self.out.invariant(last),
+                Output::Final(id) => self.final_value(id, done, state),
+            };
+            let outputs: Vec<_> = outputs.iter().map(output).collect();
+            self.out.jump((leave, &outputs));
+            let Some(rest) = rest else { return };
             self.out.switch_to(rest);
-            self.resume(done, state, exits.resume);
         }
+        let handover = self.handover_at(index);
+        self.resume(done, state, handover);
     }
 
-    fn resume(&mut self, done: Value, state: &[Value], header: Block) {
-        let params =
-            self.plan.legal.carried.keys().take(self.out.func.dfg.num_block_params(header));
+    fn resume(&mut self, done: Value, state: &[Value], handover: Vec<Value>) {
+        let params = self.plan.legal.carried.keys().take(self.exits.params);
         let values: Vec<_> = params.map(|id| self.final_value(id, done, state)).collect();
-        self.out.jump((header, &values));
+        self.out.jump((self.exits.resume, &[values, handover].concat()));
     }
 }

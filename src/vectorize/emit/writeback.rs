@@ -1,37 +1,31 @@
 //! Writes the carried values that belong in memory.
 
 use super::Emitter;
-use super::stages::Progress;
+
 use crate::ir::{Access, Node, Op};
 use crate::vectorize::legality::{Total, Written};
 use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
 
 impl Emitter<'_> {
-    /// Writes the eager totals after a vector that began at `before`, or else the others.
-    pub(super) fn store_totals(&mut self, before: Option<&Progress>, done: Value, state: &[Value]) {
+    /// Writes the totals after `done` iterations, of which there has been at least one.
+    pub(super) fn store_totals(&mut self, done: Value, state: &[Value]) {
         let legal = &self.plan.legal;
-        for total in legal.totals.iter().filter(|total| total.is_eager == before.is_some()) {
+        for total in &legal.totals {
             let Total { ty, carried, .. } = *total;
             let value = self.final_value(carried, done, state);
             let address = self.out.invariant(total.address);
-            let access = Access::from(total.flags).of_vector(ty);
+            let access = Access::from(total.flags.to_stock()).of_vector(ty);
             self.out.locate(Some(total.inst));
 
             let initial = |id| legal.carried[id].initial;
-            let change = match (total.written, before) {
-                (Written::Always, _) => None,
-                (Written::IfDiffersFromMemory, _) => {
+            let change = match total.written {
+                Written::Always => None,
+                Written::IfDiffersFromMemory => {
                     Some([self.out.typed(ty, Node::Load { access, address, offset: 0 }), value])
                 }
-                (Written::IfDiffersFromLast, None) => {
-                    Some([self.out.invariant(initial(carried)), value])
-                }
-                (Written::IfDiffersFromLast, Some(before)) => {
-                    let done = self.iterations(before.index);
-                    Some([self.final_value(carried, done, &before.state), value])
-                }
-                (Written::IfLeftInitial(id), _) => {
+                Written::IfDiffersFromLast => Some([self.out.invariant(initial(carried)), value]),
+                Written::IfLeftInitial(id) => {
                     let now = if id == carried { value } else { self.final_value(id, done, state) };
                     Some([self.out.invariant(initial(id)), now])
                 }

@@ -17,8 +17,8 @@ pub(super) type Edge<'a> = (Block, &'a [Value]);
 
 /// Where the values that are known before the loop come from.
 pub(super) enum Inputs {
-    /// From the function itself. This block has the header's parameters.
-    Local(Block),
+    /// From the function itself. `entry` has the header's parameters, and `memory` is the gate's.
+    Local { entry: Block, memory: Vec<Value> },
     /// From parameters of a helper, which are added for these inputs as they are needed.
     Parameters(Vec<Expr>),
 }
@@ -274,7 +274,11 @@ impl<'a> Writer<'a> {
             (Kind::Const(bits), _) => Node::Const { bits },
             (Kind::Call(callee, _), arguments) => return self.call(callee, arguments),
             (Kind::Hoisted { flags, .. } | Kind::Load(Load { flags, .. }), &[address]) => {
-                Node::Load { access: Access::from(flags).of_vector(ty), address, offset: 0 }
+                Node::Load {
+                    access: Access::from(flags.to_stock()).of_vector(ty),
+                    address,
+                    offset: 0,
+                }
             }
             (Kind::Unary(Op::Bnot, _), &[a]) if info.ty == BOOL => {
                 Node::Binary { op: Op::Bxor, a, b: self.int(I8, 1) }
@@ -323,7 +327,9 @@ impl<'a> Writer<'a> {
                 self.func.dfg.append_block_param(entry, ty)
             }
             (_, Input::Outer(value)) => value,
-            (&mut Inputs::Local(entry), Input::Initial(id)) => {
+            (Inputs::Local { memory, .. }, Input::ResumedMask) => memory[0],
+            (Inputs::Local { memory, .. }, Input::KnownPage(slot)) => memory[1 + slot as usize],
+            (&mut Inputs::Local { entry, .. }, Input::Initial(id)) => {
                 self.func.dfg.block_params(entry)[id.index()]
             }
             (_, Input::Slot { slot, .. }) => self.cursor().ins().stack_addr(ty, slot, 0),

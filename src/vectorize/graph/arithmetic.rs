@@ -259,6 +259,15 @@ impl Graph {
         self.intern(ty, Kind::Const(bits))
     }
 
+    pub fn may_be_nan(&self, expr: Expr) -> bool {
+        match self.kind(expr) {
+            _ if !self.ty(expr).is_float() => false,
+            Kind::Const(bits) if self.ty(expr) == F32 => f32::from_bits(bits as u32).is_nan(),
+            Kind::Const(bits) => f64::from_bits(bits).is_nan(),
+            _ => true,
+        }
+    }
+
     fn low_half(&mut self, sign: Signedness, a: Expr) -> Expr {
         let half = self.unary(Op::Ireduce, I32, a);
         self.resize(I64, sign, half)

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod cycle;
+mod flags;
 mod logic;
 mod range;
 mod sum;
@@ -13,6 +14,7 @@ mod truth;
 
 pub(super) use arithmetic::{as_extremum, extremum, reduction_of};
 pub(super) use cycle::Cycle;
+pub(super) use flags::Flags;
 pub(super) use logic::Order;
 pub(super) use range::Interval;
 
@@ -22,7 +24,7 @@ use core::mem;
 use core::ops::Index;
 use cranelift_codegen::entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, MemFlagsData, StackSlot, Type, Value};
+use cranelift_codegen::ir::{FuncRef, Inst, InstructionData, StackSlot, Type, Value};
 use range::Range;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
@@ -77,7 +79,7 @@ pub(super) enum Kind {
     /// dependence checks make that true.
     Hoisted {
         address: Expr,
-        flags: MemFlagsData,
+        flags: Flags,
     },
     Call(CalleeId, [Option<Expr>; 3]),
     /// The reduction `op` of `value` over the lanes of one vector where `when` holds.
@@ -101,6 +103,11 @@ pub(super) enum Input {
         slot: StackSlot,
         is_private: bool,
     },
+    /// All ones if the vector code has been entered before, and has left the scalar loop to run
+    /// the iterations since. Otherwise zero.
+    ResumedMask,
+    /// The number of the page that the scalar loop has last touched for a conditional access.
+    KnownPage(u32),
     /// The result of an instruction without operands, such as `symbol_value`.
     Nullary(InstructionData),
 }
@@ -112,7 +119,7 @@ pub(super) struct Load {
     pub address: Expr,
     /// The condition in the source, which never includes the mask of a folded tail.
     pub when: Expr,
-    pub flags: MemFlagsData,
+    pub flags: Flags,
     /// How many stores come before it in the iteration.
     pub epoch: i32,
 }
@@ -178,7 +185,7 @@ impl CarriedSet {
     }
 
     pub fn contains(self, id: CarriedId) -> bool {
-        self.0 >> id.0 & 1 == 1
+        self.0.checked_shr(id.0).is_some_and(|rest| rest & 1 == 1)
     }
 
     pub fn union(self, other: Self) -> Self {
@@ -314,7 +321,7 @@ impl Graph {
         let fresh = self.infos.next_key();
         let expr = self.intern(ty, Kind::Hoisted { address, flags });
         if expr == fresh {
-            self.infos[expr].provisional = epoch > 0 && !flags.readonly();
+            self.infos[expr].provisional = epoch > 0 && !flags.is_readonly();
         }
         expr
     }
@@ -352,6 +359,29 @@ impl Graph {
         match self.kind(base) {
             Kind::Input(Input::Slot { slot, is_private }) => Some((slot, is_private)),
             _ => None,
+        }
+    }
+
+    /// Whether `address` is in a stack slot that only the function's own loads and stores reach.
+    pub fn is_private(&self, address: Expr) -> bool {
+        self.as_slot(address).is_some_and(|(_, is_private)| is_private)
+    }
+
+    /// The length of the longest chain of operands.
+    pub fn depth(&self) -> u32 {
+        self.infos.values().map(|info| info.depth).max().unwrap_or(0)
+    }
+
+    /// Whether any of the `conditions` holds. Halving them keeps the expression shallow.
+    pub fn any(&mut self, conditions: &[Expr]) -> Expr {
+        match *conditions {
+            [] => self.bool(false),
+            [only] => only,
+            _ => {
+                let (front, back) = conditions.split_at(conditions.len().div_ceil(2));
+                let (front, back) = (self.any(front), self.any(back));
+                self.or(front, back)
+            }
         }
     }
 

@@ -4,9 +4,9 @@ use super::Result;
 use super::body::{Body, Keep, Role, Total};
 use crate::ir::{Op, Scale, Signedness, Values};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, Load};
+use crate::vectorize::graph::{BOOL, Expr, Flags, Graph, Kind, Load};
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
+use cranelift_codegen::ir::{Inst, Type};
 use smallvec::{SmallVec, smallvec};
 
 /// A load or store of the scalar loop.
@@ -19,7 +19,7 @@ pub(super) struct Access {
     pub address: Expr,
     pub pattern: Pattern,
     pub when: Expr,
-    pub flags: MemFlagsData,
+    pub flags: Flags,
     /// How many stores come before it in the iteration.
     pub epoch: i32,
     pub inst: Option<Inst>,
@@ -77,7 +77,7 @@ pub(crate) struct Transfer {
     pub pattern: Pattern,
     pub ty: Type,
     pub when: Expr,
-    pub flags: MemFlagsData,
+    pub flags: Flags,
     /// The loads that it makes or the values that it stores: one, unless it accesses records.
     /// A field that is loaded and never used is `None`.
     pub fields: SmallVec<[Option<Expr>; 4]>,
@@ -88,14 +88,6 @@ impl Transfer {
     /// The loads that it makes, or the values that it stores.
     pub fn values(&self) -> impl Iterator<Item = Expr> {
         self.fields.iter().flatten().copied()
-    }
-
-    /// Whether it reads past the last field that the last iteration uses.
-    pub fn overruns(&self) -> bool {
-        match self.pattern {
-            Pattern::Records { descending: true, .. } => self.fields.first() == Some(&None),
-            _ => self.fields.last() == Some(&None),
-        }
     }
 }
 
@@ -222,13 +214,16 @@ pub(super) fn split_base(graph: &mut Graph, mut rest: Expr) -> (Expr, Expr) {
     }
 }
 
-/// The transfers that make `accesses`, each with the positions of its members. A group of loads
+/// The positions of the accesses that one transfer makes.
+pub(super) type Members = SmallVec<[usize; 4]>;
+
+/// The transfers that make `accesses`, and the members of each. A group of loads
 /// takes the place of its first member, and a group of stores that of its last.
 pub(super) fn transfers(
     graph: &mut Graph,
     accesses: &[Access],
     may_group: bool,
-) -> Vec<(Transfer, SmallVec<[usize; 4]>)> {
+) -> (Vec<Transfer>, Vec<Members>) {
     let mut is_free: Vec<_> = accesses.iter().map(|access| !access.is_apart).collect();
     let mut found = Vec::new();
     for (position, access) in accesses.iter().enumerate() {
@@ -236,9 +231,9 @@ pub(super) fn transfers(
             continue;
         }
         let Access { direction, pattern, ty, when, flags, inst, value, .. } = *access;
-        let (fields, flags) = (smallvec![Some(value)], vector_flags(flags));
+        let fields = smallvec![Some(value)];
         let mut transfer = Transfer { direction, pattern, ty, when, flags, fields, inst };
-        let mut members = smallvec![position];
+        let mut members: Members = smallvec![position];
         if let Some(group) = records(graph, accesses, &is_free, position)
             && (may_group || group.fields.len() == 1)
         {
@@ -254,14 +249,7 @@ pub(super) fn transfers(
         Direction::Load => members[0],
         Direction::Store => members[members.len() - 1],
     });
-    found
-}
-
-/// The flags that still hold when an element's access becomes a vector's.
-fn vector_flags(scalar: MemFlagsData) -> MemFlagsData {
-    let flags = MemFlagsData::new().with_trap_code(scalar.trap_code());
-    let flags = flags.with_alias_region(scalar.alias_region());
-    if scalar.readonly() { flags.with_readonly() } else { flags }
+    found.into_iter().unzip()
 }
 
 struct Group {
@@ -287,8 +275,7 @@ fn records(
 
     // Each member's distance from the leader in elements, toward the next iteration's record.
     let mut members: SmallVec<[(i64, usize); 4]> = smallvec![(0, leader)];
-    let kind =
-        |access: &Access| (access.direction, access.ty, access.when, vector_flags(access.flags));
+    let kind = |access: &Access| (access.direction, access.ty, access.when, access.flags);
     for (position, other) in accesses.iter().enumerate().skip(leader + 1) {
         if members.len() as i64 == width || !is_free[position] || kind(other) != kind(first) {
             continue;

@@ -3,6 +3,7 @@
 //! The array may have words of any size: on a little-endian machine their bits lie alike. The
 //! words of several arrays may be combined first, as those of two nullable columns are.
 
+use super::Assumptions;
 use super::access::split_base;
 use super::body::Body;
 use super::widen::Widened;
@@ -12,7 +13,11 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32};
 
 /// Gives the counters of the bits, which must not wrap.
-pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
+pub(super) fn find_bit_tests(
+    graph: &mut Graph,
+    body: &mut Body,
+    assumed: &mut Assumptions,
+) -> Widened {
     let mut widened = Widened::default();
     let is_irregular =
         |&load: &Expr| matches!(graph.kind(load), Kind::Load(l) if !graph.is_affine(l.address));
@@ -51,6 +56,17 @@ pub(super) fn find_bit_tests(graph: &mut Graph, body: &mut Body) -> Widened {
             _ => graph.flag(graph.ty(expr), bit),
         })
     });
+    // Vectors read only the bytes that they need. Those fault as their word does if it is aligned.
+    for &(word, _) in &replaced {
+        if let Kind::Load(load) = graph.kind(word)
+            && load.flags.may_trap()
+        {
+            let (base, _) = split_base(graph, load.address);
+            let offset = graph.with_const(Op::Band, base, i64::from(graph.ty(word).bytes()) - 1);
+            let is_aligned = graph.compare(IntCC::Equal, offset, 0);
+            assumed.require(graph, is_aligned);
+        }
+    }
     for load in &mut body.loads {
         *load = replaced.iter().find(|(word, _)| word == load).map_or(*load, |&(_, bit)| bit);
     }

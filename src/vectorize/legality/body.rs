@@ -1,9 +1,9 @@
 //! What one iteration does, in terms of the expression graph.
 
 use crate::ir::Op;
-use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, Load, Rewriter};
+use crate::vectorize::graph::{CarriedId, Expr, Flags, Graph, Kind, Load, Rewriter};
 use cranelift_codegen::entity::PrimaryMap;
-use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
+use cranelift_codegen::ir::{Inst, Type};
 
 /// The next iteration's value of each carried value whose role is not yet known.
 pub(super) type Nexts = PrimaryMap<CarriedId, Option<Expr>>;
@@ -12,6 +12,8 @@ pub(super) type Nexts = PrimaryMap<CarriedId, Option<Expr>>;
 pub(crate) struct Body {
     /// Every load, in order. A load is made even if nothing uses it, unless it cannot trap.
     pub loads: Vec<Expr>,
+    /// The loads that must not be made before what precedes them in the first iteration.
+    pub late_loads: Vec<Expr>,
     pub stores: Vec<Store>,
     pub totals: Vec<Total>,
     /// How many stores the source has, which epochs count.
@@ -25,6 +27,8 @@ pub(crate) struct Body {
     pub hazards: Vec<Expr>,
     /// The exits that could not be counted, which are among the hazards too.
     pub side_exits: Vec<Exit>,
+    /// The divisions and conversions that may trap, which are the rest of the hazards.
+    pub traps: Vec<Exit>,
     /// One for each parameter of the header, then for each variable in memory, then some that
     /// only give results or totals.
     pub carried: PrimaryMap<CarriedId, Carried>,
@@ -40,7 +44,7 @@ pub(crate) struct Store {
     /// It has the type of the element in memory.
     pub value: Expr,
     pub when: Expr,
-    pub flags: MemFlagsData,
+    pub flags: Flags,
     /// How many stores come before it in the iteration.
     pub epoch: i32,
     pub inst: Inst,
@@ -62,12 +66,12 @@ pub(crate) struct Total {
     pub address: Expr,
     /// It may hold just the low bits.
     pub ty: Type,
-    pub flags: MemFlagsData,
+    pub flags: Flags,
     pub inst: Inst,
     pub carried: CarriedId,
     pub written: Written,
-    /// Whether it must be written after each vector, because it can be seen before the loop ends.
-    pub is_eager: bool,
+    /// The condition under which an iteration stores there, given that none before it has.
+    pub first_stored: Expr,
 }
 
 /// When a total is written, which must not be unless the scalar loop has stored there.
@@ -151,11 +155,6 @@ pub(crate) struct Contest {
     pub first_wins: bool,
 }
 
-/// Whether a load may be made in an iteration that the scalar loop never reaches.
-pub(super) fn is_speculable(flags: MemFlagsData) -> bool {
-    flags.notrap() && flags.can_move()
-}
-
 impl Store {
     /// Where and when it accesses memory, in the terms of a load.
     pub fn footprint(&self) -> Load {
@@ -230,7 +229,8 @@ impl Body {
     ) {
         let mut rewriter = Rewriter::new(rule);
         let mut apply = |expr| rewriter.apply(graph, expr);
-        let stays = self.exits.iter_mut().chain(&mut self.side_exits).map(|exit| &mut exit.stay);
+        let exits = self.exits.iter_mut().chain(&mut self.side_exits).chain(&mut self.traps);
+        let stays = exits.map(|exit| &mut exit.stay);
         for expr in
             self.loads.iter_mut().chain(&mut self.hazards).chain(&mut self.outputs).chain(stays)
         {
@@ -242,12 +242,37 @@ impl Body {
         for carried in self.carried.values_mut() {
             carried.role.map(&mut apply);
         }
+        let first_stores = self.totals.iter_mut().map(|total| &mut total.first_stored);
+        for expr in self.late_loads.iter_mut().chain(first_stores) {
+            *expr = apply(*expr);
+        }
     }
 
-    /// Whether a load comes before every side exit.
-    pub fn is_early(&self, load: Expr) -> bool {
-        let early = self.side_exits.first().map_or(self.loads.len(), |exit| exit.loads_before);
-        self.loads[..early].contains(&load)
+    /// The ways in which any one iteration may end the loop, in order.
+    pub fn uncounted_exits(&self, graph: &Graph) -> Vec<Exit> {
+        let mut exits = [&self.side_exits[..], &self.traps].concat();
+        exits.retain(|exit| graph.varies(exit.stay));
+        exits.sort_by_key(|exit| exit.loads_before);
+        exits
+    }
+
+    /// The loads that every iteration reaches once it has begun.
+    pub fn early_loads(&self, graph: &Graph) -> &[Expr] {
+        match self.uncounted_exits(graph).first() {
+            None => &self.loads,
+            Some(_) if self.is_rerolled => &[],
+            Some(exit) => &self.loads[..exit.loads_before],
+        }
+    }
+
+    /// What `expr` is in the iterations before the carried value `id` first changes.
+    pub fn while_initial(&self, graph: &mut Graph, id: CarriedId, expr: Expr) -> Expr {
+        if !graph[expr].carried.contains(id) {
+            return expr;
+        }
+        let initial = self.carried[id].initial;
+        let current = graph.make(graph.ty(initial), Kind::Carried(id));
+        graph.substitute(expr, current, initial)
     }
 
     pub fn nexts(&self) -> Nexts {
@@ -261,7 +286,7 @@ impl Body {
     /// What the iteration computes for the sake of memory and traps.
     pub fn effects(&self, graph: &Graph) -> Vec<Expr> {
         let is_needed = |&&load: &&Expr| match graph.kind(load) {
-            Kind::Load(Load { flags, .. }) | Kind::Hoisted { flags, .. } => !flags.notrap(),
+            Kind::Load(Load { flags, .. }) | Kind::Hoisted { flags, .. } => flags.may_trap(),
             _ => true,
         };
         let stores = self.stores.iter().flat_map(|store| [store.address, store.value, store.when]);

@@ -6,7 +6,7 @@
 //! flags, by a known distance, by a check before the loop, or by a check on each vector.
 
 use super::access::{Access, Direction, Index, Pattern};
-use super::tidy::{accumulates, are_independent};
+use super::tidy::accumulates;
 use super::{Assumptions, Result};
 use crate::ir::{Op, Scale, Signedness};
 use crate::vectorize::Reason;
@@ -19,6 +19,10 @@ const NEIGHBOURHOOD: u64 = 256;
 
 /// An index with at most this many values is taken to cover its table, which is checked up front.
 const SMALL_TABLE: i128 = 256;
+
+/// The most checks before the loop, and on each vector. Pairs grow with the square of the arrays.
+const MOST_CHECKS: usize = 128;
+const MOST_CONFLICTS: usize = 32;
 
 /// What it takes to keep the accesses in order.
 pub(super) struct Safeguards {
@@ -102,9 +106,12 @@ pub(super) fn check(graph: &mut Graph, accesses: &[Access], count: Expr) -> Resu
     for (position, y) in accesses.iter().enumerate() {
         for (x, &array) in accesses[..position].iter().zip(&arrays) {
             let has_store = x.direction == Direction::Store || y.direction == Direction::Store;
-            if has_store && !are_independent(x.flags, y.flags) && !are_apart(checker.graph, x, y) {
+            if has_store && !x.flags.is_independent_of(y.flags) && !are_apart(checker.graph, x, y) {
                 checker.graph.origin = y.inst;
                 checker.pair(x, y, [array, arrays[position]])?;
+                if checker.has_too_many_checks() {
+                    return Err(Reason::TooManyChecks.at(y.inst));
+                }
             }
         }
     }
@@ -124,6 +131,11 @@ fn are_apart(graph: &Graph, x: &Access, y: &Access) -> bool {
 }
 
 impl Checker<'_> {
+    fn has_too_many_checks(&self) -> bool {
+        self.found.assumed.checks.len() + self.distances.0.len() > MOST_CHECKS
+            || self.found.conflicts.len() > MOST_CONFLICTS
+    }
+
     /// The cluster of a regular access.
     fn array(&mut self, access: &Access) -> Option<usize> {
         let (start, stride) = self.graph.as_affine(access.address)?;

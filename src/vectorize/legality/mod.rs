@@ -9,11 +9,13 @@ mod body;
 mod carried;
 mod checked;
 mod dependence;
+mod faults;
 mod lift;
 mod reroll;
 mod rotation;
 mod schedule;
 mod speculation;
+mod stream;
 mod tidy;
 mod total;
 mod trip;
@@ -23,19 +25,20 @@ mod writeback;
 
 pub(super) use access::{Direction, Index, Pattern, Transfer};
 pub(super) use body::{Carried, Combine, Contest, Keep, Role, Term, Total, Written};
+pub(super) use faults::{FirstTouch, Paging};
 pub(super) use lift::{Arms, Decision};
 pub(super) use schedule::Step;
-pub(super) use speculation::Paged;
+pub(super) use stream::{PAGE, Stream};
 pub(super) use trip::{Ending, Output, Test};
 
-use super::graph::{CarriedId, Expr, Graph};
+use super::graph::{BOOL, CarriedId, Expr, Graph, Kind};
 use super::loops::{Loop, Loops};
 use super::{Reason, Refusal, VectorizeOptions};
 use crate::ir::Op;
 use access::Access;
 use body::Body;
 use cranelift_codegen::entity::PrimaryMap;
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Endianness, Inst, Value};
 use lift::Lifted;
@@ -43,11 +46,24 @@ use lift::Lifted;
 type Result<T> = core::result::Result<T, Refusal>;
 
 /// The loop to analyze.
+#[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
     pub loops: &'a Loops<'a>,
     pub inner: &'a Loop,
     pub endianness: Endianness,
+    /// The fewest bytes that the machine protects on their own.
+    pub granule: i64,
+    pub entry: Entry,
     pub options: &'a VectorizeOptions,
+}
+
+/// Where the vector code takes over from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Entry {
+    /// From the code before the loop, whose values the first iteration starts with.
+    Once,
+    /// From any iteration of the scalar loop.
+    Repeatedly,
 }
 
 /// A loop whose iterations are counted.
@@ -62,7 +78,6 @@ pub(super) struct Counted {
     assumed: Assumptions,
     facts: Vec<Expr>,
     decisions: Vec<Decision>,
-    endianness: Endianness,
     /// Invariants that the function has computed before the loop.
     pub available: Vec<(Expr, Value)>,
 }
@@ -86,7 +101,7 @@ pub(super) struct Legal {
     pub steps: Vec<Step>,
     pub carried: PrimaryMap<CarriedId, Carried>,
     pub totals: Vec<Total>,
-    pub paged: Vec<Paged>,
+    pub paging: Paging,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
     pub fewest_lanes: u32,
@@ -137,12 +152,14 @@ impl Assumptions {
 
 impl Counted {
     pub fn analyze(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<Self> {
-        let Request { loops, endianness, options, .. } = *request;
-        let Lifted { mut body, facts, available, decisions, effects, touched } =
+        let Request { loops, options, .. } = *request;
+        let Lifted { mut body, facts, available, decisions, effects } =
             lift_fully(graph, request, arms)?;
         carried::find_inductions(graph, &mut body);
         let mut assumed = Assumptions::default();
-        rotation::reload_carried(graph, &mut body, &touched, &mut assumed);
+        if !options.addresses_are_valid {
+            rotation::reload_carried(graph, &mut body, &mut assumed);
+        }
         append::bound_counts(graph, &mut body);
         // The shape must count the exits that those bounds add.
         let is_branch = |inst| loops.func.dfg.insts[inst].opcode().is_branch();
@@ -153,6 +170,9 @@ impl Counted {
 
         let mut premises = Assumptions::default();
         let back_edges = trip::back_edges(graph, &mut body, &decisions, &widened, &mut premises)?;
+        if let Some(exit) = body.side_exits.first() {
+            body.late_loads.extend(&body.loads[exit.loads_before..]);
+        }
         let nexts = body.nexts();
         let mut classified = body.clone();
         let unclassified = carried::classify(graph, &mut classified, options)
@@ -178,47 +198,53 @@ impl Counted {
             assumed,
             facts,
             decisions,
-            endianness,
             available,
         })
     }
 
     /// The loop with its body rolled back into one copy, if it was unrolled.
-    pub fn rerolled(&self, graph: &mut Graph, options: &VectorizeOptions) -> Option<Result<Legal>> {
+    pub fn rerolled(&self, graph: &mut Graph, request: &Request) -> Option<Result<Legal>> {
         let (mut body, copies) = reroll::reroll(graph, &self.body)?;
         if self.unclassified.is_some() {
-            carried::classify(graph, &mut body, options).ok()?;
+            carried::classify(graph, &mut body, request.options).ok()?;
             carried::check_partial_results(graph, &body).ok()?;
         }
-        Some(self.legalize(graph, body, copies, options))
+        Some(self.legalize(graph, request, body, copies))
     }
 
-    pub fn as_written(&self, graph: &mut Graph, options: &VectorizeOptions) -> Result<Legal> {
+    pub fn as_written(&self, graph: &mut Graph, request: &Request) -> Result<Legal> {
         match &self.unclassified {
             Some(refusal) => Err(refusal.clone()),
-            None => self.legalize(graph, self.body.clone(), 1, options),
+            None => self.legalize(graph, request, self.body.clone(), 1),
         }
     }
 
     fn legalize(
         &self,
         graph: &mut Graph,
+        request: &Request,
         mut body: Body,
         copies: u32,
-        options: &VectorizeOptions,
     ) -> Result<Legal> {
         let lanes = graph.with_const(Op::Imul, self.count, copies.into());
         let mut assumed = self.assumed.clone();
-        if self.endianness == Endianness::Little {
-            bitmap::find_bit_tests(graph, &mut body).require(graph, lanes, &mut assumed);
+        if request.endianness == Endianness::Little {
+            let counters = bitmap::find_bit_tests(graph, &mut body, &mut assumed);
+            counters.require(graph, lanes, &mut assumed);
         }
         widen::narrow_conversions(graph, &mut body, lanes, &mut assumed);
         tidy::combine_accesses(graph, &mut body);
         let accesses = access::accesses(graph, &body)?;
-        if options.strict_faults {
-            check_faults(&body, &accesses)?;
+        let mut schedule = schedule::schedule(graph, request, &body, &accesses, lanes)?;
+        if graph.depth() > 2 * lift::MOST_DEPTH {
+            return Err(Reason::TooLarge.into());
         }
-        let schedule = schedule::schedule(graph, &body, &accesses, lanes)?;
+        if !request.options.addresses_are_valid {
+            let decisions = Vec::from_iter(self.decisions.iter().map(|decision| decision.holds));
+            schedule.paging.starts_scalar = faults::must_start_scalar(graph, &body, &decisions)?;
+        }
+        let may_hand_back = schedule.steps.iter().any(Step::is_check);
+        require_numbers(graph, &body, may_hand_back, &mut assumed);
 
         let stride = schedule.assumed.longest_stride.max(assumed.longest_stride);
         let stride = stride.saturating_mul(copies.into());
@@ -238,17 +264,9 @@ impl Counted {
         // Bytes past the last field are known to exist only if another iteration follows.
         let (mut count, mut ending) = (self.count, self.ending.clone());
         let steps = schedule.steps;
-        if steps.iter().any(|step| matches!(step, Step::Transfer(load) if load.overruns())) {
+        if steps.iter().any(|step| matches!(step, Step::Transfer(load) if load.overrun() > 0)) {
             let at_least_one = graph.with_const(Op::Umax, count, 1);
             (count, ending) = (graph.with_const(Op::Isub, at_least_one, 1), Ending::Resume);
-        }
-        let may_fault = accesses.iter().any(|access| !access.flags.notrap());
-        let may_hand_back = steps.iter().any(|step| matches!(step, Step::HandBack(_)));
-        for total in &mut body.totals {
-            // Only a variable can be written back before its first iteration.
-            let is_variable = total.is_variable(graph, &body.carried);
-            let is_private = graph.as_slot(total.address).is_some_and(|(_, is_private)| is_private);
-            total.is_eager = (may_fault && !is_private) || (may_hand_back && !is_variable);
         }
         let is_entered = graph.is_non_zero(count);
         let is_hoisted = |access: &&Access| access.is_apart && access.direction == Direction::Load;
@@ -260,7 +278,7 @@ impl Counted {
             checks,
             hoisted: accesses.iter().filter(is_hoisted).map(|access| access.value).collect(),
             decisions: self.decisions.clone(),
-            paged: schedule.paged,
+            paging: schedule.paging,
             steps,
             carried: body.carried,
             totals: body.totals,
@@ -289,17 +307,17 @@ fn lift_fully(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<L
     if arms.is_deciding { lift::lift(graph, request, &variables, arms) } else { lifted }
 }
 
-/// Refuses a loop in which a fault could leave other memory, or give another trap code, than in
-/// the scalar loop.
-fn check_faults(body: &Body, accesses: &[Access]) -> Result<()> {
-    let Some(first) = accesses.iter().find(|access| !access.flags.notrap()) else { return Ok(()) };
-    let is_alike = |access: &Access| {
-        access.direction == Direction::Load
-            && (access.flags.notrap() || access.flags.trap_code() == first.flags.trap_code())
-    };
-    if body.hazards.is_empty() && accesses.iter().all(is_alike) {
-        Ok(())
-    } else {
-        Err(Reason::StrictFaults.at(first.inst))
+/// Requires that no float reduction which may take in no term starts as a NaN. Vectors take in
+/// the identity where the scalar loop does nothing, and that changes the bits of no other value.
+fn require_numbers(graph: &mut Graph, body: &Body, may_hand_back: bool, assumed: &mut Assumptions) {
+    for &Carried { initial, ref role } in body.carried.values() {
+        let Role::Reduction(Combine::OrderedSum | Combine::Unordered(_), terms) = role else {
+            continue;
+        };
+        let is_touched = !may_hand_back && terms.iter().any(|term| graph.is_true(term.when));
+        if graph.may_be_nan(initial) && !is_touched {
+            let is_number = graph.make(BOOL, Kind::Fcmp(FloatCC::Ordered, initial, initial));
+            assumed.require(graph, is_number);
+        }
     }
 }

@@ -9,17 +9,12 @@
 //! from that load. With `a[i]` in place of `x`, nothing waits for itself.
 
 use super::Assumptions;
-use super::body::{Body, Role, is_speculable};
-use super::lift::Touched;
+use super::body::{Body, Role};
+
 use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, Load, is_int};
 use cranelift_codegen::ir::condcodes::IntCC;
 
-pub(super) fn reload_carried(
-    graph: &mut Graph,
-    body: &mut Body,
-    touched: &Touched,
-    assumed: &mut Assumptions,
-) {
+pub(super) fn reload_carried(graph: &mut Graph, body: &mut Body, assumed: &mut Assumptions) {
     for id in body.carried.keys() {
         let Role::Unknown(next) = body.carried[id].role else { continue };
         let extension = graph.as_extension(next);
@@ -27,10 +22,11 @@ pub(super) fn reload_carried(
         let Some(load) = late_load(graph, body, id, element) else { continue };
         let Kind::Affine { start, step } = graph.kind(load.address) else { continue };
         let (first, ty) = (graph.sub(start, step), graph.ty(element));
-        if !is_int(ty) || !touched.covers(graph, first, ty) {
+        if !is_int(ty) {
             continue;
         }
 
+        let load = Load { flags: load.flags.not_speculable(), ..load };
         let [at_first, at_current] = [first, graph.affine(first, step)]
             .map(|address| graph.make(ty, Kind::Load(Load { address, epoch: 0, ..load })));
         let [expected, current] = [at_first, at_current].map(|element| match extension {
@@ -41,7 +37,11 @@ pub(super) fn reload_carried(
         assumed.require(graph, starts_so);
         body.rewrite(graph, |_, _, kind| (kind == Kind::Carried(id)).then_some(current));
         body.loads.insert(0, at_current);
-        body.exits.iter_mut().for_each(|exit| exit.loads_before += 1);
+        // This element is known to exist once an iteration has loaded it.
+        body.late_loads.push(at_first);
+        for exit in body.exits.iter_mut().chain(&mut body.traps) {
+            exit.loads_before += 1;
+        }
     }
 }
 
@@ -51,7 +51,6 @@ fn late_load(graph: &Graph, body: &Body, id: CarriedId, element: Expr) -> Option
     let Kind::Load(load) = graph.kind(element) else { return None };
     let position = body.loads.iter().position(|&other| other == element)?;
     let mut exits_before = body.exits.iter().filter(|exit| exit.loads_before <= position);
-    let waits =
-        !is_speculable(load.flags) && exits_before.any(|it| graph[it.stay].carried.contains(id));
+    let waits = exits_before.any(|it| graph[it.stay].carried.contains(id));
     (waits && graph.is_true(load.when) && load.epoch == body.epochs).then_some(load)
 }

@@ -4,14 +4,17 @@
 //! handed back must have stored nothing by then, and a recurrence or a store that appends may
 //! need loads that come after it, so those loops make all their loads first.
 
-use super::access::{self, Access, Direction, Transfer};
+use super::access::{self, Access, Direction, Members, Pattern, Transfer};
 use super::body::{Body, Role};
-use super::dependence::{self, Safeguards};
-use super::speculation::{self, Paged, handed_on};
-use super::{Assumptions, Result};
+use super::dependence::{self, Conflict, Safeguards};
+use super::faults::{self, FirstTouch, Paging, Primed, Remedy};
+use super::speculation::{self, Levels, handed_on};
+use super::stream::PAGE;
+use super::{Assumptions, Request, Result};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{Expr, Graph};
 use cranelift_codegen::ir::Inst;
+use std::collections::BTreeMap;
 
 /// Something that the vector loop does for its effect. Values are computed when a step needs them.
 #[derive(Clone)]
@@ -19,21 +22,27 @@ pub(crate) enum Step {
     Transfer(Transfer),
     /// If this holds in any lane, the scalar loop resumes at the vector's first iteration.
     HandBack(Expr),
+    FirstTouch(FirstTouch),
 }
 
 impl Step {
     pub fn as_transfer(&self) -> Option<&Transfer> {
         match self {
             Self::Transfer(transfer) => Some(transfer),
-            Self::HandBack(_) => None,
+            Self::HandBack(_) | Self::FirstTouch(_) => None,
         }
+    }
+
+    /// Whether the scalar loop may take over here.
+    pub fn is_check(&self) -> bool {
+        self.as_transfer().is_none()
     }
 }
 
 pub(super) struct Schedule {
     pub steps: Vec<Step>,
     pub assumed: Assumptions,
-    pub paged: Vec<Paged>,
+    pub paging: Paging,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
     pub repeatable: Option<Vec<Expr>>,
@@ -48,6 +57,7 @@ enum Order {
 /// Schedules `accesses`, which are made `count` times.
 pub(super) fn schedule(
     graph: &mut Graph,
+    request: &Request,
     body: &Body,
     accesses: &[Access],
     count: Expr,
@@ -61,13 +71,18 @@ pub(super) fn schedule(
 
     let mut refusal = None;
     for may_group in [true, false] {
+        let draft = match Draft::new(graph, request, body, accesses, may_group) {
+            Ok(draft) => draft,
+            Err(why) => return Err(refusal.unwrap_or(why)),
+        };
         for order in [Order::AsWritten, Order::LoadsFirst] {
-            if order == Order::AsWritten && needs_loads_first {
+            if order == Order::AsWritten && (needs_loads_first || !draft.first_touches.is_empty()) {
                 continue;
             }
-            match attempt(graph, body, accesses, count, order, may_group) {
+            match draft.clone().ordered(graph, body, accesses, count, order) {
                 Ok(Some(schedule)) => return Ok(schedule),
                 Ok(None) => {}
+                Err(why) if why.reason == Reason::TooManyChecks => return Err(why),
                 Err(why) => refusal = refusal.or(Some(why)),
             }
         }
@@ -75,74 +90,162 @@ pub(super) fn schedule(
     Err(refusal.expect("making the loads first either works or gives a reason"))
 }
 
-/// Gives `None` if the vector may be handed back, which this order does not allow.
-fn attempt(
-    graph: &mut Graph,
-    body: &Body,
-    accesses: &[Access],
-    count: Expr,
-    order: Order,
-    may_group: bool,
-) -> Result<Option<Schedule>> {
-    let (mut levels, paged) = speculation::restrain(graph, body, accesses)?;
-    let may_group = may_group && paged.is_none();
-    let mut transfers = access::transfers(graph, accesses, may_group);
-    if order == Order::LoadsFirst {
-        transfers.sort_by_cached_key(|(transfer, _)| levels.of_transfer(graph, transfer));
-    }
-    let apart = accesses.iter().filter(|access| access.is_apart);
-    let members = transfers.iter().flat_map(|(_, members)| members).map(|&at| &accesses[at]);
-    let ordered: Vec<_> = apart.chain(members).copied().collect();
-    let Safeguards { mut assumed, conflicts, most_lanes, repeatable } =
-        dependence::check(graph, &ordered, count)?;
-    if order == Order::AsWritten && !conflicts.is_empty() {
-        return Ok(None);
-    }
+/// The transfers of a vector, and what keeps them from faulting out of turn.
+#[derive(Clone)]
+struct Draft<'a> {
+    transfers: Vec<Transfer>,
+    members: Vec<Members>,
+    levels: Levels<'a>,
+    paging: Paging,
+    first_touches: Vec<FirstTouch>,
+}
 
-    // A check follows the load that it vouches for, so that the two are in one block.
-    let mut checks = Vec::new();
-    for conflict in &conflicts {
-        let inputs = conflict.load.into_iter().chain([conflict.when]);
-        let level = inputs.map(|input| levels.of(graph, input)).max().unwrap_or(0);
-        checks.push((level, conflict.when));
-        let Some(stale) = conflict.load else { continue };
-        let loads = ordered.iter().filter(|a| a.direction == Direction::Load && !a.is_apart);
-        for load in loads {
-            let inputs = [load.address, load.when, count];
-            if levels.of(graph, load.value) <= level && depends_on(graph, body, inputs, stale) {
-                return Err(Reason::StaleAddress.at(load.inst));
+impl<'a> Draft<'a> {
+    fn new(
+        graph: &mut Graph,
+        request: &Request,
+        body: &'a Body,
+        accesses: &[Access],
+        may_group: bool,
+    ) -> Result<Self> {
+        let (transfers, members) = access::transfers(graph, accesses, may_group);
+        let (levels, paging, first_touches) = (Levels::new(body), Paging::default(), Vec::new());
+        let mut draft = Self { transfers, members, levels, paging, first_touches };
+
+        // Where the loads cannot wait for the exits, priming shows that their pages exist.
+        let mut unrestrained = None;
+        if !request.options.addresses_are_valid
+            && speculation::reads_ahead(graph, body, &draft.transfers)
+        {
+            let (transfers, members) = access::transfers(graph, accesses, false);
+            match speculation::restrain(graph, body, &transfers) {
+                Ok((levels, read_ahead)) => {
+                    draft = Self { transfers, members, levels, ..draft };
+                    draft.paging.read_ahead = read_ahead;
+                }
+                Err(why) if request.granule < PAGE => return Err(why),
+                Err(why) => unrestrained = Some(why),
             }
         }
+
+        let Self { transfers, levels, paging, .. } = &mut draft;
+        let remedy = match request.options.strict_faults {
+            true => faults::remedy(graph, body, transfers),
+            false => Remedy::None,
+        };
+        if remedy == Remedy::Priming || unrestrained.is_some() {
+            let mut primed = Primed::default();
+            if remedy != Remedy::None {
+                primed.cover_traps(graph, body, transfers)?;
+            }
+            let hazards = if unrestrained.is_some() { &body.hazards[..] } else { &[] };
+            primed
+                .cover_loads_ahead(graph, transfers, levels, hazards)
+                .map_err(|inst| unrestrained.unwrap_or(Reason::StrictFaults.at(inst)))?;
+            (paging.is_primed, paging.streams) = (true, primed.streams());
+            draft.first_touches = primed.first_touches;
+        } else if remedy == Remedy::FirstLane {
+            paging.streams = faults::first_lane_streams(graph, body, transfers)?;
+        }
+        Ok(draft)
     }
 
-    // Conditions that wait for the same loads share a branch.
-    let mut guards: Vec<(u32, Expr)> = Vec::new();
-    checks.extend(body.hazards.iter().map(|&hazard| (levels.of(graph, hazard), hazard)));
-    for (level, when) in checks {
-        if !graph.varies(when) {
-            let is_safe = graph.not(when);
-            assumed.require(graph, is_safe);
-        } else if let Some((_, known)) = guards.iter_mut().find(|(known, _)| *known == level) {
-            *known = graph.or(*known, when);
-        } else {
-            guards.push((level, when));
+    /// Gives `None` if the vector may be handed back, which this order does not allow.
+    fn ordered(
+        self,
+        graph: &mut Graph,
+        body: &Body,
+        accesses: &[Access],
+        count: Expr,
+        order: Order,
+    ) -> Result<Option<Schedule>> {
+        let Self { transfers, members, mut levels, paging, first_touches } = self;
+        let mut transfers: Vec<_> = transfers.into_iter().zip(members).collect();
+        if order == Order::LoadsFirst {
+            transfers.sort_by_cached_key(|(transfer, _)| levels.of_transfer(graph, transfer));
         }
-    }
-    guards.sort_unstable();
+        let apart = accesses.iter().filter(|access| access.is_apart);
+        let members = transfers.iter().flat_map(|(_, members)| members).map(|&at| &accesses[at]);
+        let ordered: Vec<_> = apart.chain(members).copied().collect();
+        let Safeguards { mut assumed, conflicts, most_lanes, repeatable } =
+            dependence::check(graph, &ordered, count)?;
+        if !conflicts.is_empty() {
+            if order == Order::AsWritten {
+                return Ok(None);
+            }
+            // The scalar iterations between strips are not checked, and such a store could move
+            // a stream away from the pages that have been touched.
+            let is_scatter = |access: &&Access| {
+                access.direction == Direction::Store
+                    && matches!(access.pattern, Pattern::Indexed(_))
+            };
+            if let Some(store) = ordered.iter().find(is_scatter).filter(|_| paging.is_primed) {
+                return Err(Reason::StrictFaults.at(store.inst));
+            }
+        }
 
-    let mut steps = Vec::new();
-    let mut guards = guards.into_iter().peekable();
-    for (transfer, _) in transfers {
-        while let Some((_, when)) =
-            guards.next_if(|&(level, _)| level < levels.of_transfer(graph, &transfer))
-        {
-            steps.push(Step::HandBack(when));
+        // Conditions that wait for the same loads share a branch.
+        let mut conditions = BTreeMap::<u32, Vec<Expr>>::new();
+        let mut add = |graph: &mut Graph, level, when| {
+            if graph.varies(when) {
+                conditions.entry(level).or_default().push(when);
+            } else {
+                let is_safe = graph.not(when);
+                assumed.require(graph, is_safe);
+            }
+        };
+        for conflict in &conflicts {
+            let level = conflict_level(graph, body, &mut levels, &ordered, count, conflict)?;
+            add(graph, level, conflict.when);
         }
-        steps.push(Step::Transfer(transfer));
+        for &hazard in &body.hazards {
+            let level = levels.of(graph, hazard);
+            add(graph, level, hazard);
+        }
+
+        // A first touch is sure to happen only if no hazard has made its condition meaningless.
+        let mut steps = Vec::new();
+        for (level, conditions) in conditions {
+            steps.push((level, Step::HandBack(graph.any(&conditions))));
+        }
+        for touch in first_touches {
+            steps.push((touch.level(graph, &mut levels), Step::FirstTouch(touch)));
+        }
+        steps.sort_by_key(|&(level, _)| level);
+        let mut checks = core::mem::take(&mut steps).into_iter().peekable();
+        for (transfer, _) in transfers {
+            let level = levels.of_transfer(graph, &transfer);
+            while let Some(check) = checks.next_if(|&(due, _)| due < level) {
+                steps.push(check);
+            }
+            steps.push((level, Step::Transfer(transfer)));
+        }
+        let steps = steps.into_iter().chain(checks).map(|(_, step)| step).collect();
+        let most_lanes = most_lanes.map(|(lanes, access)| (lanes, access.inst));
+        Ok(Some(Schedule { steps, assumed, paging, most_lanes, repeatable }))
     }
-    steps.extend(guards.map(|(_, when)| Step::HandBack(when)));
-    let most_lanes = most_lanes.map(|(lanes, access)| (lanes, access.inst));
-    Ok(Some(Schedule { steps, assumed, paged: paged.unwrap_or_default(), most_lanes, repeatable }))
+}
+
+/// When a conflict is checked: right after the load that it vouches for. No load that comes before
+/// the check may depend on that one.
+fn conflict_level(
+    graph: &Graph,
+    body: &Body,
+    levels: &mut Levels,
+    accesses: &[Access],
+    count: Expr,
+    conflict: &Conflict,
+) -> Result<u32> {
+    let level = levels.of(graph, conflict.when);
+    let Some(stale) = conflict.load else { return Ok(level) };
+    let level = level.max(levels.of(graph, stale));
+    for load in accesses.iter().filter(|it| it.direction == Direction::Load && !it.is_apart) {
+        let inputs = [load.address, load.when, count];
+        if levels.of(graph, load.value) <= level && depends_on(graph, body, inputs, stale) {
+            return Err(Reason::StaleAddress.at(load.inst));
+        }
+    }
+    Ok(level)
 }
 
 fn depends_on(graph: &Graph, body: &Body, roots: [Expr; 3], input: Expr) -> bool {

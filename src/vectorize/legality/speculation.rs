@@ -1,65 +1,64 @@
 //! Keeps loads from faulting in lanes that the scalar loop would not reach.
 //!
-//! To see whether some lane takes a side exit, a vector has to load all its lanes. That is safe
-//! if the flags say so. Otherwise each load waits for the exits before it, so that its first
-//! active lane is one that the scalar loop reaches, and no vector crosses a page boundary.
+//! ```text
+//! while a[i] != 0 { if b[i] == x { break }  i += 1 }
+//! ```
+//!
+//! To see whether some lane leaves or traps, a vector has to load all its lanes, and those past
+//! the first that leaves may not exist. No flag promises that they do. So each load waits for the
+//! exits before it: here `b` is loaded only once no lane of `a` is zero. Its first active lane is
+//! then one that the scalar loop reaches, and the rest *read ahead* within that lane's page.
 
 use super::Result;
-use super::access::{Access, Direction, Pattern, Transfer};
-use super::body::{Body, is_speculable};
+use super::access::{Direction, Transfer};
+use super::body::{Body, Exit};
+use super::faults::needs_its_iteration;
+use super::stream::Stream;
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{Expr, Graph, Kind};
 use rustc_hash::FxHashMap;
 
-/// Loads of this many bytes that must stay within the page of their first lane.
-pub(crate) type Paged = (Pattern, i64);
+/// Whether some load is made before the last of the hazards has been checked.
+pub(super) fn reads_ahead(graph: &Graph, body: &Body, transfers: &[Transfer]) -> bool {
+    let mut levels = Levels::new(body);
+    let last = body.hazards.iter().map(|&hazard| levels.of(graph, hazard)).max();
+    let mut loads = transfers.iter().filter(|transfer| needs_its_iteration(transfer));
+    loads.any(|load| Some(levels.of_transfer(graph, load)) <= last)
+}
 
-/// The order of a body's loads, and those that must stay within pages, if their flags are not
-/// enough. Such a loop must not have been rerolled.
+/// An order in which each load's first active lane is reached, and the loads that read ahead of
+/// that lane. No transfer may be a group of several accesses.
 pub(super) fn restrain<'a>(
     graph: &mut Graph,
     body: &'a Body,
-    accesses: &[Access],
-) -> Result<(Levels<'a>, Option<Vec<Paged>>)> {
-    let mut levels = Levels::new(body);
-    let Some(first) = body.side_exits.first() else { return Ok((levels, None)) };
-    let may_fault =
-        |load: &&Access| load.direction == Direction::Load && !is_speculable(load.flags);
-    let last = body.hazards.iter().map(|&hazard| levels.of(graph, hazard)).max();
-    if accesses.iter().filter(may_fault).all(|load| Some(levels.of(graph, load.value)) > last) {
-        return Ok((levels, None));
-    }
+    transfers: &[Transfer],
+) -> Result<(Levels<'a>, Vec<Stream>)> {
+    let exits = body.uncounted_exits(graph);
     if body.is_rerolled {
-        return Err(Reason::SideExit.at(first.inst));
+        return Err(Reason::SideExit.at(exits.first().map(|exit| exit.inst)));
     }
-
-    let mut levels = Levels::after_exits(graph, body)?;
-    let mut paged = Vec::new();
-    for load in accesses.iter().filter(may_fault).filter(|load| !load.is_apart) {
-        for exit in &body.side_exits {
-            if levels.of(graph, exit.stay) < levels.of(graph, load.value) {
+    let mut levels = Levels::after_exits(graph, body, &exits)?;
+    let mut streams = Vec::new();
+    for load in transfers.iter().filter(|transfer| needs_its_iteration(transfer)) {
+        let level = levels.of_transfer(graph, load);
+        for exit in &exits {
+            if levels.of(graph, exit.stay) < level {
                 continue;
             }
             // No lane before the load's first active one may leave.
             let leaves = graph.not(exit.stay);
-            let is_reached = graph.implies(leaves, load.when);
-            let is_regular = match load.pattern {
-                Pattern::Uniform { .. } if is_reached => continue,
-                Pattern::Strided { stride, .. } => graph.as_const(stride).is_some(),
-                pattern => matches!(pattern, Pattern::Bits { .. }),
-            };
-            if !is_reached || !is_regular {
-                return Err(Reason::SideExit.at(exit.inst));
-            }
-            if !paged.contains(&(load.pattern, load.size())) {
-                paged.push((load.pattern, load.size()));
+            let stream = Stream::of(graph, load).filter(|_| graph.implies(leaves, load.when));
+            let stream = stream.ok_or(Reason::SideExit.at(exit.inst))?;
+            if stream.stride != 0 && !streams.contains(&stream) {
+                streams.push(stream);
             }
         }
     }
-    Ok((levels, Some(paged)))
+    Ok((levels, streams))
 }
 
 /// The length of the longest chain of loads that leads to each expression.
+#[derive(Clone)]
 pub(super) struct Levels<'a> {
     body: &'a Body,
     known: FxHashMap<Expr, u32>,
@@ -70,57 +69,56 @@ impl<'a> Levels<'a> {
         Self { body, known: FxHashMap::default() }
     }
 
-    /// Levels in which each load also waits for the side exits that come before it.
-    fn after_exits(graph: &Graph, body: &'a Body) -> Result<Self> {
+    /// Levels in which each load also waits for the `exits` that come before it.
+    fn after_exits(graph: &Graph, body: &'a Body, exits: &[Exit]) -> Result<Self> {
         let mut levels = Self::new(body);
-        let mut exits = body.side_exits.iter().peekable();
-        let mut passed = None;
+        let mut exits = exits.iter().peekable();
+        let mut earliest = 0;
         for (position, &root) in body.loads.iter().enumerate() {
             while let Some(exit) = exits.next_if(|exit| exit.loads_before <= position) {
                 // A recurrence could lead back from the exit to a load that waits for it.
                 if !graph[exit.stay].carried.is_empty() {
                     return Err(Reason::SideExit.at(exit.inst));
                 }
-                passed = passed.max(Some((levels.of(graph, exit.stay), exit.inst)));
+                earliest = earliest.max(levels.of(graph, exit.stay) + 1);
             }
             for load in graph.reachable([root], |_| true) {
-                match (graph.kind(load), passed) {
-                    (Kind::Hoisted { flags, .. }, Some((_, exit)))
-                        if !is_speculable(flags) && !body.is_early(load) =>
-                    {
-                        return Err(Reason::SideExit.at(exit));
-                    }
-                    (Kind::Load(_), _) if !levels.known.contains_key(&load) => {
-                        let level =
-                            levels.of(graph, load).max(passed.map_or(0, |(level, _)| level + 1));
-                        levels.known.insert(load, level);
-                    }
-                    _ => {}
+                if matches!(graph.kind(load), Kind::Load(_)) && !levels.known.contains_key(&load) {
+                    let level = levels.of(graph, load).max(earliest);
+                    levels.known.insert(load, level);
                 }
             }
         }
         Ok(levels)
     }
 
-    pub fn of(&mut self, graph: &Graph, expr: Expr) -> u32 {
-        if !graph.varies(expr) {
-            return 0;
+    pub fn of(&mut self, graph: &Graph, root: Expr) -> u32 {
+        // Recurrences chain one expression to the next, so this has no bound on its depth.
+        let mut pending = vec![root];
+        while let Some(&expr) = pending.last() {
+            if !graph.varies(expr) || self.known.contains_key(&expr) {
+                pending.pop();
+                continue;
+            }
+            let kind = graph.kind(expr);
+            let mut inputs = kind.operands();
+            inputs.extend(handed_on(self.body, kind));
+            inputs.retain(|input| graph.varies(*input));
+            match inputs.iter().find(|input| !self.known.contains_key(input)) {
+                Some(&input) => pending.push(input),
+                None => {
+                    let level = inputs.iter().map(|input| self.known[input]).max().unwrap_or(0);
+                    self.known.insert(expr, level + u32::from(matches!(kind, Kind::Load(_))));
+                }
+            }
         }
-        if let Some(&level) = self.known.get(&expr) {
-            return level;
-        }
-        let kind = graph.kind(expr);
-        let inputs = kind.operands().into_iter().chain(handed_on(self.body, kind));
-        let level = inputs.map(|input| self.of(graph, input)).max().unwrap_or(0)
-            + u32::from(matches!(kind, Kind::Load(_)));
-        self.known.insert(expr, level);
-        level
+        self.known.get(&root).copied().unwrap_or(0)
     }
 
     /// Stores come after everything.
     pub fn of_transfer(&mut self, graph: &Graph, transfer: &Transfer) -> u32 {
-        match (transfer.direction, transfer.fields.iter().flatten().next()) {
-            (Direction::Load, Some(&load)) => self.of(graph, load),
+        match (transfer.direction, transfer.values().next()) {
+            (Direction::Load, Some(load)) => self.of(graph, load),
             _ => u32::MAX,
         }
     }

@@ -1,22 +1,16 @@
 //! Simplifies the loads and stores of one iteration.
 
-use super::body::{Body, Store, is_speculable};
+use super::body::{Body, Store};
 use crate::ir::Op;
 use crate::vectorize::graph::{
     Expr, Graph, Info, Kind, Load, Order, Variance, extremum, is_int, reduction_of,
 };
-use cranelift_codegen::ir::{MemFlagsData, Type};
+use cranelift_codegen::ir::Type;
 use smallvec::{SmallVec, smallvec};
-
-/// Whether the flags of two accesses, of which one is a store, say that they never meet.
-pub(super) fn are_independent(a: MemFlagsData, b: MemFlagsData) -> bool {
-    let regions = a.alias_region().zip(b.alias_region());
-    a.readonly() || b.readonly() || regions.is_some_and(|(a, b)| a != b)
-}
 
 /// Whether a store may touch the bytes of another access in the same iteration.
 fn may_touch(graph: &mut Graph, store: &Store, ty: Type, other: Load) -> bool {
-    if are_independent(store.flags, other.flags) || graph.excludes(store.when, other.when) {
+    if store.flags.is_independent_of(other.flags) || graph.excludes(store.when, other.when) {
         return false;
     }
     let distance = graph.sub(other.address, store.address);
@@ -50,7 +44,10 @@ pub(super) fn share_and_split(graph: &mut Graph, body: &mut Body) {
         let mut value = None;
         for (choice, address) in choices(graph, load.address) {
             let when = graph.and(load.when, choice);
-            let arm = graph.make(ty, Kind::Load(Load { address, when, ..load }));
+            // The source does not compute this address unless it chooses it.
+            let flags =
+                if graph.is_true(choice) { load.flags } else { load.flags.not_speculable() };
+            let arm = graph.make(ty, Kind::Load(Load { address, when, flags, ..load }));
             value = Some(value.map_or(arm, |other| graph.select(choice, arm, other)));
         }
         earlier.extend(value.map(|value| (load, value)));
@@ -190,8 +187,13 @@ fn unmask_loads(graph: &mut Graph, body: &mut Body) {
     if conditional.is_empty() {
         return;
     }
-    let stores = body.stores.iter().filter(|store| graph.is_true(store.when));
-    certain.extend(stores.map(|store| (graph.ty(store.value), store.footprint())));
+    if body.uncounted_exits(graph).is_empty() {
+        let stores = body.stores.iter().filter(|store| graph.is_true(store.when));
+        certain.extend(stores.map(|store| (graph.ty(store.value), store.footprint())));
+    } else {
+        let early = body.early_loads(graph);
+        certain.retain(|&(_, load)| early.iter().any(|&it| graph.kind(it) == Kind::Load(load)));
+    }
     body.rewrite(graph, |graph, expr, kind| {
         let (ty, Kind::Load(load)) = (graph.ty(expr), kind) else { return None };
         let is_regular = matches!(graph.kind(load.address), Kind::Affine { .. });
@@ -200,7 +202,7 @@ fn unmask_loads(graph: &mut Graph, body: &mut Body) {
                 == (ty, load.address, load.flags.trap_code())
         });
         let when = graph.bool(true);
-        (is_regular && (is_certain || is_speculable(load.flags)))
+        (is_regular && (is_certain || load.flags.is_speculable()))
             .then(|| graph.make(ty, Kind::Load(Load { when, ..load })))
     });
 }

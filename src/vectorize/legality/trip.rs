@@ -1,6 +1,6 @@
 //! Counts a loop's iterations, and decides what follows the vector loop.
 
-use super::body::{Body, Carried, Exit, Nexts, Role, is_speculable};
+use super::body::{Body, Carried, Exit, Nexts, Role};
 use super::carried::partial_results;
 use super::widen::Widened;
 use super::{Assumptions, Decision, Result};
@@ -100,7 +100,7 @@ pub(super) fn back_edges(
 fn needs_load_after(graph: &Graph, body: &Body, exit: &Exit, expr: Expr) -> bool {
     let before = &body.loads[..exit.loads_before];
     graph.reachable([expr], |_| true).into_iter().any(|input| match graph.kind(input) {
-        Kind::Hoisted { flags, .. } => !before.contains(&input) && !is_speculable(flags),
+        Kind::Hoisted { flags, .. } => !before.contains(&input) && !flags.is_speculable(),
         _ => false,
     })
 }

@@ -4,9 +4,9 @@
 //! stack slot that it stores to. It is loaded before the vector loop and written back after it,
 //! and the dependence checks keep every other access away from it.
 
-use super::body::{Body, Carried, Role, Store, Total, Written, is_speculable};
-use crate::vectorize::graph::{Expr, Graph, Kind, Load};
-use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
+use super::body::{Body, Carried, Role, Store, Total, Written};
+use crate::vectorize::graph::{Expr, Flags, Graph, Kind, Load};
+use cranelift_codegen::ir::{Inst, Type};
 
 #[derive(Clone, Copy)]
 pub(super) struct Variable {
@@ -14,7 +14,7 @@ pub(super) struct Variable {
     pub ty: Type,
     /// The load of its value before the loop.
     pub initial: Expr,
-    flags: MemFlagsData,
+    flags: Flags,
     /// A store to it.
     inst: Inst,
     written: Written,
@@ -31,11 +31,12 @@ enum Read {
 }
 
 impl Variable {
-    /// Adds it to a body in which an iteration leaves it as `next`.
-    pub fn carry(&self, next: Expr, body: &mut Body) {
+    /// Adds it to a body in which an iteration leaves it as `next`, and stores it if `stored`.
+    pub fn carry(&self, graph: &mut Graph, next: Expr, stored: Expr, body: &mut Body) {
         let Self { address, ty, flags, inst, initial, written } = *self;
         let carried = body.carried.push(Carried { initial, role: Role::Unknown(next) });
-        body.totals.push(Total { address, ty, flags, inst, carried, written, is_eager: false });
+        let first_stored = body.while_initial(graph, carried, stored);
+        body.totals.push(Total { address, ty, flags, inst, carried, written, first_stored });
     }
 }
 
@@ -58,7 +59,7 @@ pub(super) fn find(graph: &mut Graph, body: &Body, known: &mut Vec<Variable>) ->
 
         let load = |&load: &Expr| match graph.kind(load) {
             Kind::Hoisted { address: from, flags } if from == address => {
-                Some(if is_speculable(flags) { Read::Safely } else { Read::Always })
+                Some(if flags.is_speculable() { Read::Safely } else { Read::Always })
             }
             Kind::Load(load) if load.address == address => Some(Read::Sometimes),
             _ => None,

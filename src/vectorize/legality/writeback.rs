@@ -28,7 +28,11 @@ pub(super) fn find_totals(graph: &mut Graph, body: &mut Body, nexts: &Nexts) {
             .or_else(|| as_winner(graph, body, nexts, &stores));
         if let Some((carried, written)) = found {
             body.stores.retain(|store| store.address != address);
-            body.totals.push(Total { address, ty, flags, inst, carried, written, is_eager: false });
+            let mut first_stored = graph.any(&Vec::from_iter(stores.iter().map(|it| it.when)));
+            if let Written::IfLeftInitial(id) = written {
+                first_stored = body.while_initial(graph, id, first_stored);
+            }
+            body.totals.push(Total { address, ty, flags, inst, carried, written, first_stored });
         }
     }
 }

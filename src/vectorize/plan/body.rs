@@ -7,7 +7,8 @@ use crate::ir::types::GRANULE_BITS;
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{CarriedId, Expr, Graph, as_extremum, extremum, is_int};
 use crate::vectorize::legality::{
-    Carried, Combine, Contest, Direction, Index, Keep, Legal, Pattern, Role, Step, Term, Transfer,
+    Carried, Combine, Contest, Direction, FirstTouch, Index, Keep, Legal, Pattern, Role, Step,
+    Term, Transfer,
 };
 use cranelift_codegen::ir::Type;
 
@@ -108,6 +109,11 @@ impl VectorBody {
         for step in &mut steps {
             match step {
                 Step::HandBack(when) => *when = narrower.whole(*when),
+                Step::FirstTouch(FirstTouch { when, keep, .. }) => {
+                    for when in keep.iter_mut().map(|keep| &mut keep.when).chain([when]) {
+                        *when = narrower.whole(*when);
+                    }
+                }
                 Step::Transfer(transfer) => {
                     if let Pattern::Indexed(Index { index: value, .. })
                     | Pattern::Appended { keep: Keep { when: value, .. }, .. } =
@@ -121,7 +127,7 @@ impl VectorBody {
                 }
             }
         }
-        let may_hand_back = steps.iter().any(|step| matches!(step, Step::HandBack(_)));
+        let may_hand_back = steps.iter().any(Step::is_check);
         let mut accumulators = Vec::new();
         for (carried, found) in &legal.carried {
             if let Some(narrow) = narrow_reduction(&mut narrower, carried, found, may_hand_back) {
@@ -145,9 +151,15 @@ impl VectorBody {
         self.steps.iter().filter_map(Step::as_transfer)
     }
 
-    pub fn hand_backs(&self) -> impl Iterator<Item = Expr> {
+    /// Whether the scalar loop may take over at the start of any vector.
+    pub fn may_hand_back(&self) -> bool {
+        self.steps.iter().any(Step::is_check)
+    }
+
+    /// The conditions that each vector is checked for.
+    fn conditions(&self) -> impl Iterator<Item = Expr> {
         self.steps.iter().filter_map(|step| match *step {
-            Step::HandBack(when) => Some(when),
+            Step::HandBack(when) | Step::FirstTouch(FirstTouch { when, .. }) => Some(when),
             Step::Transfer(_) => None,
         })
     }
@@ -168,7 +180,7 @@ impl VectorBody {
     pub(super) fn roots(&self) -> impl Iterator<Item = Expr> {
         self.transfers()
             .flat_map(Transfer::roots)
-            .chain(self.hand_backs())
+            .chain(self.conditions())
             .chain(self.sparse.iter().map(|sparse| sparse.when))
             .chain(self.update_roots())
     }

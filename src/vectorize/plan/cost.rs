@@ -146,6 +146,7 @@ impl Model<'_> {
         let steps = self.body.steps.iter().map(|step| match step {
             Step::Transfer(transfer) => self.transfer(transfer, masking),
             Step::HandBack(_) => BRANCH,
+            Step::FirstTouch(_) => 1,
         });
         let updates = self.body.accumulators.iter().map(|a| self.update(a, masking));
         let sparse = self.body.sparse.iter().map(|sparse| self.sparse(sparse));

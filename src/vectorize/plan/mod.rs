@@ -6,12 +6,14 @@ mod idioms;
 mod narrow;
 mod sparse;
 mod stages;
+mod strip;
 mod width;
 
 pub(super) use body::{Accumulator, Dot, Update, VectorBody};
 pub(super) use cost::reads_within_page;
 pub(super) use sparse::{LaneAccess, LaneStore, Sparse};
 pub(super) use stages::Stage;
+pub(super) use strip::{ENDLESS, Strip};
 
 use super::graph::{Graph, Kind};
 use super::legality::Legal;
@@ -26,6 +28,9 @@ pub(super) struct Plan {
     pub legal: Legal,
     pub body: VectorBody,
     pub stages: Stages,
+    pub strip: Option<Strip>,
+    /// The lanes that each vector moves on by, where that may be fewer than it has.
+    pub short_step: Option<u32>,
 }
 
 impl Plan {
@@ -37,7 +42,12 @@ impl Plan {
     ) -> Result<Self, Refusal> {
         let written = VectorBody::scalar(graph, &legal);
         let scalar = cost::scalar(graph, &legal, &written, machine);
-        let body = width::best_body(graph, &legal, &written, machine, options)?;
+        let granule = machine.protection_granule();
+        let within_granule = strip::most_lanes(&legal, granule)?;
+        let body = width::best_body(graph, &legal, &written, within_granule, machine, options)?;
+        let short_step = within_granule.filter(|_| machine.vscale().is_none()).map(|_| body.lanes);
+        let step = short_step.or(machine.vscale().map(|vscale| vscale * body.lanes));
+        let strip = Strip::new(graph, &mut legal, granule, step);
         if let Some((most, _)) = legal.most_lanes.filter(|_| machine.vscale().is_none()) {
             let lanes = graph.make(I64, Kind::Lanes);
             let is_safe = graph.compare(IntCC::UnsignedLessThanOrEqual, lanes, most.into());
@@ -45,7 +55,7 @@ impl Plan {
         }
         let model = Model { graph, machine, body: &body };
         let stages = Chooser::new(model, &legal, options, scalar).stages()?;
-        Ok(Self { legal, body, stages })
+        Ok(Self { legal, body, stages, strip, short_step })
     }
 
     /// Whether every loop that is entered has this many whole vectors of `lanes`.
@@ -62,7 +72,8 @@ impl Plan {
             tail: self.stages.tail,
             rerolled: self.legal.copies,
             entry_checks: self.legal.premises.len() + self.legal.checks.len(),
-            vector_checks: self.body.hand_backs().count(),
+            vector_checks: self.body.steps.iter().filter(|step| step.is_check()).count(),
+            has_strips: self.strip.is_some(),
             versions,
             outlined,
             is_sparse: self.body.sparse.is_some(),

@@ -15,10 +15,10 @@
 
 use super::VectorBody;
 use crate::ir::{Op, Scale};
-use crate::vectorize::graph::{BOOL, CarriedId, Expr, Graph, Kind};
+use crate::vectorize::graph::{BOOL, CarriedId, Expr, Flags, Graph, Kind};
 use crate::vectorize::legality::{Direction, Index, Pattern, Step, Transfer};
+use cranelift_codegen::ir::Inst;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Inst, MemFlagsData};
 
 /// The end of a vector's work, all of which is under one condition.
 pub(crate) struct Sparse {
@@ -43,7 +43,7 @@ pub(crate) struct LaneStore {
     /// Whether it moves on from that address by an element for each lane so far.
     pub appends: bool,
     pub value: Expr,
-    pub flags: MemFlagsData,
+    pub flags: Flags,
     pub inst: Option<Inst>,
 }
 

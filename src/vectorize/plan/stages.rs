@@ -5,7 +5,7 @@ use super::{Accumulator, Update};
 use crate::ir::{Op, Signedness};
 use crate::target::{Backend, Tuning};
 use crate::vectorize::graph::{Expr, Kind};
-use crate::vectorize::legality::{Direction, Legal, Pattern};
+use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern};
 use crate::vectorize::{Reason, Tail, VectorizeOptions};
 
 /// The wait of a load for a store that cannot be forwarded to it.
@@ -63,8 +63,7 @@ impl<'a> Chooser<'a> {
     pub fn stages(&self) -> Result<Stages, Reason> {
         let is_sve = self.model.machine.backend == Backend::Sve;
         let prefers_masks = self.options.fold_tail || is_sve;
-        let must_fold = prefers_masks || !self.legal.paged.is_empty();
-        let tail = if must_fold { Tail::Folded } else { self.cheapest_tail() };
+        let tail = if prefers_masks { Tail::Folded } else { self.cheapest_tail() };
         let interleave = self.interleave();
 
         let mut all = Vec::new();
@@ -123,8 +122,7 @@ impl<'a> Chooser<'a> {
     /// The cost of a last vector that overlaps the one before, if the body allows that.
     fn overlapped(&self) -> Option<u32> {
         let body = self.model.body;
-        let needs_first_lanes = body.hand_backs().next().is_some()
-            || self.legal.totals.iter().any(|total| total.is_eager)
+        let needs_first_lanes = body.may_hand_back()
             || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Bits { .. }))
             || body.accumulators.iter().any(|found| matches!(found.update, Update::Recurrence(_)));
         let stall = match self.updates_in_place() {
@@ -185,18 +183,17 @@ impl<'a> Chooser<'a> {
                 Update::OrderedSum(_) | Update::LastMatch(_) | Update::Best(..)
             )
         };
-        body.hand_backs().next().is_some()
+        body.may_hand_back()
             || body.sparse.is_some()
             || body.accumulators.iter().any(waits)
             || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Uniform { .. }))
-            || self.legal.totals.iter().any(|total| total.is_eager)
     }
 
     /// The fewest iterations of the loop as written that pay for entering the vector loops.
     fn break_even(&self, tail: Tail, interleave: u32) -> Result<u32, Reason> {
         let vector = if self.options.fold_tail { self.folded } else { self.unmasked };
-        let vectors = vector * interleave + cost::LOOP;
         let lanes = self.model.lanes() * interleave;
+        let vectors = vector * interleave + cost::LOOP + self.strips(lanes);
         if vectors * 10 > self.scalar * lanes * 9 {
             return Err(Reason::Unprofitable);
         }
@@ -207,10 +204,20 @@ impl<'a> Chooser<'a> {
         Ok(entry.div_ceil(saving * self.legal.copies))
     }
 
+    /// The share of this many lanes in going from one strip to the next.
+    fn strips(&self, lanes: u32) -> u32 {
+        let paging = &self.legal.paging;
+        let streams = paging.streams.iter().chain(&paging.read_ahead);
+        let bytes: i64 = streams.map(|it| (it.stride.abs() / it.units(1)).min(PAGE)).sum();
+        let each = self.entry() + self.folded.min(self.scalar * self.model.lanes() / 2);
+        (i64::from(each) * i64::from(lanes) * bytes / PAGE) as u32
+    }
+
     /// What it costs to get into the vector loop and out again.
     fn entry(&self) -> u32 {
         const SET_UP: u32 = 6;
         const CHECK: u32 = 3;
+        const STREAM: u32 = 5;
         let finish = |accumulator: &Accumulator| match accumulator.update {
             // The first vector always has a winner to search for.
             Update::Best(..) => 4 * cost::REDUCTION,
@@ -218,6 +225,13 @@ impl<'a> Chooser<'a> {
             _ => cost::REDUCTION,
         };
         let checks = (self.legal.premises.len() + self.legal.checks.len()) as u32;
-        SET_UP + CHECK * checks + self.model.body.accumulators.iter().map(finish).sum::<u32>()
+        let paging = &self.legal.paging;
+        let streams =
+            paging.streams.len() + paging.read_ahead.len() + self.model.body.known_pages();
+        let tests = CHECK * checks + STREAM * streams as u32;
+        // A primed loop comes here twice before its first vector.
+        SET_UP
+            + if paging.is_primed { 2 * tests } else { tests }
+            + self.model.body.accumulators.iter().map(finish).sum::<u32>()
     }
 }

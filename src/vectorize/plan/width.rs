@@ -14,11 +14,13 @@ pub(super) fn best_body(
     graph: &mut Graph,
     legal: &Legal,
     written: &VectorBody,
+    within_granule: Option<u32>,
     machine: &Machine,
     options: &VectorizeOptions,
 ) -> Result<VectorBody, Refusal> {
     let filling = filling_lanes(graph, written).ok_or(Reason::NoWork)?;
-    let allowed = allowed_lanes(legal, written, machine);
+    let mut allowed = allowed_lanes(legal, written, machine);
+    allowed.retain(|&lanes| within_granule.is_none_or(|most| lanes <= most));
     let (Some(&first), Some(&last)) = (allowed.first(), allowed.last()) else {
         return Err(Reason::Dependence.at(legal.most_lanes.and_then(|(_, inst)| inst)));
     };
@@ -66,7 +68,7 @@ fn allowed_lanes(legal: &Legal, written: &VectorBody, machine: &Machine) -> Vec<
     let least_vscale = machine.vscale().or(stated).unwrap_or(1);
     let safe = legal.fewest_lanes..=legal.most_lanes.map_or(u32::MAX, |(lanes, _)| lanes);
     // The scalar loop can take over only between two of its own iterations.
-    let may_hand_back = written.hand_backs().next().is_some();
+    let may_hand_back = written.may_hand_back();
     let ends_iteration =
         |lanes: u32| (lanes * machine.vscale().unwrap_or(1)).is_multiple_of(legal.copies);
     let is_allowed = |&lanes: &u32| {

@@ -59,7 +59,9 @@ impl Backend {
 
         let mut options = crate::Options::default();
         (options.target, options.tuning) = (chosen.target, chosen.tuning);
-        options.vectorize.get_or_insert_default().force = chosen.force;
+        let vectorize = options.vectorize.get_or_insert_default();
+        vectorize.force = chosen.force;
+        vectorize.addresses_are_valid = true;
         Ok(Self { compiler: Arc::new(Compiler::new(isa.clone(), options)?), isa })
     }
 

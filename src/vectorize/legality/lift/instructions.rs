@@ -1,10 +1,10 @@
 //! Turns each instruction of a loop into expressions and effects.
 
-use super::{Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
-use crate::ir::{Access, Def, Extension, Node, Op, Signedness, View};
+use super::{Lifted, Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
+use crate::ir::{Access, Def, Effect, Extension, Node, Op, Signedness, View};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{BOOL, Callee, Expr, Input, Kind, Load};
-use crate::vectorize::legality::body::{Store, is_speculable};
+use crate::vectorize::graph::{BOOL, Callee, Expr, Flags, Input, Kind, Load};
+use crate::vectorize::legality::body::{Exit, Store};
 use crate::vectorize::legality::{Result, total};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
@@ -34,6 +34,7 @@ impl Lifter<'_> {
 
     pub(super) fn instruction(&mut self, inst: Inst) -> Result<()> {
         let def = self.dfg.def(inst);
+        let is_conditional = def.node.effect() != Effect::Pure && !self.graph.is_true(self.when());
         let results: SmallVec<[Expr; 2]> = match def.node {
             Node::Load { access, address, offset } => {
                 let place = self.place(inst, access, address, offset)?;
@@ -57,53 +58,91 @@ impl Lifter<'_> {
             _ => smallvec![self.pure(def, OUTER_DEPTH).ok_or(Reason::Instruction.at(inst))?],
         };
         self.values.extend(self.dfg.inst_results(inst).iter().copied().zip(results));
+
+        if is_conditional || self.dfg.inst_args(inst).iter().any(|&value| self.is_pinned(value)) {
+            self.pinned.extend(self.dfg.inst_results(inst));
+        }
         Ok(())
     }
 
+    fn is_pinned(&self, value: Value) -> bool {
+        self.pinned.contains(&self.dfg.resolve_aliases(value))
+    }
+
     /// Where and when an instruction accesses memory.
-    fn place(&mut self, inst: Inst, access: Access, address: Value, offset: i32) -> Result<Load> {
-        let (native, mut flags) = (self.request.endianness, access.flags);
-        if self.dfg.value_type(address) != I64 || flags.endianness(native) != native {
+    fn place(&mut self, inst: Inst, access: Access, pointer: Value, offset: i32) -> Result<Load> {
+        let native = self.request.endianness;
+        if self.dfg.value_type(pointer) != I64 || access.flags.endianness(native) != native {
             return Err(Reason::Instruction.at(inst));
         }
-        let address = self.value(address);
+        let address = self.value(pointer);
         let address = self.graph.with_const(Op::Iadd, address, offset.into());
-        if self.graph.as_slot(address).is_some() {
-            flags = flags.with_notrap().with_can_move();
+        let can_move = access.flags.notrap() && access.flags.can_move() && !self.is_pinned(pointer);
+        let mut flags = Flags::new(access.flags);
+        if can_move || self.is_in_slot(address, access.memory) {
+            flags = flags.speculable();
         }
         Ok(Load { address, when: self.when(), flags, epoch: self.lifted.body.epochs })
     }
 
-    /// The position of the variable at `place`. Its first value is loaded where that is safe:
-    /// in every iteration, or from a stack slot that is perhaps only stored to.
+    fn is_in_slot(&mut self, address: Expr, ty: Type) -> bool {
+        let Some((slot, _)) = self.graph.as_slot(address) else { return false };
+        let size = i64::from(self.loops.func.sized_stack_slots[slot].size);
+        (0..=size - i64::from(ty.bytes())).contains(&self.graph.split_offset(address).1)
+    }
+
+    /// The position of the variable at `place`. Its first value is loaded where that is safe.
     fn variable(&mut self, ty: Type, place: Load) -> Option<usize> {
-        let mut variables = self.variables.iter();
-        let position = variables.position(|(v, _)| (v.address, v.ty) == (place.address, ty))?;
-        let (initial, loads) = (self.variables[position].0.initial, &mut self.lifted.body.loads);
-        let is_safe = self.graph.is_true(place.when) || self.graph.as_slot(place.address).is_some();
-        if is_safe && !loads.contains(&initial) {
-            loads.push(initial);
+        let mut variables = self.variables.iter().map(|state| state.variable);
+        let position = variables.position(|it| (it.address, it.ty) == (place.address, ty))?;
+        let initial = self.variables[position].variable.initial;
+        let is_safe = self.graph.is_true(place.when) || place.flags.is_speculable();
+        if is_safe && !self.lifted.body.loads.contains(&initial) {
+            self.add_load(initial, place.flags);
         }
         Some(position)
+    }
+
+    /// Adds a load that the source makes with these `flags`.
+    fn add_load(&mut self, load: Expr, flags: Flags) {
+        let (options, body) = (self.request.options, &mut self.lifted.body);
+        body.loads.push(load);
+        // Made first, it could fault before a store, or in place of another trap.
+        let follows_other_trap = self.trap_codes.iter().any(|&it| Some(it) != flags.trap_code());
+        let is_out_of_turn = follows_other_trap || (flags.may_trap() && self.has_stored);
+        let is_late = !body.traps.is_empty() || (options.strict_faults && is_out_of_turn);
+        if is_late && !flags.is_speculable() {
+            body.late_loads.push(load);
+        }
+    }
+
+    fn risk(&mut self, flags: Flags) {
+        if let Some(code) = flags.trap_code().filter(|code| !self.trap_codes.contains(code)) {
+            self.trap_codes.push(code);
+        }
     }
 
     fn load(&mut self, ty: Type, mut place: Load) -> Expr {
         // A load from one address needs no condition if it cannot fault.
         let is_fixed = !self.graph.varies(place.address) && !self.graph[place.address].provisional;
         if is_fixed && !self.graph.is_true(place.when) {
-            if self.lifted.touched.covers(self.graph, place.address, ty) {
-                place.flags = place.flags.with_notrap().with_can_move();
+            if self.touched.covers(self.graph, place.address, ty) {
+                place.flags = place.flags.speculable();
             }
-            if is_speculable(place.flags) {
+            if place.flags.is_speculable() {
                 place.when = self.graph.bool(true);
             }
         }
-        if let Some(position) = self.variable(ty, place) {
-            return self.variables[position].1;
-        }
-        let element = self.graph.make(ty, Kind::Load(place));
-        self.lifted.body.loads.push(element);
-        self.lifted.effects += usize::from(self.graph.varies(element));
+        let element = match self.variable(ty, place) {
+            Some(position) => self.variables[position].value,
+            None => {
+                let element = self.graph.make(ty, Kind::Load(place));
+                self.add_load(element, place.flags);
+                self.lifted.effects += usize::from(self.graph.varies(element));
+                element
+            }
+        };
+        self.risk(place.flags);
         element
     }
 
@@ -111,13 +150,16 @@ impl Lifter<'_> {
         let Load { address, when, flags, epoch } = place;
         self.lifted.effects += 1;
         if let Some(position) = self.variable(self.graph.ty(value), place) {
-            let current = &mut self.variables[position].1;
-            *current = self.graph.select(when, value, *current);
+            let state = &mut self.variables[position];
+            state.value = self.graph.select(when, value, state.value);
+            state.stored = self.graph.or(state.stored, when);
         } else {
             let store = Store { address, value, when, flags, epoch, inst, keep: None };
             self.lifted.body.stores.push(store);
             self.lifted.body.epochs += 1;
         }
+        self.has_stored |= !self.graph.is_private(address);
+        self.risk(flags);
     }
 
     /// A call to a function that the user has declared pure.
@@ -177,8 +219,15 @@ impl Lifter<'_> {
         if let Some(traps) = traps {
             let hazard = self.graph.and(self.when(), traps);
             if !self.graph.is_false(hazard) {
-                self.lifted.body.hazards.push(hazard);
-                self.lifted.effects += 1;
+                let Lifted { body, effects, .. } = &mut self.lifted;
+                body.hazards.push(hazard);
+                body.traps.push(Exit {
+                    stay: self.graph.not(hazard),
+                    inst: self.graph.origin.expect("only the loop's own instructions may trap"),
+                    loads_before: body.loads.len(),
+                    effects_before: *effects,
+                });
+                *effects += 1;
             }
         }
         Some(value)

@@ -8,11 +8,9 @@ mod instructions;
 mod touched;
 mod unroll;
 
-pub(super) use touched::Touched;
-
 use super::body::{Body, Carried, Exit, Role};
 use super::variables::Variable;
-use super::{Request, Result};
+use super::{Entry, Request, Result};
 use crate::ir::{Def, Node, Op, View};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{CarriedId, CarriedSet, Expr, Graph, Input, Kind, is_int};
@@ -20,16 +18,17 @@ use crate::vectorize::loops::{Loop, Loops, edges};
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
-use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Inst, Opcode, Type, Value};
-use rustc_hash::FxHashMap;
+use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Inst, Opcode, TrapCode, Type, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
+use touched::Touched;
 use unroll::{Layout, Target};
 
 // Limits that keep the time for one loop, and the depth of recursion, bounded.
 const MOST_EDGES: usize = 256;
 const MOST_INSTRUCTIONS: usize = 4096;
 const MOST_ACCESSES: usize = 256;
-const MOST_DEPTH: u32 = 256;
+pub(super) const MOST_DEPTH: u32 = 256;
 
 /// The most instructions that the versions of an unswitched loop may have together.
 const UNSWITCHING_BUDGET: usize = 600;
@@ -48,7 +47,6 @@ pub(super) struct Lifted {
     pub decisions: Vec<Decision>,
     /// How many varying loads, stores and hazards it has.
     pub effects: usize,
-    pub touched: Touched,
 }
 
 /// An invariant condition that one version of a loop takes for granted.
@@ -85,6 +83,14 @@ struct Edge {
     call: BlockCall,
 }
 
+/// A variable in memory, at some point of the iteration.
+struct VariableState {
+    variable: Variable,
+    value: Expr,
+    /// The condition under which it has been stored to.
+    stored: Expr,
+}
+
 struct Lifter<'a> {
     graph: &'a mut Graph,
     loops: &'a Loops<'a>,
@@ -93,9 +99,16 @@ struct Lifter<'a> {
     request: &'a Request<'a>,
     arms: &'a mut Arms,
     most_decisions: usize,
-    /// The variables in memory that are treated as carried values, and what each is now.
-    variables: Vec<(Variable, Expr)>,
+    /// The variables in memory that are treated as carried values.
+    variables: Vec<VariableState>,
     values: FxHashMap<Value, Expr>,
+    /// The values that exist only on some paths through an iteration. Cranelift would not move a
+    /// load above them, so `can_move` promises nothing about the other paths.
+    pinned: FxHashSet<Value>,
+    touched: Touched,
+    /// Whether the iteration has stored anything so far, and the traps that it has risked.
+    has_stored: bool,
+    trap_codes: SmallVec<[TrapCode; 2]>,
     layout: &'a Layout<'a>,
     /// The position of each lifted block's immediate dominator.
     dominators: Vec<usize>,
@@ -119,12 +132,13 @@ pub(super) fn lift(
     let branches = inner.blocks.iter().filter_map(|&block| layout.last_inst(block));
     if branches.map(|branch| edges(loops.func, branch).len()).sum::<usize>() > MOST_EDGES
         || size > MOST_INSTRUCTIONS
-        || params + variables.len() + inner.outputs.len() > CarriedSet::CAPACITY
+        || params + variables.len() > CarriedSet::CAPACITY
     {
         return Err(Reason::TooLarge.into());
     }
     let carried = |(variable, position): (&Variable, usize)| {
-        (*variable, graph.make(variable.ty, Kind::Carried(CarriedId::new(position))))
+        let value = graph.make(variable.ty, Kind::Carried(CarriedId::new(position)));
+        VariableState { variable: *variable, value, stored: graph.bool(false) }
     };
     let variables = variables.iter().zip(params..).map(carried).collect();
     let lifter = Lifter {
@@ -137,6 +151,10 @@ pub(super) fn lift(
         most_decisions: (UNSWITCHING_BUDGET / size).clamp(1, MOST_VERSIONS).ilog2() as usize,
         variables,
         values: FxHashMap::with_capacity_and_hasher(2 * size, Default::default()),
+        pinned: FxHashSet::default(),
+        touched: Touched::default(),
+        has_stored: false,
+        trap_codes: SmallVec::new(),
         layout: &Layout::new(loops, inner),
         dominators: Vec::new(),
         edges: Vec::new(),
@@ -189,8 +207,8 @@ impl Lifter<'_> {
             let role = Role::Unknown(self.parameter(0, end, position));
             self.lifted.body.carried.push(Carried { initial, role });
         }
-        for (variable, next) in &self.variables {
-            variable.carry(*next, &mut self.lifted.body);
+        for &VariableState { variable, value, stored } in &self.variables {
+            variable.carry(self.graph, value, stored, &mut self.lifted.body);
         }
         self.lifted.body.outputs = inner.outputs.iter().map(|&value| self.value(value)).collect();
         self.graph.origin = None;
@@ -252,6 +270,7 @@ impl Lifter<'_> {
         let values: Vec<_> =
             (0..params.len()).map(|i| self.parameter(dominator, position, i)).collect();
         self.values.extend(params.iter().copied().zip(values));
+        self.pinned.extend(params);
         true
     }
 
@@ -278,8 +297,9 @@ impl Lifter<'_> {
     }
 
     fn initial(&mut self, position: usize, param: Value) -> Expr {
+        let is_fixed = self.request.entry == Entry::Once || self.loops.source(param) != param;
         match self.loops.arguments(self.inner.entries.iter().copied(), param).as_deref() {
-            Some([first, rest @ ..]) if rest.iter().all(|other| other == first) => {
+            Some([first, rest @ ..]) if is_fixed && rest.iter().all(|other| other == first) => {
                 self.value(*first)
             }
             _ => {

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::types::I64;
 
 /// The address and the type of each such access.
 #[derive(Default)]
-pub(in crate::vectorize::legality) struct Touched(Vec<(Expr, Type)>);
+pub(super) struct Touched(Vec<(Expr, Type)>);
 
 impl Touched {
     /// Whether one of them covers a value at an invariant address.
@@ -37,7 +37,7 @@ impl Lifter<'_> {
             {
                 let address = self.value(address);
                 let address = self.graph.with_const(Op::Iadd, address, offset.into());
-                self.lifted.touched.0.push((address, access.memory));
+                self.touched.0.push((address, access.memory));
             }
         }
     }

@@ -1,0 +1,297 @@
+//! Makes a vector loop fault just where the scalar loop would, with the same memory.
+//!
+//! Memory is protected by pages, so only the first access to a page can fault. The loop is
+//! therefore cut into *strips*, in which no access enters a new page. The scalar loop runs what
+//! lies between them. There are two ways to make the first access to each page exact.
+//!
+//! - In a loop with one store at its end, such as `c[i] = a[i] + b[i]`, a strip's *first lane* may
+//!   be the one. If the vector faults then so does that lane, and neither has stored anything.
+//! - Any other loop is *primed*. The scalar loop runs the iteration that enters a page, and the
+//!   strip after it stays within the pages that this iteration has touched, so it never faults.
+//!   A conditional access has no such page at first. A [`FirstTouch`] check hands the first lane
+//!   that wants one to the scalar loop, and remembers the page for the strips that follow.
+//!
+//! A loop that stores nothing and has one trap code needs neither: whichever lane faults first,
+//! the result is the same.
+
+use super::Result;
+use super::access::{Direction, Pattern, Transfer};
+use super::body::{Body, Keep, Total};
+use super::carried::partial_results;
+use super::speculation::Levels;
+use super::stream::Stream;
+use crate::vectorize::Reason;
+use crate::vectorize::graph::{Expr, Graph, Kind};
+use cranelift_codegen::ir::Inst;
+
+/// The most conditional accesses whose pages are remembered. Each takes a register.
+const MOST_FIRST_TOUCHES: usize = 16;
+
+/// Streams at most this far apart share the pages that the one in front has touched.
+const NEIGHBOURHOOD: i64 = 256;
+
+/// What limits the strips of a loop.
+#[derive(Clone, Default)]
+pub(crate) struct Paging {
+    /// Whether the scalar loop must run an iteration before any vector code, checks included.
+    pub starts_scalar: bool,
+    /// Whether it must run the iteration before each strip.
+    pub is_primed: bool,
+    /// A strip ends where one of these leaves the page of its rear.
+    pub streams: Vec<Stream>,
+    /// The loads of lanes that the scalar loop may never reach. Each vector of one must lie within
+    /// a single unit of memory protection.
+    pub read_ahead: Vec<Stream>,
+}
+
+impl Paging {
+    /// Whether the vector loop cannot simply run from the first iteration to the last.
+    pub fn is_needed(&self) -> bool {
+        self.starts_scalar || self.has_strips()
+    }
+
+    pub fn has_strips(&self) -> bool {
+        self.is_primed || !self.streams.is_empty() || !self.read_ahead.is_empty()
+    }
+}
+
+/// A check that a conditional access stays within the page that the scalar loop has last touched
+/// for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FirstTouch {
+    pub when: Expr,
+    pub stream: Stream,
+    pub keep: Option<Keep>,
+    /// Which of the remembered pages is this one's.
+    pub slot: u32,
+}
+
+impl FirstTouch {
+    /// How many loads its conditions wait for, one after another.
+    pub(super) fn level(&self, graph: &Graph, levels: &mut Levels) -> u32 {
+        let kept = self.keep.map_or(0, |keep| levels.of(graph, keep.when));
+        levels.of(graph, self.when).max(kept)
+    }
+}
+
+/// What it takes to make a loop's faults exact.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remedy {
+    None,
+    FirstLane,
+    Priming,
+}
+
+/// Whether a load may fault in a lane that the scalar loop never reaches.
+pub(super) fn needs_its_iteration(load: &Transfer) -> bool {
+    let is_uniform = matches!(load.pattern, Pattern::Uniform { .. });
+    load.direction == Direction::Load && !(is_uniform && load.flags.is_speculable())
+}
+
+pub(super) fn remedy(graph: &mut Graph, body: &Body, transfers: &[Transfer]) -> Remedy {
+    let flags = transfers.iter().map(|it| it.flags).chain(body.totals.iter().map(|it| it.flags));
+    let codes: Vec<_> = flags.filter_map(|flags| flags.trap_code()).collect();
+    let Some(code) = codes.first() else { return Remedy::None };
+    let (loads, stores): (Vec<_>, Vec<_>) =
+        transfers.iter().partition(|transfer| transfer.direction == Direction::Load);
+
+    // A load that cannot trap may rely on an earlier one that does, as on a null check.
+    let relies_on_traps = |load: &&Transfer| !load.flags.may_trap() && needs_its_iteration(load);
+    let outlives_trap = |total: &Total| !graph.is_private(total.address);
+    if codes.iter().any(|other| other != code)
+        || loads.iter().any(relies_on_traps)
+        || body.totals.iter().any(outlives_trap)
+    {
+        return Remedy::Priming;
+    }
+    if stores.is_empty() {
+        return Remedy::None;
+    }
+
+    // No store may come before a fault: not in its own lane, and not in a lane where it is off.
+    let precedes_stores = |load: &&Transfer| {
+        let is_first = |value| matches!(graph.kind(value), Kind::Load(load) if load.epoch == 0);
+        load.values().all(is_first)
+            && load.overrun() == 0
+            && stores.iter().all(|store| graph.implies(store.when, load.when))
+    };
+    let appends = |store: &&Transfer| matches!(store.pattern, Pattern::Appended { .. });
+    let is_last =
+        |store: &&Transfer| !store.flags.may_trap() || (stores.len() == 1 && !appends(store));
+    let mut trapping_loads = loads.into_iter().filter(|load| load.flags.may_trap());
+    if stores.iter().all(is_last) && trapping_loads.all(|load| precedes_stores(&load)) {
+        Remedy::FirstLane
+    } else {
+        Remedy::Priming
+    }
+}
+
+/// The streams that keep each strip within the pages of its first lane.
+pub(super) fn first_lane_streams(
+    graph: &mut Graph,
+    body: &Body,
+    transfers: &[Transfer],
+) -> Result<Vec<Stream>> {
+    let mut fronts = Fronts::default();
+    let mut whole = Vec::new();
+    for transfer in transfers.iter().filter(|transfer| transfer.flags.may_trap()) {
+        let stream = Stream::of(graph, transfer).ok_or(Reason::StrictFaults.at(transfer.inst))?;
+        if stream.stride == 0 {
+            continue;
+        }
+        let is_certain = graph.is_true(transfer.when) && body.hazards.is_empty();
+        if is_certain && transfer.direction == Direction::Load {
+            // The first lane touches the pages of both its ends.
+            let front = stream.shortened(graph, stream.span - 1);
+            fronts.add(graph, front, Direction::Load);
+        } else if !whole.contains(&stream) {
+            whole.push(stream);
+        }
+    }
+    // In `a[i] += x`, the store's limit is the load's too.
+    let mut streams = whole.clone();
+    for (front, _) in fronts.0 {
+        let mut is_inside = |other: &Stream| {
+            front.lead_over(graph, *other).is_some_and(|lead| (0..other.span).contains(&lead))
+        };
+        if !whole.iter().any(&mut is_inside) {
+            streams.push(front);
+        }
+    }
+    Ok(streams)
+}
+
+/// What keeps a primed strip within the pages that the scalar loop has touched.
+#[derive(Default)]
+pub(super) struct Primed {
+    fronts: Fronts,
+    pub first_touches: Vec<FirstTouch>,
+}
+
+impl Primed {
+    /// Covers every access that may trap.
+    pub fn cover_traps(
+        &mut self,
+        graph: &mut Graph,
+        body: &Body,
+        transfers: &[Transfer],
+    ) -> Result<()> {
+        for transfer in transfers.iter().filter(|transfer| transfer.flags.may_trap()) {
+            self.cover(graph, transfer).ok_or(Reason::StrictFaults.at(transfer.inst))?;
+        }
+        for total in body.totals.iter().filter(|total| total.flags.may_trap()) {
+            self.cover_total(graph, body, total).ok_or(Reason::StrictFaults.at(total.inst))?;
+        }
+        Ok(())
+    }
+
+    /// Covers the loads that are made before it is known whether their lanes are reached. That is
+    /// known once the `hazards` and the first touches have been checked.
+    pub fn cover_loads_ahead(
+        &mut self,
+        graph: &mut Graph,
+        transfers: &[Transfer],
+        levels: &mut Levels,
+        hazards: &[Expr],
+    ) -> core::result::Result<(), Option<Inst>> {
+        let last_touch = self.first_touches.iter().map(|touch| touch.level(graph, levels)).max();
+        let last = hazards.iter().map(|&hazard| levels.of(graph, hazard)).max().max(last_touch);
+        for load in transfers.iter().filter(|transfer| needs_its_iteration(transfer)) {
+            if Some(levels.of_transfer(graph, load)) <= last {
+                self.cover(graph, load).ok_or(load.inst)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn streams(&self) -> Vec<Stream> {
+        self.fronts.0.iter().map(|&(stream, _)| stream).collect()
+    }
+
+    fn cover(&mut self, graph: &mut Graph, transfer: &Transfer) -> Option<()> {
+        let stream = Stream::of(graph, transfer)?;
+        if let Pattern::Appended { keep, .. } = transfer.pattern {
+            return self.add_first_touch(transfer.when, stream, Some(keep));
+        }
+        if !graph.is_true(transfer.when) {
+            return self.add_first_touch(transfer.when, stream, None);
+        }
+        if stream.stride != 0 {
+            // From the foremost byte that the iteration before has touched, to this lane's front.
+            let touched = stream.span - 1 - transfer.overrun();
+            let stream = stream.shortened(graph, touched - stream.stride.abs());
+            self.fronts.add(graph, stream, transfer.direction);
+        }
+        Some(())
+    }
+
+    fn cover_total(&mut self, graph: &mut Graph, body: &Body, total: &Total) -> Option<()> {
+        let when = total.first_stored;
+        if graph.is_true(when) {
+            return Some(());
+        }
+        let live = body.live(graph);
+        let is_missing = |expr: &Expr| {
+            matches!(graph.kind(*expr), Kind::Load(_)) && live.binary_search(expr).is_err()
+        };
+        if body.is_rerolled
+            || partial_results(graph, body, when).next().is_some()
+            || graph.reachable([when], |_| true).iter().any(is_missing)
+        {
+            return None;
+        }
+        self.add_first_touch(when, Stream::uniform(total.address, total.ty.bytes().into()), None)
+    }
+
+    fn add_first_touch(&mut self, when: Expr, stream: Stream, keep: Option<Keep>) -> Option<()> {
+        let slot = self.first_touches.len();
+        self.first_touches.push(FirstTouch { when, stream, keep, slot: slot as u32 });
+        (slot < MOST_FIRST_TOUCHES).then_some(())
+    }
+}
+
+/// Streams whose rear is a byte that the scalar loop touches, less those that follow another.
+#[derive(Default)]
+struct Fronts(Vec<(Stream, Direction)>);
+
+impl Fronts {
+    fn add(&mut self, graph: &mut Graph, stream: Stream, direction: Direction) {
+        // What can be written can be read, but not the other way round.
+        let mut follows = |(a, a_way): (Stream, Direction), (b, b_way): (Stream, Direction)| {
+            let lead = b.lead_over(graph, a);
+            a_way <= b_way
+                && a.span <= b.span
+                && lead.is_some_and(|lead| (0..=NEIGHBOURHOOD).contains(&lead))
+        };
+        let new = (stream, direction);
+        if !self.0.iter().any(|&known| follows(new, known)) {
+            self.0.retain(|&known| !follows(known, new));
+            self.0.push(new);
+        }
+    }
+}
+
+/// Whether a load that is made once, before the vector loop, could fault out of turn.
+///
+/// The scalar loop then runs an iteration first. That makes the load in its proper place, which
+/// shows that it is safe, unless the iteration has also changed which load is made.
+pub(super) fn must_start_scalar(graph: &Graph, body: &Body, decisions: &[Expr]) -> Result<bool> {
+    let stores = body.stores.iter().map(|it| it.flags).chain(body.totals.iter().map(|it| it.flags));
+    let may_change = |&expr: &Expr| match graph.kind(expr) {
+        Kind::Hoisted { flags, .. } => stores.clone().any(|store| !store.is_independent_of(flags)),
+        _ => false,
+    };
+    let mut is_needed = false;
+    for &load in &body.late_loads {
+        if let Kind::Hoisted { address, flags } = graph.kind(load)
+            && !flags.is_speculable()
+        {
+            let inputs = graph.reachable(decisions.iter().copied().chain([address]), |_| true);
+            if inputs.iter().any(may_change) {
+                return Err(Reason::StaleAddress.at(graph[load].origin));
+            }
+            is_needed = true;
+        }
+    }
+    Ok(is_needed)
+}
