@@ -180,11 +180,13 @@ fn benchmark_kernels_agree_with_and_without_notrap() {
     for (clif, target) in TARGETS
         .map(|target| ("benches/kernels.clif".as_ref(), target))
         .into_iter()
-        .chain([(may_trap.as_path(), "sve")])
+        .chain([(may_trap.as_path(), "sve"), (may_trap.as_path(), "avx2")])
     {
         let (remarks, outputs) =
             program.run(clif, target, BY_COST, lengths_for(target, &[384, 128]));
         assert!(outputs.iter().all(|output| *output == wanted));
-        assert!(!target.starts_with("sve") || left_scalar(&remarks).is_empty(), "{remarks}");
+        // A gather or a scatter that may fault cannot be exact in a loop that stores.
+        let inexact = if clif == may_trap { 2 } else { 0 };
+        assert!(!target.starts_with("sve") || left_scalar(&remarks).len() == inexact, "{remarks}");
     }
 }

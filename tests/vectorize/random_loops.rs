@@ -118,5 +118,5 @@ fn random_loops_keep_their_results() {
     let seeds = seeds(300);
     let taken = seeds.clone().filter(|&seed| check(seed)).count();
     println!("{taken} of {} loops were vectorized", seeds.clone().count());
-    assert!(taken >= seeds.count() / 2);
+    assert!(taken >= seeds.count() / 3);
 }

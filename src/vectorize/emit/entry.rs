@@ -3,10 +3,11 @@
 use super::Exits;
 use super::gate::Handover;
 use super::writer::{Edge, Writer};
-use crate::vectorize::graph::Expr;
+use crate::vectorize::graph::{Expr, Input, Kind};
 use crate::vectorize::legality::{Ending, Output, Test};
-use crate::vectorize::plan::Plan;
+use crate::vectorize::plan::{ENDLESS, Plan};
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, Value};
 
 /// The way past a vector loop that has done nothing. Every failed check shares it.
@@ -63,11 +64,30 @@ impl Writer<'_> {
     /// Goes on if the strip is long enough, and otherwise has the scalar loop run up to the next.
     pub(super) fn admit_strip(&mut self, plan: &Plan, exits: Exits, bypass: &Bypass) {
         let Some(strip) = plan.strip else { return };
+        let whole = [plan.legal.count, self.graph.int(I64, ENDLESS)].map(|it| self.invariant(it));
+        let admitted = self.block_like(&whole);
+        if let Some(is_last) = strip.is_last {
+            let is_last = self.invariant(is_last);
+            self.branch_if(is_last, (admitted, &whole));
+            self.setup = self.block;
+        }
+
+        // What is computed from here on is not there on the other path.
+        let computed = self.invariants.clone();
         let least = plan.stages.least_count.into();
         let is_long = self.graph.compare(IntCC::UnsignedGreaterThanOrEqual, strip.count, least);
-        let budget = Handover::Budget(self.invariant(strip.next));
-        let values = [bypass.initial.clone(), self.handover(exits.pages, budget)].concat();
-        self.require(is_long, (exits.resume, &values));
+        let [count, next] = [strip.count, strip.next].map(|expr| self.invariant(expr));
+        let handover = self.handover(exits.pages, Handover::Budget(next));
+        self.require(is_long, (exits.resume, &[bypass.initial.clone(), handover].concat()));
+        self.jump((admitted, &[count, next]));
+
+        self.invariants = computed;
+        let params = self.switch_to(admitted);
+        self.setup = admitted;
+        for (part, value) in [Input::StripCount, Input::StripNext].into_iter().zip(params) {
+            let part = self.graph.make(I64, Kind::Input(part));
+            self.invariants.insert(part, value);
+        }
     }
 
     /// Goes on if `condition` holds, and otherwise leaves the whole loop to the scalar code.

@@ -1,19 +1,19 @@
 //! Lets the scalar loop run some iterations and then go back to the vector code.
 //!
-//! A loop that is cut into strips gets a *gate* in front of its header, which counts down a budget
-//! of scalar iterations. Each time that runs out, the vector code is entered anew, checks and all.
+//! A loop that is cut into strips gets a *gate* in front of its header, which gives the loop a
+//! budget of iterations. Each time that runs out, the vector code is entered anew, checks and all.
 //!
 //! ```text
-//! entry ──> gate ── budget left ──> scalar iteration ──> exit
-//!           ^ ^ │                          │
-//!           │ └─│──────────────────────────┘
-//!           │   └── none left ──> vector code ──> exit
-//!           └──────── new budget ──────┘
+//! entry ──> gate ── a budget ──> scalar loop ──> exit
+//!           ^ ^ │                     │
+//!           │ └─│── budget spent ─────┘
+//!           │   └── none ──> vector code ──> exit
+//!           └───── new budget ────┘
 //! ```
 
 use super::vector::Vector;
 use super::writer::{Writer, arguments};
-use super::{Emitter, block_before};
+use super::{Emitter, block_before, block_like};
 use crate::ir::{Node, Op};
 use crate::vectorize::graph::{BOOL, Input, Kind};
 use crate::vectorize::legality::{FirstTouch, PAGE};
@@ -39,39 +39,36 @@ pub(super) struct Gate {
 
 impl Gate {
     /// Ends `entry` with a jump to a new gate, and sends the loop's back edges there too.
-    pub fn add(
-        func: &mut Function,
-        inner: &Loop,
-        entry: Block,
-        starts_scalar: bool,
-        pages: usize,
-    ) -> Self {
-        let [latch, block] = [(); 2].map(|()| block_before(func, inner.header));
-        let vectors = block_before(func, latch);
+    pub fn add(func: &mut Function, inner: &Loop, entry: Block, peeled: u32, pages: usize) -> Self {
+        let [block, vectors] = [(); 2].map(|()| block_before(func, inner.header));
+        let latch = block_like(func, inner.header);
+        func.layout.insert_block_after(latch, *inner.blocks.last().expect("a loop has a header"));
         for &from in &inner.blocks {
             let branch = func.layout.last_inst(from).expect("a block ends with a branch");
             func.rewrite_branch_destination(branch, inner.header, latch);
         }
-        let params = arguments(func.dfg.block_params(block));
-        let budget = func.dfg.append_block_param(block, I64);
+        let params = func.dfg.block_params(block).to_vec();
+        let [budget, left] = [block, inner.header].map(|to| func.dfg.append_block_param(to, I64));
         let memory: Vec<_> = (0..=pages).map(|_| func.dfg.append_block_param(block, I64)).collect();
         let location = func.layout.first_inst(inner.header).map(|inst| func.srcloc(inst));
         let mut cursor = FuncCursor::new(func).with_srcloc(location.unwrap_or_default());
 
         cursor.goto_bottom(entry);
         let mut values = cursor.func.dfg.block_params(entry).to_vec();
-        let constants = [starts_scalar.into(), 0].into_iter().chain([NO_PAGE].repeat(pages));
+        let constants = [peeled.into(), 0].into_iter().chain([NO_PAGE].repeat(pages));
         values.extend(constants.map(|constant| cursor.ins().iconst(I64, constant)));
         cursor.ins().jump(block, &arguments(&values));
 
         cursor.goto_bottom(latch);
         let one = cursor.ins().iconst(I64, 1);
-        let left = cursor.ins().isub(budget, one);
-        let values = [cursor.func.dfg.block_params(latch), &[left], &memory].concat();
-        cursor.ins().jump(block, &arguments(&values));
+        let left = cursor.ins().isub(left, one);
+        let next = [cursor.func.dfg.block_params(latch), &[left]].concat();
+        let spent = arguments(&[&next[..], &memory].concat());
+        cursor.ins().brif(left, inner.header, &arguments(&next), block, &spent);
 
         cursor.goto_bottom(block);
-        cursor.ins().brif(budget, inner.header, &params, vectors, &params);
+        let first = arguments(&[&params[..], &[budget]].concat());
+        cursor.ins().brif(budget, inner.header, &first, vectors, &arguments(&params));
         Self { block, vectors, memory }
     }
 }

@@ -121,9 +121,9 @@ pub(super) fn emit(
         let mut memory = Vec::new();
         if mode == Entry::Repeatedly {
             let plans = || versions.iter().map(|version| &version.plan);
-            let starts_scalar = plans().any(|plan| plan.legal.paging.starts_scalar);
+            let peeled = plans().map(|plan| plan.legal.paging.peeled).max().unwrap_or(0);
             let pages = plans().map(|plan| plan.body.known_pages()).max().unwrap_or(0);
-            let gate = Gate::add(&mut func, inner, entry, starts_scalar, pages);
+            let gate = Gate::add(&mut func, inner, entry, peeled, pages);
             (exits.resume, exits.pages) = (gate.block, Some(pages as u32));
             (entry, memory) = (gate.vectors, gate.memory);
         }

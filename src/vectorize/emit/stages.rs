@@ -12,7 +12,7 @@ use super::memory::Bumped;
 use super::vector::Vector;
 use crate::ir::{Node, Op};
 use crate::vectorize::Tail;
-use crate::vectorize::graph::{BOOL, Expr};
+use crate::vectorize::graph::{BOOL, Expr, Input, Kind};
 use crate::vectorize::legality::{Ending, Output, Step, Test};
 use crate::vectorize::plan::{Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -50,7 +50,10 @@ impl Emitter<'_> {
         self.out.switch_to(start);
 
         let graph = &mut *self.out.graph;
-        let count = plan.strip.map_or(plan.legal.count, |strip| strip.count);
+        let count = match plan.strip {
+            Some(_) => graph.make(I64, Kind::Input(Input::StripCount)),
+            None => plan.legal.count,
+        };
         let done = graph.with_const(Op::Band, count, -i64::from(plan.stages.granule));
         let limit = graph.with_const(Op::Imul, done, plan.legal.copies.into());
         let limit = self.out.invariant(limit);
@@ -312,8 +315,9 @@ impl Emitter<'_> {
     /// What the gate is told if the vectors end after this many lanes.
     fn handover_at(&mut self, index: Value) -> Vec<Value> {
         let handover = match self.plan.strip {
-            Some(strip) => {
-                let operands = [self.out.invariant(strip.next), self.iterations(index)];
+            Some(_) => {
+                let next = self.out.graph.make(I64, Kind::Input(Input::StripNext));
+                let operands = [self.out.invariant(next), self.iterations(index)];
                 Handover::Budget(self.out.op(Op::Isub, operands))
             }
             None => Handover::ForGood,

@@ -320,6 +320,9 @@ impl<'a> Writer<'a> {
     fn input(&mut self, expr: Expr, input: Input) -> Value {
         let ty = self.graph.ty(expr);
         match (&mut self.inputs, input) {
+            (_, Input::StripCount | Input::StripNext) => {
+                unreachable!("the entry code defines these")
+            }
             (Inputs::Parameters(passed), _) => {
                 passed.push(expr);
                 self.func.signature.params.push(AbiParam::new(ty));

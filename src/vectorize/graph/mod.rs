@@ -108,6 +108,10 @@ pub(super) enum Input {
     ResumedMask,
     /// The number of the page that the scalar loop has last touched for a conditional access.
     KnownPage(u32),
+    /// How many iterations the strip has, and the one at which the next starts, once the code on
+    /// entry has found them.
+    StripCount,
+    StripNext,
     /// The result of an instruction without operands, such as `symbol_value`.
     Nullary(InstructionData),
 }

@@ -8,7 +8,7 @@ use crate::vectorize::graph::{
     CarriedId, CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int,
 };
 use crate::vectorize::{Reason, VectorizeOptions};
-use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use rustc_hash::FxHashMap;
 
 pub(super) const MOST_TERMS: usize = 256;
@@ -32,6 +32,35 @@ pub(super) fn find_inductions(graph: &mut Graph, body: &mut Body) {
             Kind::Carried(id) => found.get(&id).copied(),
             _ => None,
         });
+    }
+}
+
+/// Makes inductions of the indices that lag behind one, as `j` does in `b[i] = a[j]; j = i`. That
+/// is wrong in the first iteration, which must be peeled. Gives conditions that say it has been.
+pub(super) fn find_lagging_indices(graph: &mut Graph, body: &mut Body) -> Vec<Expr> {
+    let mut conditions = Vec::new();
+    loop {
+        let loaded = body.loads.iter().filter_map(|&load| match graph.kind(load) {
+            Kind::Load(load) => Some(load.address),
+            _ => None,
+        });
+        let addresses = loaded.chain(body.stores.iter().map(|store| store.address));
+        let indices = addresses.map(|address| graph[address].carried);
+        let indices = indices.fold(CarriedSet::default(), CarriedSet::union);
+        let lags = |id: CarriedId| match body.carried[id].role {
+            Role::Unknown(next) if graph.is_affine(next) && is_int(graph.ty(next)) => {
+                Some((id, next))
+            }
+            _ => None,
+        };
+        let Some((id, next)) = indices.iter().find_map(lags) else { return conditions };
+        let Some((start, step)) = graph.as_affine(next) else { return conditions };
+        let first = graph.sub(start, step);
+        let closed = graph.affine(first, step);
+        conditions.push(graph.icmp(IntCC::Equal, body.carried[id].initial, first));
+        body.carried[id].role = Role::Induction(closed);
+        body.rewrite(graph, |_, _, kind| (kind == Kind::Carried(id)).then_some(closed));
+        find_inductions(graph, body);
     }
 }
 

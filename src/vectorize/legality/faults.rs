@@ -33,10 +33,13 @@ const NEIGHBOURHOOD: i64 = 256;
 /// What limits the strips of a loop.
 #[derive(Clone, Default)]
 pub(crate) struct Paging {
-    /// Whether the scalar loop must run an iteration before any vector code, checks included.
-    pub starts_scalar: bool,
+    /// How many iterations the scalar loop must run before any vector code, checks included.
+    pub peeled: u32,
     /// Whether it must run the iteration before each strip.
     pub is_primed: bool,
+    /// Whether it takes the loop's checks to show where that iteration's accesses were. A peeled
+    /// iteration then primes nothing.
+    pub is_primed_after_checks: bool,
     /// A strip ends where one of these leaves the page of its rear.
     pub streams: Vec<Stream>,
     /// The loads of lanes that the scalar loop may never reach. Each vector of one must lie within
@@ -47,7 +50,7 @@ pub(crate) struct Paging {
 impl Paging {
     /// Whether the vector loop cannot simply run from the first iteration to the last.
     pub fn is_needed(&self) -> bool {
-        self.starts_scalar || self.has_strips()
+        self.peeled > 0 || self.has_strips()
     }
 
     pub fn has_strips(&self) -> bool {
@@ -271,27 +274,52 @@ impl Fronts {
     }
 }
 
-/// Whether a load that is made once, before the vector loop, could fault out of turn.
-///
-/// The scalar loop then runs an iteration first. That makes the load in its proper place, which
-/// shows that it is safe, unless the iteration has also changed which load is made.
-pub(super) fn must_start_scalar(graph: &Graph, body: &Body, decisions: &[Expr]) -> Result<bool> {
-    let stores = body.stores.iter().map(|it| it.flags).chain(body.totals.iter().map(|it| it.flags));
-    let may_change = |&expr: &Expr| match graph.kind(expr) {
-        Kind::Hoisted { flags, .. } => stores.clone().any(|store| !store.is_independent_of(flags)),
-        _ => false,
-    };
-    let mut is_needed = false;
-    for &load in &body.late_loads {
-        if let Kind::Hoisted { address, flags } = graph.kind(load)
-            && !flags.is_speculable()
-        {
-            let inputs = graph.reachable(decisions.iter().copied().chain([address]), |_| true);
-            if inputs.iter().any(may_change) {
-                return Err(Reason::StaleAddress.at(graph[load].origin));
+impl Paging {
+    /// Peels an iteration if a load that is made once, before the vector loop, could fault out of
+    /// turn, or if that primes the first strip.
+    ///
+    /// The peeled iteration makes such a load in its proper place. That shows that it is safe,
+    /// unless the iteration has also changed which load is made.
+    pub(super) fn peel(
+        &mut self,
+        graph: &Graph,
+        body: &Body,
+        decisions: &[Expr],
+        addresses_are_valid: bool,
+    ) -> Result<()> {
+        let stores = body.stores.iter().map(|it| it.flags);
+        let stores = stores.chain(body.totals.iter().map(|it| it.flags));
+        let may_change = |&expr: &Expr| match graph.kind(expr) {
+            Kind::Hoisted { flags, .. } => stores.clone().any(|it| !it.is_independent_of(flags)),
+            _ => false,
+        };
+        let inputs = |root| graph.reachable(decisions.iter().copied().chain([root]), |_| true);
+        for &load in body.late_loads.iter().filter(|_| !addresses_are_valid) {
+            if let Kind::Hoisted { address, flags } = graph.kind(load)
+                && !flags.is_speculable()
+            {
+                if inputs(address).iter().any(may_change) {
+                    return Err(Reason::StaleAddress.at(graph[load].origin));
+                }
+                self.peeled = 1;
             }
-            is_needed = true;
         }
+
+        if self.is_primed {
+            let may_wrap = |expr: &Expr| graph.as_extension(*expr).is_some();
+            let may_jump = |root| inputs(root).iter().any(|it| may_change(it) || may_wrap(it));
+            let uniform = body.stores.iter().map(|it| it.address);
+            let uniform = uniform.chain(body.totals.iter().map(|it| it.address));
+            let loaded = body.loads.iter().filter_map(|&load| match graph.kind(load) {
+                Kind::Load(load) => Some(load.address),
+                _ => None,
+            });
+            let uniform = uniform.chain(loaded).filter(|&address| !graph.varies(address));
+            let mut addresses = self.streams.iter().map(|stream| stream.rear).chain(uniform);
+            self.is_primed_after_checks = addresses.any(may_jump)
+                || graph.reachable(decisions.to_vec(), |_| true).iter().any(may_change);
+            self.peeled = self.peeled.max((!self.is_primed_after_checks).into());
+        }
+        Ok(())
     }
-    Ok(is_needed)
 }

@@ -72,6 +72,8 @@ pub(super) struct Counted {
     /// Why its carried values have no roles. Those of a single copy of the body may yet have.
     unclassified: Option<Refusal>,
     count: Expr,
+    /// How many iterations the scalar loop must have run for the analysis to hold.
+    peeled: u32,
     ending: Ending,
     /// What the count rests on.
     premises: Assumptions,
@@ -156,6 +158,11 @@ impl Counted {
         let Lifted { mut body, facts, available, decisions, effects } =
             lift_fully(graph, request, arms)?;
         carried::find_inductions(graph, &mut body);
+        let mut premises = Assumptions::default();
+        let peeled = carried::find_lagging_indices(graph, &mut body);
+        if request.entry == Entry::Repeatedly {
+            peeled.iter().for_each(|&condition| premises.require(graph, condition));
+        }
         let mut assumed = Assumptions::default();
         if !options.addresses_are_valid {
             rotation::reload_carried(graph, &mut body, &mut assumed);
@@ -168,7 +175,6 @@ impl Counted {
         tidy::share_and_split(graph, &mut body);
         let widened = widen::widen(graph, &mut body);
 
-        let mut premises = Assumptions::default();
         let back_edges = trip::back_edges(graph, &mut body, &decisions, &widened, &mut premises)?;
         if let Some(exit) = body.side_exits.first() {
             body.late_loads.extend(&body.loads[exit.loads_before..]);
@@ -193,6 +199,7 @@ impl Counted {
             body,
             unclassified,
             count,
+            peeled: peeled.len() as u32,
             ending,
             premises,
             assumed,
@@ -239,10 +246,10 @@ impl Counted {
         if graph.depth() > 2 * lift::MOST_DEPTH {
             return Err(Reason::TooLarge.into());
         }
-        if !request.options.addresses_are_valid {
-            let decisions = Vec::from_iter(self.decisions.iter().map(|decision| decision.holds));
-            schedule.paging.starts_scalar = faults::must_start_scalar(graph, &body, &decisions)?;
-        }
+        let decisions = Vec::from_iter(self.decisions.iter().map(|decision| decision.holds));
+        let paging = &mut schedule.paging;
+        paging.peel(graph, &body, &decisions, request.options.addresses_are_valid)?;
+        paging.peeled = paging.peeled.max(self.peeled);
         let may_hand_back = schedule.steps.iter().any(Step::is_check);
         require_numbers(graph, &body, may_hand_back, &mut assumed);
 

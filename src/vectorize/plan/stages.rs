@@ -229,9 +229,9 @@ impl<'a> Chooser<'a> {
         let streams =
             paging.streams.len() + paging.read_ahead.len() + self.model.body.known_pages();
         let tests = CHECK * checks + STREAM * streams as u32;
-        // A primed loop comes here twice before its first vector.
+        // Such a loop comes here twice before its first vector.
         SET_UP
-            + if paging.is_primed { 2 * tests } else { tests }
+            + if paging.is_primed_after_checks { 2 * tests } else { tests }
             + self.model.body.accumulators.iter().map(finish).sum::<u32>()
     }
 }

@@ -18,6 +18,8 @@ pub(crate) struct Strip {
     pub count: Expr,
     /// The one at which the scalar loop enters the vector code again, or [`ENDLESS`].
     pub next: Expr,
+    /// A quick test that the rest of the loop is one strip, as most short loops are.
+    pub is_last: Option<Expr>,
 }
 
 /// The most lanes that keep each vector that reads ahead within a `granule` of memory protection.
@@ -67,9 +69,10 @@ impl Strip {
         let mut room = graph.with_const(Op::Udiv, lanes, legal.copies.into());
 
         let (next, last) = if paging.is_primed {
-            // The iteration before the first strip is primed as any other, after the checks.
-            let is_resumed = graph.make(I64, Kind::Input(Input::ResumedMask));
-            room = graph.binary(Op::Band, room, is_resumed);
+            if paging.is_primed_after_checks {
+                let is_resumed = graph.make(I64, Kind::Input(Input::ResumedMask));
+                room = graph.binary(Op::Band, room, is_resumed);
+            }
             let next = graph.with_const(Op::Iadd, room, 1);
             (next, next)
         } else {
@@ -79,8 +82,27 @@ impl Strip {
         let has_more = graph.icmp(IntCC::UnsignedLessThan, last, legal.count);
         let endless = graph.int(I64, ENDLESS);
         let count = graph.binary(Op::Umin, room, legal.count);
-        Some(Self { count, next: graph.select(has_more, next, endless) })
+        let is_quick = !paging.is_primed_after_checks && paging.read_ahead.is_empty();
+        let is_last = is_quick.then(|| stays_in_pages(graph, legal));
+        Some(Self { count, next: graph.select(has_more, next, endless), is_last })
     }
+}
+
+/// Whether each stream ends in the page that it starts in.
+fn stays_in_pages(graph: &mut Graph, legal: &Legal) -> Expr {
+    let lanes = graph.with_const(Op::Imul, legal.count, legal.copies.into());
+    // The count is among these so that a product which wraps is no matter.
+    let mut changed = legal.count;
+    for stream in &legal.paging.streams {
+        let past_last = stream.stride.signum() * (stream.span - 1) - stream.stride;
+        let travel = graph.with_const(Op::Imul, lanes, stream.stride);
+        let travel = graph.with_const(Op::Iadd, travel, past_last);
+        let front = graph.add(stream.rear, travel);
+        let own = graph.binary(Op::Bxor, stream.rear, front);
+        let own = graph.with_const(Op::Ushr, own, stream.units(1).ilog2().into());
+        changed = graph.binary(Op::Bor, changed, own);
+    }
+    graph.compare(IntCC::UnsignedLessThan, changed, PAGE)
 }
 
 fn least(graph: &mut Graph, a: Option<Expr>, b: Option<Expr>) -> Option<Expr> {
