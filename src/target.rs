@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use core::fmt;
 use core::str::FromStr;
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::settings;
 use target_lexicon::{Aarch64Architecture, Architecture, HOST, OperatingSystem};
 
 /// Which instructions vector code uses. It displays and parses as its name in lower case.
@@ -90,6 +91,13 @@ impl Target {
 
     /// What [`Target::Native`] stands for.
     fn detect(isa: &dyn TargetIsa) -> Self {
+        // Cranelift's `x86-64-v3` preset leaves `has_avx` off, so a target that the user names
+        // does not need the flag. One that we choose does.
+        let lacks_avx =
+            |flag: &settings::Value| flag.name == "has_avx" && flag.as_bool() == Some(false);
+        if isa.isa_flags().iter().any(lacks_avx) {
+            return Self::Portable;
+        }
         let usable = |target: &Self| target.runs_on_host() && target.check(isa).is_ok();
         let best = [Self::Sve2, Self::Sve, Self::Avx2].into_iter().find(usable);
         let is_windows = isa.triple().operating_system == OperatingSystem::Windows;

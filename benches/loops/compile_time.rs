@@ -95,7 +95,8 @@ fn llvm(workspace: &Workspace, file: &Path, flags: &[&str]) -> Result<f64> {
 pub fn measure(workspace: &Workspace) -> Result<()> {
     against_llvm(workspace)?;
     without_loops()?;
-    scaling()
+    scaling()?;
+    against_stock()
 }
 
 fn against_llvm(workspace: &Workspace) -> Result<()> {
@@ -281,6 +282,69 @@ fn scaling() -> Result<()> {
             let time = 10.0 * one_large / ten_small;
             let memory = peak_memory(&compiler, &large)? / peak_memory(&compiler, &small)?;
             println!("| {name} | `{}` | {time:.1} | {memory:.1} |", compiler.target());
+        }
+    }
+    Ok(())
+}
+
+const COLUMN: &str = "
+    v$01 = load.i64 notrap readonly can_move v0+$0
+    v$02 = iadd v$01, v6
+    v$03 = load.i32 v$02
+    v@00 = iadd v$00, v$03
+    v$04 = load.i64 notrap readonly can_move v1+$0
+    v$05 = iadd v$04, v6
+    store v@00, v$05
+";
+
+const DIAMOND: &str = "
+    v$01 = iconst.i32 $
+    v$02 = icmp slt v$00, v$01
+    brif v$02, block$1, block$2
+    block$1:
+        v$03 = imul v$00, v100
+        jump block$3(v$03)
+    block$2:
+        v$04 = bxor v$00, v$01
+        jump block$3(v$04)
+    block$3(v@00: i32):
+";
+
+/// A switch with so many arms, and then a loop.
+fn switch(arms: usize) -> Result<Function> {
+    let table = copies(arms, ", block$5");
+    let arms = copies(arms, "block$5:\nv$50 = iconst.i32 $\nstore v$50, v1\njump block10\n");
+    parse(&format!(
+        "{HEAD}
+            v3 = load.i32 v0
+            br_table v3, block10, [block10{table}]
+        {arms}{}
+        block20:
+            return
+        }}",
+        copies(1, LOOP)
+    ))
+}
+
+/// The shapes that cost the most, whether or not their loops are taken.
+fn against_stock() -> Result<()> {
+    println!("\n### Large functions, over stock Cranelift\n");
+    println!("| Function | Target | Loops taken | Time | Peak memory |\n|---|---|--:|--:|--:|");
+    for (name, func) in [
+        ("A loop over 2 x 8 columns", long_loop(8, COLUMN)?),
+        ("A loop over 2 x 50 columns", long_loop(50, COLUMN)?),
+        ("1,000 loops", chain(1000, LOOP)?),
+        ("A loop of 20 diamonds", long_loop(20, DIAMOND)?),
+        ("A loop of 2,000 diamonds", long_loop(2000, DIAMOND)?),
+        ("A switch of 9,000 arms, and a loop", switch(9000)?),
+    ] {
+        for target in [Target::Native, Target::Sve, Target::Portable] {
+            let ours = Compiler::new(isa_for(target)?, vectorizing(target))?;
+            let stock = ours.with_options(Options::default())?;
+            let taken = ours.survey(&func)?.iter().filter(|it| it.outcome.is_ok()).count();
+            let time = compile(&ours, &func, 3)? / compile(&stock, &func, 3)?;
+            let memory = peak_memory(&ours, &func)? / peak_memory(&stock, &func)?;
+            println!("| {name} | `{}` | {taken} | {time:.1} | {memory:.1} |", ours.target());
         }
     }
     Ok(())

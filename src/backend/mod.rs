@@ -6,6 +6,8 @@ pub(crate) mod portable;
 mod refusals;
 pub(crate) mod sve;
 
+pub(crate) use native::check_signature;
+
 use cranelift_codegen::MachTrap;
 use cranelift_codegen::binemit::{Addend, CodeOffset, Reloc};
 use cranelift_codegen::ir::{ExternalName, Function, SourceLoc, UserExternalName};

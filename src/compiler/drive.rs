@@ -12,7 +12,7 @@ use crate::{Options, Remark};
 use core::mem;
 use cranelift_codegen::Context;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, types};
 
 /// A function of which only the work of stock Cranelift remains.
 pub(crate) struct Lowered {
@@ -40,11 +40,10 @@ impl Compiler {
     ) -> Result<T> {
         context.take_compiled_code();
         match self.attempt(context, &mut finish) {
-            // Cranelift's verifier takes more operations on 128-bit vectors than its back ends.
             Err(error)
                 if error.kind() == ErrorKind::Unsupported
                     && self.passes_through(&context.func)
-                    && has_vectors(&context.func) =>
+                    && may_exceed_stock(&context.func) =>
             {
                 let options = Options { passthrough: false, ..self.options.clone() };
                 self.with_options(options)?.attempt(context, &mut finish)
@@ -75,8 +74,9 @@ impl Compiler {
             let lowered = self.lower_vectorized(source, function, vectorized.helpers);
             let remarked = lowered.map(|lowered| Lowered { remarks: remarks.clone(), ..lowered });
             match remarked.and_then(|lowered| finish(context, lowered)) {
-                // Falling back would hide our own faults from our tests.
-                Err(error) if cfg!(debug_assertions) && error.kind() == ErrorKind::Internal => {
+                Err(error)
+                    if self.reports_internal_errors && error.kind() == ErrorKind::Internal =>
+                {
                     return Err(error);
                 }
                 Err(error) => remarks.iter_mut().for_each(|remark| remark.abandon(&error)),
@@ -209,7 +209,13 @@ impl Lowered {
     }
 }
 
-pub(crate) fn has_vectors(func: &Function) -> bool {
+/// Whether `func` has a type on which Cranelift's verifier takes more operations than its back
+/// ends, and ours may have the rest: a vector, or `f16`.
+pub(crate) fn may_exceed_stock(func: &Function) -> bool {
+    has_vectors(func) || func.dfg.values().any(|value| func.dfg.value_type(value) == types::F16)
+}
+
+fn has_vectors(func: &Function) -> bool {
     func.dfg.values().any(|value| func.dfg.value_type(value).is_vector())
 }
 
@@ -220,4 +226,75 @@ fn branches_backward(func: &Function) -> bool {
         seen.insert(block);
         func.block_successors(block).any(|successor| seen.contains(successor))
     })
+}
+
+#[cfg(all(test, feature = "text"))]
+mod tests {
+    use super::*;
+    use crate::{Error, Target, VectorizeOptions, text};
+    use cranelift_codegen::{isa, settings};
+
+    const NEGATE: &str = "
+        function %negate(i64, i64) system_v {
+        block0(v0: i64, v1: i64):
+            jump block1(v0)
+        block1(v2: i64):
+            v3 = load.i8 notrap v2
+            v4 = ineg v3
+            store notrap v4, v2
+            v5 = iconst.i64 1
+            v6 = iadd v2, v5
+            v7 = icmp ult v6, v1
+            brif v7, block1(v6), block2
+        block2:
+            return
+        }";
+
+    fn context() -> Context {
+        Context::for_function(text::parse_functions(NEGATE).unwrap().remove(0))
+    }
+
+    fn compiler(reports_internal_errors: bool) -> Compiler {
+        let flags = settings::Flags::new(settings::builder());
+        let isa = isa::lookup_by_name("aarch64").unwrap().finish(flags).unwrap();
+        let vectorize = Some(VectorizeOptions { force: true, ..VectorizeOptions::default() });
+        let options = Options { target: Target::Sve, vectorize, ..Options::default() };
+        Compiler { reports_internal_errors, ..Compiler::new(isa, options).unwrap() }
+    }
+
+    /// Compiles the loop, with an internal error in each of the first so many attempts.
+    fn compile_failing(compiler: &Compiler, mut failures: u32) -> Result<CompiledFunction> {
+        compiler.drive(&mut context(), |context, lowered| {
+            if failures == 0 {
+                return compiler.finish(context, lowered);
+            }
+            failures -= 1;
+            Err(Error::internal("a planted fault"))
+        })
+    }
+
+    #[test]
+    fn after_one_internal_error_the_loop_moves_into_a_helper() {
+        let compiler = compiler(false);
+        assert!(compile_failing(&compiler, 0).unwrap().helpers.is_empty());
+        let compiled = compile_failing(&compiler, 1).unwrap();
+        assert_eq!(compiled.helpers.len(), 1);
+        assert!(compiled.record.remarks[0].outcome.is_ok());
+    }
+
+    #[test]
+    fn after_two_the_code_is_stock_and_the_remark_says_why() {
+        let compiler = compiler(false);
+        let compiled = compile_failing(&compiler, 2).unwrap();
+        let stock = stock::compile(&mut context(), compiler.isa(), false).unwrap();
+        assert_eq!(compiled.bytes, stock.bytes);
+        assert!(compiled.helpers.is_empty());
+        let remark = compiled.record.remarks[0].to_string();
+        assert!(remark.starts_with("not vectorized") && remark.contains("a planted fault"));
+    }
+
+    #[test]
+    fn with_debug_assertions_the_error_is_reported() {
+        assert_eq!(compile_failing(&compiler(true), 1).unwrap_err().kind(), ErrorKind::Internal);
+    }
 }

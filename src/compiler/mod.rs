@@ -5,7 +5,7 @@ mod inspect;
 mod output;
 pub(crate) mod stock;
 
-pub(crate) use drive::{Body, Lowered, has_vectors};
+pub(crate) use drive::{Body, Lowered, may_exceed_stock};
 pub use inspect::Optimized;
 pub use output::{CompiledFunction, Record, Relocation, Symbol};
 
@@ -28,6 +28,9 @@ pub struct Compiler {
     options: Options,
     /// Without one, even 128-bit vectors are ours to compile and to pass.
     has_vector_unit: bool,
+    /// Whether an internal error in a vector loop is an error of the function. Otherwise the loop
+    /// stays scalar, which would hide our own faults from our tests.
+    reports_internal_errors: bool,
 }
 
 impl Compiler {
@@ -42,7 +45,8 @@ impl Compiler {
     pub fn new(isa: OwnedTargetIsa, options: Options) -> Result<Self, Error> {
         let machine = Machine::new(&*isa, &options)?;
         let has_vector_unit = portable::has_vector_unit(&*isa);
-        Ok(Self { isa, machine, options, has_vector_unit })
+        let reports_internal_errors = cfg!(debug_assertions);
+        Ok(Self { isa, machine, options, has_vector_unit, reports_internal_errors })
     }
 
     /// Makes a compiler for the same ISA with other options. Functions that pass vectors to

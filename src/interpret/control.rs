@@ -1,19 +1,20 @@
 //! Frames, branches and calls.
 
-use super::memory::Mark;
+use super::memory::{Mark, Memory};
 use super::{Arg, Datum, Program, Routine, State, Step, Stop, libcall, stock, vector};
 use crate::error::Error;
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::instructions::CallInfo;
 use cranelift_codegen::ir::{
-    AbiParam, Block, BlockArg, BlockCall, ExternalName, FuncRef, Inst, InstructionData, Opcode,
-    StackSlot, TrapCode, UserFuncName, Value,
+    AbiParam, Block, BlockArg, BlockCall, ExternalName, FuncRef, Inst, InstructionData, LibCall,
+    Opcode, StackSlot, TrapCode, UserFuncName, Value,
 };
 
 /// How many bytes of values and stack slots all frames together may hold.
 const STACK_BYTES: u64 = 256 << 20;
 
-/// The address of the first function. No allocation is near it.
+/// The addresses of the first libcall and the first function. No allocation is near them.
+const LIBCALLS_START: u128 = 0x800;
 const CODE_START: u128 = 0x1000;
 
 struct Frame<'p> {
@@ -85,7 +86,9 @@ impl<'p> Frame<'p> {
 
         let mark = state.memory.mark();
         let sizes = func.sized_stack_slots.values().map(|slot| slot.size as usize);
-        let slots = sizes.map(|size| state.memory.allocate_slot(size)).collect();
+        let allocate =
+            if routine.has_short_addresses { Memory::allocate_low } else { Memory::allocate_slot };
+        let slots = sizes.map(|size| allocate(&mut state.memory, size)).collect();
         let values = vec![Datum::Scalar(0); func.dfg.num_values()];
         let mut frame = Self { routine, inst: Inst::new(0), values, slots, mark, stack_bytes };
         frame.enter_block(func.layout.entry_block().expect("a verified function has a body"), args);
@@ -172,13 +175,22 @@ impl<'p> Frame<'p> {
                 address(self.slots[stack_slot].wrapping_add_signed(offset.into()).into())
             }
             InstructionData::FuncAddr { func_ref, .. } => {
-                address(CODE_START + self.resolve(program, func_ref)? as u128)
+                address(self.address_of(program, func_ref)?)
             }
             data if data.opcode().is_call() && data.opcode() != Opcode::StackSwitch => {
                 self.call(program, state, &args)?
             }
             _ => Next::Results(stock::execute(state, dfg, self.inst, &args)?),
         })
+    }
+
+    fn address_of(&self, program: &Program, callee: FuncRef) -> Step<u128> {
+        if let ExternalName::LibCall(libcall) = self.routine.func.dfg.ext_funcs[callee].name
+            && let Some(index) = LibCall::all_libcalls().iter().position(|&it| it == libcall)
+        {
+            return Ok(LIBCALLS_START + index as u128);
+        }
+        Ok(CODE_START + self.resolve(program, callee)? as u128)
     }
 
     /// The index of the routine that `callee` names.
@@ -202,27 +214,26 @@ impl<'p> Frame<'p> {
     fn call(&self, program: &'p Program, state: &mut State, args: &[Arg]) -> Step<Next<'p>> {
         let dfg = &self.routine.func.dfg;
         let declared = &dfg.signatures[dfg.call_signature(self.inst).expect("this is a call")];
-        let (index, args) = match self.data().analyze_call(&dfg.value_lists, &dfg.exception_tables)
-        {
-            CallInfo::Direct(callee, _) | CallInfo::DirectWithSig(callee, ..) => {
-                if let ExternalName::LibCall(libcall) = dfg.ext_funcs[callee].name
-                    && declared.returns.len() <= 1
-                {
-                    let result = declared.returns.first().map(|param| param.value_type);
-                    let results = libcall::call(state, libcall, result, args)?;
-                    let is_tail = self.data().opcode().is_return();
-                    return Ok(if is_tail {
-                        Next::Return(results)
-                    } else {
-                        Next::Results(results)
-                    });
+        let (address, args) =
+            match self.data().analyze_call(&dfg.value_lists, &dfg.exception_tables) {
+                CallInfo::Direct(callee, _) | CallInfo::DirectWithSig(callee, ..) => {
+                    (self.address_of(program, callee)?, args)
                 }
-                (self.resolve(program, callee)?, args)
+                _ => (args[0].scalar(), &args[1..]),
+            };
+        let index_from = |start| address.wrapping_sub(start) as usize;
+        if let Some(&libcall) = LibCall::all_libcalls().get(index_from(LIBCALLS_START)) {
+            if declared.returns.len() > 1 {
+                let cause = format_args!("the interpreter lacks this %{libcall}");
+                return Err(Error::unsupported(cause).into());
             }
-            _ => (args[0].scalar().wrapping_sub(CODE_START) as usize, &args[1..]),
-        };
+            let result = declared.returns.first().map(|param| param.value_type);
+            let results = libcall::call(state, libcall, result, args)?;
+            let is_tail = self.data().opcode().is_return();
+            return Ok(if is_tail { Next::Return(results) } else { Next::Results(results) });
+        }
 
-        let callee = program.routines.get(index);
+        let callee = program.routines.get(index_from(CODE_START));
         let callee = callee.ok_or_else(|| Error::invalid("no function has this address"))?;
         let (name, actual) = (&callee.func.name, &callee.func.signature);
         let agree = |a: &[AbiParam], b: &[AbiParam]| {

@@ -5,12 +5,17 @@ use crate::error::Error;
 use cranelift_codegen::ir::{Endianness, MemFlagsData, Type};
 
 /// Each allocation has an area of `1 << AREA_BITS` addresses to itself, and lies in its middle,
-/// so that no 32-bit index reaches from one to another. Area 0 stays empty.
+/// so that no 32-bit index reaches from one to another. Area 0 has the stack slots that
+/// 32-bit addresses must reach, from [`LOW_START`] on.
 const AREA_BITS: u32 = 40;
+
+const LOW_START: u64 = 1 << 28;
 
 #[derive(Default)]
 pub(super) struct Memory {
     allocations: Vec<Allocation>,
+    /// The indices of those in area 0, by rising address.
+    low: Vec<usize>,
 }
 
 struct Allocation {
@@ -50,6 +55,16 @@ impl Memory {
         start
     }
 
+    /// Allocates zeros at an address of 32 bits, aligned to 16 and apart from the last such.
+    pub fn allocate_low(&mut self, len: usize) -> u64 {
+        let last = self.low.last().map(|&index| &self.allocations[index]);
+        let end = last.map_or(LOW_START, |last| last.start + last.bytes.len() as u64);
+        let start = (end + 16).next_multiple_of(16);
+        self.low.push(self.allocations.len());
+        self.allocations.push(Allocation { start, bytes: vec![0; len] });
+        start
+    }
+
     pub fn mark(&self) -> Mark {
         Mark(self.allocations.len())
     }
@@ -57,10 +72,15 @@ impl Memory {
     /// Frees what has been allocated since `mark`.
     pub fn release(&mut self, mark: Mark) {
         self.allocations.truncate(mark.0);
+        self.low.truncate(self.low.partition_point(|&index| index < mark.0));
     }
 
     fn locate(&self, address: u64, len: usize) -> Option<(usize, core::ops::Range<usize>)> {
-        let index = ((address >> AREA_BITS) as usize).checked_sub(1)?;
+        let starts_below = |&index: &usize| self.allocations[index].start <= address;
+        let index = match (address >> AREA_BITS) as usize {
+            0 => self.low[self.low.partition_point(starts_below).checked_sub(1)?],
+            area => area - 1,
+        };
         let offset = address.checked_sub(self.allocations.get(index)?.start)? as usize;
         Some((index, offset..offset.checked_add(len)?))
     }

@@ -104,11 +104,14 @@ impl Interpreter {
     ///
     /// # Errors
     ///
-    /// Fails if the function is invalid on a machine with 64-bit addresses.
+    /// Fails if the function is invalid. Addresses have 64 bits, unless it takes that of a stack
+    /// slot as an `i32`.
     pub fn add_function(&mut self, func: &Function) -> Result<()> {
         let mut func = func.clone();
-        let checked =
-            ir::import(&mut func).and_then(|()| ir::verify(&func, Stage::Source, Some(&**ISA)));
+        let checked = ir::import(&mut func).and_then(|()| {
+            let isa = if has_short_addresses(&func) { None } else { Some(&**ISA) };
+            ir::verify(&func, Stage::Source, isa)
+        });
         checked.map_err(|error| error.in_function(&func))?;
 
         self.program.by_name.insert(func.name.clone(), self.program.routines.len());
@@ -202,6 +205,16 @@ struct Routine {
     operations: SecondaryMap<Inst, Option<Def>>,
     /// The most memory that the values and stack slots of one call take.
     frame_bytes: u64,
+    has_short_addresses: bool,
+}
+
+/// Whether `func` is written for a machine with 32-bit addresses.
+fn has_short_addresses(func: &Function) -> bool {
+    let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    insts.any(|inst| {
+        func.dfg.insts[inst].opcode() == Opcode::StackAddr
+            && func.dfg.inst_results(inst).iter().all(|&it| func.dfg.value_type(it).bits() == 32)
+    })
 }
 
 impl Routine {
@@ -215,7 +228,7 @@ impl Routine {
         let values = func.dfg.num_values() * size_of::<Datum>() + lanes * size_of::<u64>();
         let slots = func.sized_stack_slots.values().map(|slot| Memory::cost(slot.size));
         let frame_bytes = values as u64 + slots.sum::<u64>();
-        Self { func, operations, frame_bytes }
+        Self { has_short_addresses: has_short_addresses(&func), func, operations, frame_bytes }
     }
 }
 

@@ -95,8 +95,12 @@ impl Node {
         })
     }
 
-    pub fn access(&self) -> Option<Access> {
-        match *self {
+    pub fn access(mut self) -> Option<Access> {
+        self.access_mut().copied()
+    }
+
+    pub fn access_mut(&mut self) -> Option<&mut Access> {
+        match self {
             Node::Load { access, .. }
             | Node::Store { access, .. }
             | Node::MaskedLoad { access, .. }

@@ -5,7 +5,7 @@ mod names;
 #[cfg(feature = "object")]
 mod object;
 
-use crate::compiler::has_vectors;
+use crate::compiler::may_exceed_stock;
 use crate::{Compiler, Error, Options, Record, Target};
 use core::{any, fmt};
 use cranelift_codegen::control::ControlPlane;
@@ -121,7 +121,7 @@ impl<M: Module> ScalableModule<M> {
         self.compiler.drive(context, |context, lowered| {
             match self.definitions.define(id, lowered, context, control) {
                 Err(ModuleError::Compilation(cause @ CodegenError::Unsupported(_)))
-                    if has_vectors(&context.func) =>
+                    if may_exceed_stock(&context.func) =>
                 {
                     Err(Error::from_codegen(&cause, &context.func))
                 }

@@ -1,11 +1,20 @@
 //! The promises that an access loses when it is rewritten.
 
-use crate::ir::Access;
-use cranelift_codegen::ir::MemFlagsData;
+use crate::ir::{Access, View};
+use cranelift_codegen::ir::{Function, Inst, MemFlagsData};
 
 /// The access, for one that is safe only below a branch: it must not be hoisted past that.
 pub(super) fn guarded(access: Access) -> Access {
     with_promises(access, access.flags.aligned(), false)
+}
+
+/// Makes the access of `inst`, if it has one, [`guarded`].
+pub(super) fn guard(func: &mut Function, inst: Inst) {
+    let mut def = func.dfg.def(inst);
+    if let Some(access) = def.node.access_mut().filter(|access| access.flags.can_move()) {
+        *access = guarded(*access);
+        def.build(func.replace(inst));
+    }
 }
 
 /// The access, for a whole vector where only its elements were known to be aligned.

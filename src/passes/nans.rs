@@ -4,8 +4,8 @@ use crate::ir::{Def, Node, Op, VectorType, View};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::immediates::{Ieee16, Ieee32, Ieee64};
-use cranelift_codegen::ir::types::{F16, F32, F64};
-use cranelift_codegen::ir::{Function, Inst, Type, Value};
+use cranelift_codegen::ir::types::{F16, F32, F64, I8};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Type, Value};
 
 /// Gives every NaN that one of our operations computes the canonical bits.
 pub(crate) fn canonicalize_nans(func: &mut Function) {
@@ -38,7 +38,12 @@ fn canonicalize(func: &mut Function, inst: Inst, def: Def) {
         _ => raw,
     };
     let unordered = Node::FloatCompare { cc: FloatCC::Unordered, a: tested, b: tested };
-    let is_nan = Def::infer(&cursor.func.dfg, unordered).value(cursor.ins());
+    let mut is_nan = Def::infer(&cursor.func.dfg, unordered).value(cursor.ins());
+    // With no lane on, an ordered sum computes nothing, and gives its first operand as it is.
+    if let Node::Ternary { op: Op::ReduceFaddOrdered, c: mask, .. } = def.node {
+        let has_added = Def::new(I8, Node::Unary { op: Op::MaskAny, a: mask }).value(cursor.ins());
+        is_nan = cursor.ins().band(is_nan, has_added);
+    }
     let nan = canonical_nan(&mut cursor, def.ty);
     let op = if def.ty.is_known_vector() { Op::MaskSelect } else { Op::Select };
     Def::new(def.ty, Node::Ternary { op, a: is_nan, b: nan, c: raw }).build(func.replace(inst));

@@ -114,3 +114,18 @@ fn branches_and_offsets_survive_compaction() {
     let said = run(Command::new(env!("CARGO_BIN_EXE_sclif")).arg("test").arg(path));
     assert_eq!(said, "1 passed, 0 failed\n");
 }
+
+/// QEMU lets a lane of `vpmaskmov` fault although it is off, as AMD's manual allows.
+#[test]
+fn lanes_that_are_off_never_reach_another_page() {
+    let folder = tempfile::tempdir().unwrap();
+    let [object, program] = ["pages.o", "pages"].map(|name| folder.path().join(name));
+    let pages = project_path("filetests/avx2/pages.clif");
+    run(sclif_compile(&pages).args(["--emit", "obj", "-o"]).arg(&object));
+    run(Command::new("cc").args(["-O1", "-mavx2", "-static", "-Wl,-z,noexecstack", "-o"]).args([
+        &program,
+        &object,
+        &project_path("tests/avx2/pages.c"),
+    ]));
+    assert_eq!(run(Command::new("qemu-x86_64").args(["-cpu", "max"]).arg(program)), "0 wrong\n");
+}

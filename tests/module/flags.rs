@@ -28,6 +28,12 @@ fn assert_refused<T>(result: Result<T, Error>, reason: &str) {
 }
 
 #[test]
+fn native_code_has_no_avx_unless_the_isa_has() {
+    let compiler = Compiler::new(isa(X86_64, &["x86-64-v3"]), options(Target::Native)).unwrap();
+    assert_eq!(compiler.target(), Target::Portable);
+}
+
+#[test]
 fn a_target_must_fit_the_isa() {
     assert_refused(Compiler::new(isa(X86_64, &[]), options(Target::Sve)), "an ISA for aarch64");
     assert_refused(Compiler::new(isa(AARCH64, &[]), options(Target::Avx2)), "an ISA for x86_64");

@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod api;
+mod depth;
 mod flags;
 mod host;
 mod jit;

@@ -6,7 +6,7 @@
 use super::operand::{R15, RAX, RBX, RCX, RDI, RDX, RSI, gpr, xmm};
 use crate::backend::native::{Convention, Location, Passing};
 use crate::ir::VectorType;
-use cranelift_codegen::ir::{Signature, Type, types};
+use cranelift_codegen::ir::{AbiParam, Signature, Type, types};
 use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::settings::Flags;
 use regalloc2::{MachineEnv, PReg, PRegSet, RegClass};
@@ -47,18 +47,20 @@ pub fn registers(flags: &Flags) -> MachineEnv {
 
 pub fn convention(signature: &Signature, flags: &Flags) -> Convention {
     let integers = &[RAX, RDX, RCX][..2 + usize::from(flags.enable_llvm_abi_extensions())];
-    let is_ours = signature.returns.iter().any(|result| result.value_type.is_scalable());
+    let is_scalable = |value: &AbiParam| value.value_type.is_scalable();
+    let is_ours = signature.returns.iter().any(is_scalable);
     let mut returned = Assigner::new(integers, if is_ours { 8 } else { 2 });
     let results = signature.returns.iter().map(|it| returned.assign(it.value_type)).collect();
 
     let return_area = (returned.bytes > 0).then_some((ARGUMENTS[0], returned.bytes));
     let mut passed = Assigner::new(&ARGUMENTS[usize::from(return_area.is_some())..], 8);
+    let follows_stock = !signature.params.iter().any(is_scalable) && !is_ours;
     let params = (signature.params.iter())
-        .map(|param| {
-            if param.value_type == types::I128 && signature.call_conv == CallConv::SystemV {
-                passed.keep_pair_whole();
+        .map(|param| match param.value_type {
+            types::I128 if signature.call_conv == CallConv::SystemV => {
+                passed.assign_whole_pair(follows_stock)
             }
-            passed.assign(param.value_type)
+            ty => passed.assign(ty),
         })
         .collect();
 
@@ -86,12 +88,18 @@ impl<'a> Assigner<'a> {
         Self { integers: integers.iter(), vectors: 0..vectors, bytes: 0, alignment: 16 }
     }
 
-    /// Sends the next two integers to aligned memory unless both fit in registers.
-    fn keep_pair_whole(&mut self) {
-        if self.integers.len() < 2 {
-            self.integers = [].iter();
-            self.bytes = self.bytes.next_multiple_of(16);
+    /// Sends an `i128` to aligned memory unless both halves fit in registers. A register that is
+    /// left over serves the next integer in System V, but not in stock Cranelift.
+    fn assign_whole_pair(&mut self, follows_stock: bool) -> Passing {
+        if self.integers.len() >= 2 {
+            return self.assign(types::I128);
         }
+        if follows_stock {
+            self.integers = [].iter();
+        }
+        let offset = self.bytes.next_multiple_of(16);
+        self.bytes = offset + 16;
+        Passing::Pair(Location::Memory(offset), Location::Memory(offset + 8))
     }
 
     fn assign(&mut self, ty: Type) -> Passing {

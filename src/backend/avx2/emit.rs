@@ -125,7 +125,13 @@ impl Emitter for Avx2Emitter {
                 asm.form(form, size, &[result.into(), address.into(), pending.into()]);
             }
             MachineInst::CopyLanes(copy) => asm.copy_lanes(copy, regs),
+            MachineInst::MaskMove(access) => asm.mask_move(access, regs),
         }
+    }
+
+    fn slow_path(&mut self, out: &mut Out, inst: &MachineInst, regs: &[PReg]) {
+        let MachineInst::MaskMove(access) = *inst else { unreachable!("no other has one") };
+        self.assembler(out).mask_move_across_pages(access, regs);
     }
 
     fn copy(&mut self, out: &mut Out, to: PReg, from: PReg) {

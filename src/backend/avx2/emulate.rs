@@ -66,7 +66,7 @@ impl LaneCopy {
         }
     }
 
-    fn scratch(&self) -> Address<PReg> {
+    pub fn scratch(&self) -> Address<PReg> {
         Address::new(Base::Frame(self.scratch), 0)
     }
 }
@@ -100,6 +100,15 @@ impl Assembler<'_, '_> {
             (&[_, zeros], Some(insert)) => self.insert_every_lane(copy, regs, insert, zeros),
             _ => self.copy_active_lanes(copy, regs),
         }
+        self.out.bind(done);
+    }
+
+    /// Copies the active lanes of a store out of scratch space, even if all are on.
+    pub fn copy_any_lanes(&mut self, copy: LaneCopy, &[a, b, c, base, mask]: &[PReg; 5]) {
+        let done = self.out.new_label();
+        emit!(self, Test, Size::Dword, mask, mask);
+        self.branch(Some(Cc::E), done);
+        self.copy_active_lanes(copy, Registers { temps: [a, b, c], base, mask });
         self.out.bind(done);
     }
 

@@ -16,6 +16,7 @@ mod encode;
 mod form;
 mod frame;
 mod listing;
+mod maskmov;
 mod operand;
 mod prepare;
 mod rules;

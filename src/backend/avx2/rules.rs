@@ -309,6 +309,14 @@ impl generated::Context for Lower<'_, Avx2> {
         temps[0]
     }
 
+    fn load_masked(&mut self, ty: Type, mem: Mem, mask: Reg) -> Reg {
+        self.mask_move(ty, mem, mask, None)
+    }
+
+    fn store_masked(&mut self, ty: Type, mem: Mem, mask: Reg, value: Reg) {
+        self.mask_move(ty, mem, mask, Some(value));
+    }
+
     fn stage_load(&mut self, ty: Type, access: &Access, count: u32, from: Reg, bits: Reg) -> Reg {
         let how = (Direction::Load, Pattern::Contiguous);
         self.copy_lanes(how, (ty, access, count), [from, bits])[3]

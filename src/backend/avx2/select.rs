@@ -2,6 +2,7 @@
 
 use super::emulate::{LaneCopy, Pattern, SCRATCH_BYTES};
 use super::form::{Form, Kind, Role, Size};
+use super::maskmov::MaskMove;
 use super::operand::{Address, Cc};
 use super::{abi, rules};
 use crate::backend::native::{
@@ -34,6 +35,7 @@ pub(super) enum MachineInst {
         trap: Option<TrapCode>,
     },
     CopyLanes(LaneCopy),
+    MaskMove(MaskMove),
 }
 
 /// One row of the table. A slot that is read and written has two registers, the result first.
@@ -202,6 +204,35 @@ impl Lower<'_, Avx2> {
             locals.slot_bytes = offset + SCRATCH_BYTES;
             offset
         }))
+    }
+
+    /// Emits a [`MaskMove`] that stores `value`, or without one loads. Gives the data.
+    pub(super) fn mask_move(&mut self, ty: Type, mem: Mem, mask: Reg, value: Option<Reg>) -> Reg {
+        let (size, lane_bytes) = (size_of(ty), ty.lane_type().bytes());
+        let store = value.map(|_| LaneCopy {
+            direction: Direction::Store,
+            pattern: Pattern::Contiguous,
+            lanes: ty.lanes_at(2),
+            bytes: lane_bytes,
+            scratch: self.scratch_space(),
+            trap: mem.trap,
+        });
+        let data = value.unwrap_or_else(|| self.temp(RegClass::Float));
+        let mut operands = Operands::from_slice(&[
+            self.temp(RegClass::Int).operand(Operand::reg_temp),
+            data.operand(if value.is_some() { Operand::reg_use } else { Operand::reg_temp }),
+            mask.operand(Operand::reg_use),
+        ]);
+        let class = if value.is_some() { RegClass::Int } else { RegClass::Float };
+        for _ in 0..MaskMove::temporaries(value.is_some()) {
+            operands.push(self.temp(class).operand(Operand::reg_temp));
+        }
+        let address = take_registers(mem, &mut operands);
+        self.machine(
+            MachineInst::MaskMove(MaskMove { size, lane_bytes, address, store }),
+            operands,
+        );
+        data
     }
 
     /// Emits a [`LaneCopy`] of `count` elements a lane. Gives its temporaries.

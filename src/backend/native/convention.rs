@@ -55,17 +55,22 @@ pub(crate) struct Convention {
 impl Convention {
     /// Where the values of `signature` travel, or why that is not supported.
     pub(super) fn of<S: Selector>(signature: &Signature, flags: &Flags) -> Result<Self> {
-        if !matches!(signature.call_conv, CallConv::SystemV | CallConv::Fast) {
-            return Err(Error::unsupported(format!(
-                "vector code on this target has the calling conventions system_v and fast, \
-                 but not {}",
-                signature.call_conv
-            )));
-        }
-        let mut purposes = signature.params.iter().map(|param| param.purpose);
-        if purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_))) {
-            return Err(beside_vectors("an `sarg` parameter"));
-        }
+        check_signature(signature)?;
         S::convention(signature, flags)
     }
+}
+
+/// Refuses a signature that our own back ends can neither define nor call.
+pub(crate) fn check_signature(signature: &Signature) -> Result<()> {
+    if !matches!(signature.call_conv, CallConv::SystemV | CallConv::Fast) {
+        return Err(Error::unsupported(format!(
+            "vector code on this target has the calling conventions system_v and fast, but not {}",
+            signature.call_conv
+        )));
+    }
+    let mut purposes = signature.params.iter().map(|param| param.purpose);
+    if purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_))) {
+        return Err(beside_vectors("an `sarg` parameter"));
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The walk that turns allocated [`VCode`] into bytes.
 
 use super::arrange::{Arrangement, Entry, Exit, Onward, arrange};
+use super::sink::SlowPath;
 use super::vcode::VCode;
 use super::{Call, Callee, FrameNeeds, Inst, Label, Place, Selector, Sink, Spill, Symbol};
 use crate::backend::{MachineCode, Request};
@@ -79,6 +80,8 @@ pub(crate) trait Emitter: Sized {
         self.copy(out, copy.to, copy.from);
         self.instruction(out, inst, regs);
     }
+    /// Emits the body of the slow path that an instruction has asked for.
+    fn slow_path(&mut self, _out: Out<Self>, _inst: &Machine<Self>, _regs: &[PReg]) {}
     fn copy(&mut self, out: Out<Self>, to: PReg, from: PReg);
     /// Reloads or spills a register.
     fn transfer_spill(&mut self, out: Out<Self>, direction: Direction, reg: PReg, spill: Spill);
@@ -116,6 +119,7 @@ struct Walk<'a, E: Emitter> {
     labels: Vec<Option<Label>>,
     /// Conditional traps, which come after the code.
     traps: Vec<(Label, TrapCode, SourceLoc)>,
+    slow_paths: Vec<(SlowPath, regalloc2::Inst)>,
 }
 
 pub(super) fn emit<E: Emitter>(
@@ -134,12 +138,14 @@ pub(super) fn emit<E: Emitter>(
         labels[block.index()] = Some(out.new_label());
     }
 
-    let traps = Vec::new();
-    let mut walk = Walk { emitter, out, vcode, allocation, needs, helper_names, labels, traps };
+    let (traps, slow_paths) = Default::default();
+    let mut walk =
+        Walk { emitter, out, vcode, allocation, needs, helper_names, labels, traps, slow_paths };
     walk.emitter.prologue(&mut walk.out);
     for (block, exit) in &sequence {
         walk.block(*block, entries[block.index()], exit);
     }
+    walk.flush_slow_paths();
     walk.flush_traps();
 
     let frame_size = walk.emitter.frame_size();
@@ -218,11 +224,14 @@ impl<E: Emitter> Walk<'_, E> {
         }
     }
 
+    fn registers(&self, inst: regalloc2::Inst) -> SmallVec<[PReg; 8]> {
+        let allocations = self.allocation.inst_allocs(inst).iter();
+        allocations.map(|at| at.as_reg().expect("every operand asks for a register")).collect()
+    }
+
     fn instruction(&mut self, inst: regalloc2::Inst, copy: Option<Copied>, exit: &Exit) {
         let data = &self.vcode.insts[inst.index()];
-        let regs: SmallVec<[PReg; 8]> = (self.allocation.inst_allocs(inst).iter())
-            .map(|at| at.as_reg().expect("every operand asks for a register"))
-            .collect();
+        let regs = self.registers(inst);
         let start = self.out.offset();
         let (emitter, out) = (&mut self.emitter, &mut self.out);
         match &data.inst {
@@ -256,6 +265,7 @@ impl<E: Emitter> Walk<'_, E> {
             }
         }
         self.out.attribute(start, data.source);
+        self.slow_paths.extend(self.out.slow_path.take().map(|path| (path, inst)));
     }
 
     fn leave(&mut self, terminator: &Inst<E::Selector>, regs: &[PReg], exit: &Exit) {
@@ -284,6 +294,19 @@ impl<E: Emitter> Walk<'_, E> {
                 self.emitter.jump(&mut self.out, label);
             }
             Onward::Return => self.emitter.ret(&mut self.out),
+        }
+    }
+
+    fn flush_slow_paths(&mut self) {
+        for (path, inst) in core::mem::take(&mut self.slow_paths) {
+            let (data, regs) = (&self.vcode.insts[inst.index()], self.registers(inst));
+            let Inst::Machine(inst) = &data.inst else { unreachable!("only a back end asks") };
+            self.make_room(0);
+            self.out.bind(path.start);
+            let start = self.out.offset();
+            self.emitter.slow_path(&mut self.out, inst, &regs);
+            self.emitter.jump(&mut self.out, path.resume);
+            self.out.attribute(start, data.source);
         }
     }
 

@@ -4,6 +4,7 @@
 //! instruction reads the result. One that a rule has covered is thus never emitted.
 
 use super::frame::Locals;
+use super::isolate::isolate_loops;
 use super::order::{Order, Origin, edges};
 use super::outline::Helpers;
 use super::uses::{self, Uses};
@@ -83,7 +84,7 @@ pub(super) fn lower<S: Selector>(
         let after = lower.finished.len();
         match origin {
             Origin::Block(block) => lower.block(block, data, &convention)?,
-            Origin::Edge(edge) => lower.jump(edge, data),
+            Origin::Edge { edge, .. } => lower.jump(edge, data),
         }
         lower.flush();
         // Counted from the end, until the length is known.
@@ -92,7 +93,9 @@ pub(super) fn lower<S: Selector>(
             return Err(Error::unsupported("the function has too many values"));
         }
     }
-    Ok(lower.finish(blocks))
+    let (mut vcode, helpers) = lower.finish(blocks);
+    isolate_loops(&mut vcode, func, flow, &origins);
+    Ok((vcode, helpers))
 }
 
 /// What rules use.

@@ -1,7 +1,7 @@
 //! What the SVE and AVX2 back ends share: everything but the instructions.
 //!
 //! ```text
-//! legal function ─ schedule ─ lower ─ VCode ─ regalloc2 ─ arrange ─ emit ─ MachineCode
+//! legal function ─ schedule ─ lower ─ VCode ─ isolate ─ regalloc2 ─ arrange ─ emit ─ MachineCode
 //! ```
 //!
 //! A back end selects instructions as a [`Selector`] and encodes them as an [`Emitter`]. Control
@@ -13,6 +13,7 @@ mod convention;
 mod emit;
 mod frame;
 pub(super) mod isle;
+mod isolate;
 mod lower;
 mod order;
 mod outline;
@@ -23,6 +24,7 @@ mod uses;
 mod vcode;
 mod virtuals;
 
+pub(crate) use convention::check_signature;
 pub(super) use convention::{Convention, Location, Passing};
 pub(super) use emit::{Copied, Direction, Emitter, Opening};
 pub(super) use frame::{FrameNeeds, Place, Spill};

@@ -15,7 +15,19 @@ use smallvec::SmallVec;
 pub(super) enum Origin {
     Block(Block),
     /// An edge that leaves a block with several successors.
-    Edge(BlockCall),
+    Edge {
+        from: Block,
+        edge: BlockCall,
+    },
+}
+
+impl Origin {
+    /// The block itself, or the one that the edge leaves.
+    pub fn source(self) -> Block {
+        match self {
+            Self::Block(block) | Self::Edge { from: block, .. } => block,
+        }
+    }
 }
 
 /// The machine blocks of a function, in reverse postorder with each loop in one piece.
@@ -58,7 +70,7 @@ impl Order {
             order.push(Origin::Block(block), is_cold, is_loop_head);
             for edge in edges(func, block).iter().filter(|edge| needs_block(block, edge)) {
                 order.push(
-                    Origin::Edge(*edge),
+                    Origin::Edge { from: block, edge: *edge },
                     is_cold || func.layout.is_cold(target(edge)),
                     false,
                 );

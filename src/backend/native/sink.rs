@@ -16,6 +16,14 @@ use gimli::write::CallFrameInstruction;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label(MachLabel);
 
+/// A rare way through an instruction, whose code lies after the function's.
+#[derive(Clone, Copy)]
+pub(crate) struct SlowPath {
+    pub start: Label,
+    /// Where it goes on, in the instruction's own code.
+    pub resume: Label,
+}
+
 /// The code of one function. `I` is stock Cranelift's instruction type for the architecture.
 pub(crate) struct Sink<'a, I: VCodeInst> {
     pub buffer: MachBuffer<I>,
@@ -26,6 +34,8 @@ pub(crate) struct Sink<'a, I: VCodeInst> {
     relocations: Vec<Relocation>,
     unwind: Vec<(CodeOffset, CallFrameInstruction)>,
     source_locations: Vec<(Range<CodeOffset>, SourceLoc)>,
+    /// The one that the current instruction has asked for.
+    pub(super) slow_path: Option<SlowPath>,
 }
 
 impl<'a, I: VCodeInst> Sink<'a, I> {
@@ -38,6 +48,7 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
             relocations: Vec::new(),
             unwind: Vec::new(),
             source_locations: Vec::new(),
+            slow_path: None,
         }
     }
 
@@ -47,6 +58,13 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
 
     pub fn new_label(&mut self) -> Label {
         Label(self.buffer.get_label())
+    }
+
+    /// Gives the current instruction a slow path, for `Emitter::slow_path` to fill.
+    pub fn new_slow_path(&mut self) -> SlowPath {
+        let path = SlowPath { start: self.new_label(), resume: self.new_label() };
+        self.slow_path = Some(path);
+        path
     }
 
     /// Tells where each label is. All must be bound by now.

@@ -122,6 +122,13 @@ pub(super) struct VCode<S: Selector> {
     pub locals: Locals,
 }
 
+impl<S: Selector> VCode<S> {
+    pub fn operands_of(&self, inst: usize) -> &[Operand] {
+        let Range { start, end } = self.insts[inst].operands;
+        &self.operands[start as usize..end as usize]
+    }
+}
+
 impl<S: Selector> regalloc2::Function for VCode<S> {
     fn num_insts(&self) -> usize {
         self.insts.len()
@@ -169,8 +176,7 @@ impl<S: Selector> regalloc2::Function for VCode<S> {
     }
 
     fn inst_operands(&self, inst: regalloc2::Inst) -> &[Operand] {
-        let Range { start, end } = self.insts[inst.index()].operands;
-        &self.operands[start as usize..end as usize]
+        self.operands_of(inst.index())
     }
 
     fn inst_clobbers(&self, inst: regalloc2::Inst) -> PRegSet {

@@ -7,6 +7,7 @@
 use crate::backend::native::{Convention, Location, Passing};
 use crate::error::{Error, Result};
 use crate::ir::VectorType;
+use crate::ir::types::GRANULE_BITS;
 use core::ops::Range;
 use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Signature, Type, types};
 use cranelift_codegen::settings::Flags;
@@ -51,8 +52,26 @@ pub(super) fn registers(flags: &Flags) -> MachineEnv {
     }
 }
 
-/// Whether a function of this signature follows the SVE variant of AAPCS64.
+/// Whether a function of this signature follows the SVE variant of AAPCS64: whether a scalable
+/// vector or a mask travels in a register. The signature need not be legal yet.
 pub(crate) fn is_variant_pcs(signature: &Signature) -> bool {
+    let has_one_in_register = |values: &[AbiParam]| {
+        let mut vectors_taken = 0;
+        for ty in values.iter().map(|value| value.value_type) {
+            if ty.is_mask() || (ty.is_scalable() && vectors_taken < 8) {
+                return true;
+            }
+            if class(ty) == Z {
+                vectors_taken += ty.granule_bits().div_ceil(GRANULE_BITS);
+            }
+        }
+        false
+    };
+    has_one_in_register(&signature.params) || has_one_in_register(&signature.returns)
+}
+
+/// Whether a signature has a type that stock Cranelift lacks, in a register or not.
+pub(super) fn has_sizeless(signature: &Signature) -> bool {
     signature.params.iter().chain(&signature.returns).any(|param| is_sizeless(param.value_type))
 }
 
@@ -62,7 +81,8 @@ pub(super) fn is_sizeless(ty: Type) -> bool {
 }
 
 pub(super) fn convention(signature: &Signature) -> Result<Convention> {
-    let (mut arguments, mut results) = (Assigner::default(), Assigner::default());
+    let assigner = || Assigner { follows_stock: !has_sizeless(signature), ..Assigner::default() };
+    let (mut arguments, mut results) = (assigner(), assigner());
     let mut convention = Convention { stack_alignment: 16, ..Convention::default() };
     for param in &signature.params {
         convention.params.push(arguments.parameter(param));
@@ -95,6 +115,8 @@ struct Assigner {
     /// By class.
     taken: [usize; 3],
     bytes: u32,
+    /// Once an `i128` has gone to memory, stock Cranelift still hands out x7. AAPCS64 does not.
+    follows_stock: bool,
 }
 
 impl Assigner {
@@ -114,11 +136,17 @@ impl Assigner {
             return Passing::Direct(self.location(ty));
         }
         // The halves take an even pair of registers, or 16 aligned bytes.
-        self.taken[X as usize] = self.taken[X as usize].next_multiple_of(2);
-        if self.is_exhausted(X) {
-            self.bytes = self.bytes.next_multiple_of(16);
+        let first = self.taken[X as usize].next_multiple_of(2);
+        if first < 8 {
+            self.taken[X as usize] = first;
+            return Passing::Pair(self.location(types::I64), self.location(types::I64));
         }
-        Passing::Pair(self.location(types::I64), self.location(types::I64))
+        if !self.follows_stock {
+            self.taken[X as usize] = first;
+        }
+        let offset = self.bytes.next_multiple_of(16);
+        self.bytes = offset + 16;
+        Passing::Pair(Location::Memory(offset), Location::Memory(offset + 8))
     }
 
     fn is_exhausted(&self, class: RegClass) -> bool {

@@ -52,7 +52,9 @@ impl Frame {
         };
         let mut words = abi::set(X, 19..29);
         let (mut saved_predicates, mut saved_vectors) = (Vec::new(), Vec::new());
-        if abi::is_variant_pcs(signature) {
+        // Compilers have differed on whether a vector that goes by reference makes a call
+        // variant-PCS. Keeping the larger set suits every caller.
+        if abi::has_sizeless(signature) {
             saved_predicates = among(needs.written | needs.clobbered, abi::set(P, 4..16));
             saved_vectors = among(needs.written | needs.clobbered, abi::set(Z, 8..24));
         } else {

@@ -96,6 +96,15 @@ impl Header {
         !self.targets.is_empty() && self.targets.iter().all(is_stock)
     }
 
+    pub fn names_no_target(&self) -> bool {
+        self.targets.is_empty()
+    }
+
+    /// Whether this is one of Cranelift's run tests, whose lines call the function above them.
+    pub fn is_stock_run_test(&self) -> bool {
+        self.is_stock() && self.tests.iter().any(|(_, test)| test == "run")
+    }
+
     /// The setup for a command that takes one target: the `set` lines, and then `settings`.
     ///
     /// A stock file that is only for other machines gets the first of those, unless the command

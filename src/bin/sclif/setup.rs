@@ -232,7 +232,14 @@ impl Setup {
         if shared.log2_min_function_alignment() > MOST_ALIGNMENT_LOG2 {
             return Err(format!("`log2_min_function_alignment` is at most {MOST_ALIGNMENT_LOG2}"));
         }
-        builder.finish(shared).map_err(|error| error.to_string())
+        let isa = builder.finish(shared).map_err(|error| error.to_string())?;
+        // The library cannot tell this from the `x86-64-v3` preset, which leaves the flag off.
+        let lacks_avx =
+            |flag: &settings::Value| flag.name == "has_avx" && flag.as_bool() == Some(false);
+        if self.options.target == Target::Avx2 && isa.isa_flags().iter().any(lacks_avx) {
+            return Err(format!("the {} target needs the ISA flag `has_avx`", self.options.target));
+        }
+        Ok(isa)
     }
 
     pub fn compiler(&self) -> Result<Compiler> {

@@ -14,6 +14,7 @@ use super::Scalarizer;
 use super::emit::{Emit, arguments, replace};
 use super::transfer::Location;
 use crate::ir::{Def, Effect, Node, Op, VectorType, View, low_bits};
+use crate::passes::flags;
 use crate::passes::masks::constant_lanes;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
@@ -167,6 +168,8 @@ fn copy(
             dfg.inst_results(inst).iter().zip(dfg.inst_results(clone)).map(|(&a, &b)| (a, b)),
         );
         cursor.insert_inst(clone);
+        // An access that was safe for the mask that it depended on is now safe only here.
+        flags::guard(cursor.func, clone);
         let location = cursor.func.srcloc(inst);
         if !location.is_default() {
             cursor.func.set_srcloc(clone, location);

@@ -5,12 +5,12 @@
 
 use super::writer::{Inputs, Writer};
 use super::{Emitter, Exits};
-use crate::backend::helper_name;
+use crate::backend::{check_signature, helper_name};
 use crate::ir::{Node, Op, VectorType, View};
 use crate::target::Machine;
 use crate::vectorize::graph::Expr;
 use crate::vectorize::plan::Plan;
-use cranelift_codegen::ir::types::{F16, F128, I8, I64, I128};
+use cranelift_codegen::ir::types::{F128, I8, I64, I128};
 use cranelift_codegen::ir::{
     AbiParam, Block, ExtFuncData, ExternalName, Function, Inst, InstBuilder, MemFlagsData, Opcode,
     Signature, StackSlotData, StackSlotKind, Type, UserFuncName,
@@ -22,9 +22,7 @@ const SLOT_BYTES: u32 = 8;
 
 /// Whether `func` holds something that our back ends refuse, or compile only slowly.
 pub(crate) fn prefers_stock(func: &Function) -> bool {
-    let is_foreign = |signature: &Signature| {
-        !matches!(signature.call_conv, CallConv::Fast | CallConv::SystemV | CallConv::AppleAarch64)
-    };
+    let is_foreign = |signature: &Signature| check_signature(signature).is_err();
     let dfg = &func.dfg;
     let is_rare = |inst: Inst| {
         use Opcode::*;
@@ -40,7 +38,7 @@ pub(crate) fn prefers_stock(func: &Function) -> bool {
         matches!(opcode, TryCall | TryCallIndirect | ReturnCall | ReturnCallIndirect | StackSwitch)
             || matches!(opcode, AtomicRmw | AtomicCas | AtomicLoad | AtomicStore | Fence | TlsValue)
             || dfg.user_stack_map_entries(inst).is_some()
-            || types().any(|ty| matches!(ty, I128 | F128 | F16))
+            || types().any(|ty| matches!(ty, I128 | F128))
             || is_rare_simd()
     };
     is_foreign(&func.signature)

@@ -99,7 +99,10 @@ impl<'a> Checks<'a> {
         let Some(first) = patterns.peek().map(|directive| directive.line) else { return Ok(()) };
         let mut builder = CheckerBuilder::new();
         for pattern in patterns {
-            builder.directive(pattern.text).map_err(|error| self.message(pattern.line, error))?;
+            // A directive's text is trimmed, but filecheck wants a space even before no pattern.
+            builder
+                .directive(&format!("{} ", pattern.text))
+                .map_err(|error| self.message(pattern.line, error))?;
         }
         match builder.finish().explain(output, NO_VARIABLES) {
             Ok((true, _)) => Ok(()),

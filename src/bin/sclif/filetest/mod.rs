@@ -45,6 +45,9 @@ impl Tests {
                 ((_, ""), Some(output)) => add(output, Check::Directives),
                 ((_, "precise-output"), Some(output)) => add(output, Check::Precise),
                 (("compile", "expect-fail"), Some(output)) => add(output, Check::Refused),
+                (("verifier", ""), _) if header.names_no_target() => {
+                    add(Output::VerdictOnAnyMachine, Check::Directives);
+                }
                 (("verifier", ""), _) => add(Output::Verdict, Check::Directives),
                 (("interpret", ""), _) => tests.interpret = true,
                 (("run", ""), _) if header.is_stock() => tests.run = Some(Oracle::WhereSilent),

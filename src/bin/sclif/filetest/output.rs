@@ -7,6 +7,7 @@ use crate::report::Report;
 use crate::setup::Setup;
 use crate::source::{Refusal, Source, attempt};
 use crate::{Result, parallel};
+use cranelift_codegen::verify_function;
 use cranelift_scalable::Compiler;
 use cranelift_scalable::text::{self, ParsedFunction};
 
@@ -16,6 +17,8 @@ pub enum Output {
     Parsed,
     /// Only whether the function verifies.
     Verdict,
+    /// The same in a file that names no target, whose plain CLIF may have addresses of any width.
+    VerdictOnAnyMachine,
     Compiled(Stage),
 }
 
@@ -42,7 +45,8 @@ impl Output {
     ) -> std::result::Result<Shown, Refusal> {
         let text = match self {
             Self::Compiled(stage) => return show(compiler, parsed, stage),
-            Self::Verdict => {
+            Self::VerdictOnAnyMachine if is_valid_without_isa(compiler, parsed) => String::new(),
+            Self::Verdict | Self::VerdictOnAnyMachine => {
                 attempt(parsed, || compiler.verify(&parsed.func)).map(|()| String::new())?
             }
             Self::Parsed => print(parsed)?,
@@ -53,12 +57,24 @@ impl Output {
     /// The line above its precise output.
     fn heading(self, setup: &Setup) -> String {
         match self {
-            Self::Parsed | Self::Verdict => "parsed".into(),
+            Self::Parsed | Self::Verdict | Self::VerdictOnAnyMachine => "parsed".into(),
             Self::Compiled(Stage::Optimized) => format!("{setup}, optimized"),
             Self::Compiled(Stage::Legalized) => format!("{setup}, legalized"),
             Self::Compiled(Stage::Assembly) => setup.to_string(),
         }
     }
+}
+
+/// Whether a function is all Cranelift's, and passes its verifier as on no machine in particular.
+fn is_valid_without_isa(compiler: &Compiler, parsed: &ParsedFunction) -> bool {
+    let func = &parsed.func;
+    let is_valid = || {
+        func.layout.entry_block().is_some()
+            && func.dfg.values().all(|value| func.dfg.value_type(value).bits() <= 128)
+            && text::display(func).to_string() == func.to_string()
+            && verify_function(func, compiler.isa().flags()).is_ok()
+    };
+    attempt(parsed, || Ok(is_valid())).unwrap_or(false)
 }
 
 /// The text of a function, which must parse back unless it is all Cranelift's.
@@ -148,7 +164,8 @@ fn test_function(
         let Some(shown) = checks.outcome(produced, report) else { continue };
         let keyword = COUNTS.iter().find(|&&(_, stage)| Output::Compiled(stage) == output);
         let verdicts = [
-            test.filter(|_| output != Output::Verdict).map(|_| checks.filecheck(&shown.text)),
+            test.filter(|_| matches!(output, Output::Parsed | Output::Compiled(_)))
+                .map(|_| checks.filecheck(&shown.text)),
             keyword.map(|(keyword, _)| checks.counts(keyword, &shown.text)),
             matches!(output, Output::Compiled(_)).then(|| checks.remarks(&shown.remarks)),
         ];

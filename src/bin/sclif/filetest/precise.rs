@@ -62,13 +62,15 @@ pub fn check_stock(source: &Source, expectation: &Expectation, report: &mut Repo
     let find = |wanted: fn(&str) -> bool| comments.iter().position(|&(_, text)| wanted(text));
     let written = match expectation.output {
         // The command has no disassembler for what follows the listing.
-        Output::Compiled(Stage::Assembly) => find(|text| text == " VCode:").map(|heading| {
-            let end = find(|text| text == " Disassembled:").filter(|&end| end > heading);
+        Output::Compiled(Stage::Assembly) => find(|text| text.trim() == "VCode:").map(|heading| {
+            let end = find(|text| text.trim() == "Disassembled:").filter(|&end| end > heading);
             &comments[heading + 1..end.unwrap_or(comments.len())]
         }),
         Output::Compiled(Stage::Optimized) => {
-            let start = find(|text| text.starts_with(" function ") && text.ends_with('{'));
-            comments.get(start.unwrap_or(usize::MAX)..=find(|text| text == " }").unwrap_or(0))
+            // Our own form is indented further.
+            let start = find(|text| unpadded(text).starts_with("function ") && text.ends_with('{'));
+            let end = find(|text| unpadded(text) == "}");
+            comments.get(start.unwrap_or(usize::MAX)..=end.unwrap_or(0))
         }
         _ => None,
     };
@@ -88,6 +90,11 @@ pub fn check_stock(source: &Source, expectation: &Expectation, report: &mut Repo
     let text = format!("the output for {} differs:\n{}", parsed.func.name, expectation.text);
     report.fail(source.at(difference, text));
     true
+}
+
+/// A comment's text without the space that may follow its `;`.
+fn unpadded(text: &str) -> &str {
+    text.strip_prefix(' ').unwrap_or(text)
 }
 
 pub fn check(source: &Source, expectations: &[Expectation], report: &mut Report) {

@@ -4,6 +4,7 @@ use super::call::{Buffer, Call, Expected};
 use super::literal::{Atom, Literal, Run};
 use super::value::{self, Lane, Shape};
 use crate::Result;
+use crate::header::Header;
 use crate::report::Report;
 use crate::source::{Directive, Source, directives};
 use cranelift_codegen::ir::{AbiParam, Type, UserFuncName, types};
@@ -34,6 +35,8 @@ const ELEMENT_TYPES: [(&str, Type); 7] = [
 /// Reads the calls of a file, and reports the lines that are wrong.
 pub fn parse<'a>(source: &'a Source, report: &mut Report) -> Result<Vec<Call<'a>>> {
     let names = source.index()?;
+    let ignores_names = Header::parse(source)?.is_stock_run_test();
+    let no_names = HashMap::new();
     let mut calls = Vec::new();
     let mut buffer_bytes = 0;
     for (owner, parsed) in source.functions().iter().enumerate() {
@@ -46,15 +49,22 @@ pub fn parse<'a>(source: &'a Source, report: &mut Report) -> Result<Vec<Call<'a>
             let line = directive.line;
             // Cranelift's lines may end in a comment.
             let rest = rest.split(';').next().unwrap_or_default();
-            let mut parser = Parser::new(source, &names, rest);
-            match parser.call(directive, owner, keyword == "print") {
+            let read = |names| {
+                let mut parser = Parser::new(source, names, rest);
+                let call = parser.call(directive.clone(), owner, keyword == "print");
+                call.map_err(|error| (parser.rest, error))
+            };
+            // Cranelift calls the function above, whatever the name. A line that does not fit
+            // that function cannot be Cranelift's.
+            let above = if ignores_names { read(&no_names).ok() } else { None };
+            match above.map_or_else(|| read(&names), Ok) {
                 Ok(call) => {
                     buffer_bytes += call.buffers.iter().map(Buffer::size).sum::<usize>();
                     calls.push(call);
                 }
-                Err(error) => {
+                Err((rest, error)) => {
                     let message = format!("bad `{keyword}` line: {error}");
-                    report.fail(source.at_part(line, parser.rest, message));
+                    report.fail(source.at_part(line, rest, message));
                 }
             }
             if buffer_bytes > MAX_BUFFER_BYTES {

@@ -4,6 +4,7 @@ use cranelift_scalable::Target;
 use cranelift_scalable::text::{Comment, ParsedFunction};
 
 /// A comment that may be a directive.
+#[derive(Clone)]
 pub struct Directive<'a> {
     pub line: usize,
     /// The comment without its `;` and its list of targets.
