@@ -12,16 +12,15 @@
 //! vpmaskmovd result, mask, [end - 32]
 //! ```
 //!
-//! The slow path of a load is a gather, whose lanes that are off never fault. That of a store goes
-//! lane by lane.
+//! The slow path goes lane by lane.
 
 use super::assembler::{Assembler, emit};
-use super::constant::Constant;
 use super::emulate::LaneCopy;
 use super::form::{Form, Size};
-use super::operand::{Address, Arg, Base, Cc, RSP};
+use super::operand::{Address, Arg, Cc, RSP};
+use crate::ir::low_bits;
 use cranelift_codegen::ir::TrapCode;
-use regalloc2::PReg;
+use regalloc2::{PReg, RegClass};
 
 const PAGE_BYTES: u32 = 4096;
 
@@ -39,9 +38,9 @@ pub struct MaskMove {
 }
 
 impl MaskMove {
-    /// The slow path of a load has two vector temporaries, and that of a store four general ones.
-    pub fn temporaries(is_store: bool) -> usize {
-        if is_store { 4 } else { 2 }
+    /// The classes of the slow path's temporaries.
+    pub fn temporaries(is_store: bool) -> &'static [RegClass] {
+        if is_store { &[RegClass::Int; 4] } else { &[RegClass::Int, RegClass::Float] }
     }
 
     fn by_lane(&self, dwords: Form, qwords: Form) -> Form {
@@ -56,7 +55,7 @@ impl MaskMove {
 impl Assembler<'_, '_> {
     pub fn mask_move(&mut self, access: MaskMove, regs: &[PReg]) {
         let &[end, data, mask, ref rest @ ..] = regs else { unreachable!("it has three or more") };
-        let mut terms = rest[MaskMove::temporaries(access.store.is_some())..].iter().copied();
+        let mut terms = rest[MaskMove::temporaries(access.store.is_some()).len()..].iter().copied();
         let address = access.address.map(|()| terms.next().expect("each term has a register"));
         let (size, bytes) = (access.size, access.size as i32);
         let slow = self.out.new_slow_path();
@@ -79,24 +78,31 @@ impl Assembler<'_, '_> {
 
     pub fn mask_move_across_pages(&mut self, access: MaskMove, regs: &[PReg]) {
         let (size, bytes) = (access.size, access.size as i32);
+        let to_bits = access.by_lane(Form::Vmovmskps, Form::Vmovmskpd);
         match (access.store, regs) {
             (Some(copy), &[start, data, mask, bits, a, b, c, ..]) => {
-                let to_bits = access.by_lane(Form::Vmovmskps, Form::Vmovmskpd);
                 self.form(to_bits, size, &[bits.into(), mask.into()]);
                 emit!(self, VmovupsStore, size, copy.scratch(), data);
                 emit!(self, SubImm, Size::Qword, start, bytes as u32);
                 self.copy_any_lanes(copy, &[a, b, c, start, bits]);
             }
-            (None, &[end, data, mask, indices, pending, ..]) => {
-                let offsets = Constant::from_lanes(access.lane_bytes, |lane| {
-                    lane * u64::from(access.lane_bytes)
-                });
-                emit!(self, Vmovups, size, indices, Address::new(Base::Constant(offsets), 0));
-                emit!(self, Vmovaps, size, pending, mask);
+            // Without scratch space, so that a function which only loads needs no frame.
+            (None, &[end, data, mask, bits, element, ..]) => {
+                self.form(to_bits, size, &[bits.into(), mask.into()]);
                 emit!(self, Vpxor, Size::Xmm, data, data, data);
-                let lanes = Address::at(end, -bytes).indexed(indices, 0).trapping(access.trap());
-                let gather = access.by_lane(Form::Vpgatherdd, Form::Vpgatherqq);
-                self.form(gather, size, &[data.into(), lanes.into(), pending.into()]);
+                let broadcast = access.by_lane(Form::Vpbroadcastd, Form::Vpbroadcastq);
+                let dwords = access.lane_bytes / 4;
+                for lane in 0..size as u32 / access.lane_bytes {
+                    let offset = (lane * access.lane_bytes) as i32 - bytes;
+                    let memory = Address::at(end, offset).trapping(access.trap());
+                    let place = (low_bits(dwords) as u32) << (lane * dwords);
+                    let next = self.out.new_label();
+                    emit!(self, TestImm, Size::Dword, bits, 1 << lane);
+                    self.branch(Some(Cc::E), next);
+                    self.form(broadcast, size, &[element.into(), memory.into()]);
+                    emit!(self, Vpblendd, size, data, data, element, place);
+                    self.out.bind(next);
+                }
             }
             _ => unreachable!("selection gives the slow path its temporaries"),
         }

@@ -223,8 +223,7 @@ impl Lower<'_, Avx2> {
             data.operand(if value.is_some() { Operand::reg_use } else { Operand::reg_temp }),
             mask.operand(Operand::reg_use),
         ]);
-        let class = if value.is_some() { RegClass::Int } else { RegClass::Float };
-        for _ in 0..MaskMove::temporaries(value.is_some()) {
+        for &class in MaskMove::temporaries(value.is_some()) {
             operands.push(self.temp(class).operand(Operand::reg_temp));
         }
         let address = take_registers(mem, &mut operands);
