@@ -30,6 +30,7 @@ fn class(class: Class) -> &'static str {
         Class::Int => "integers",
         Class::WideInt => "`i16` to `i64`",
         Class::FixedPoint => "`i16`, `i32`",
+        Class::Bytes => "16 of `i8`",
         Class::Float => "`f32`, `f64`",
         Class::AnyFloat => "floats",
         Class::Data => "integers, floats",
@@ -51,6 +52,9 @@ fn constraint(constraint: Constraint) -> &'static str {
         Constraint::Wider => "wider",
         Constraint::SameBits => "bits",
         Constraint::Subdivided => "subdivided",
+        Constraint::Indices => "indices",
+        Constraint::Segment => "segment",
+        Constraint::Tables => "i8x16...",
         Constraint::Amount => "T or int",
         Constraint::ScalarInt => "int",
         Constraint::Previous => "same",
@@ -70,6 +74,7 @@ fn row(op: Op, info: &OpInfo) -> String {
         Op::MaskIcmp | Op::MaskFcmp => (" CONDITION", ""),
         Op::MaskConst => (" BITS", ""),
         Op::Splice => ("", ", OFFSET"),
+        Op::ShuffleLanes => ("", ", PICKS"),
         _ => (if has_access { " ACCESS" } else { "" }, ""),
     };
     let is_typed = info.controlling_operand().is_some() || info.result == Constraint::Nothing;

@@ -30,6 +30,19 @@ pub(super) fn execute<'a>(
             let first = offset.rem_euclid(count as i64) as usize;
             Datum::new(ty, arg(a).lanes().chain(arg(b).lanes()).skip(first).take(count))
         }
+        Node::Shuffle { a, b, picks } => {
+            let (a, b, picks) = (arg(a), arg(b), picks.as_slice());
+            let n = picks.len();
+            each(ty, count, |i| match usize::from(picks[i % n]) {
+                pick if pick < n => a.lane(i / n * n + pick),
+                pick => b.lane(i / n * n + pick - n),
+            })
+        }
+        Node::Lookup { indices, tables } => {
+            let bytes: Vec<_> = tables.iter().flat_map(|&table| arg(table).lanes()).collect();
+            let entry = |index| bytes.get(usize::try_from(index).ok()?).copied();
+            Datum::new(ty, arg(indices).lanes().map(|index| entry(index).unwrap_or(0)))
+        }
         node => {
             let op = node.op().expect("every vector operation has a row");
             let args: Vec<_> = node.operands().into_iter().map(arg).collect();
@@ -90,6 +103,15 @@ fn plain(vscale: u32, op: Op, ty: Type, count: usize, args: &[Arg]) -> Step<Datu
         (Op::InterleaveHigh, _) => each(&|i| alternating(count + i)),
         (Op::DeinterleaveEven, _) => each(&|i| joined(2 * i)),
         (Op::DeinterleaveOdd, _) => each(&|i| joined(2 * i + 1)),
+        (Op::Repeat, [segment]) => each(&|i| segment.lane(i % segment.len())),
+        (Op::SwizzleSegments, [a, indices]) => each(&|i| match indices.lane(i) {
+            index @ ..16 => a.lane(i / 16 * 16 + index as usize),
+            _ => 0,
+        }),
+        (Op::Permute, [a, indices]) => each(&|i| match indices.lane(i) {
+            index if index < count as u128 => a.lane(index as usize),
+            _ => 0,
+        }),
         (Op::Compress, [a, mask]) => {
             Datum::new(ty, active(*a, *mask).chain(core::iter::repeat(0)).take(count))
         }

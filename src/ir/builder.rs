@@ -1,6 +1,6 @@
 //! The builder extension.
 
-use super::{Access, Addresses, Def, Node, Op, Values};
+use super::{Access, Addresses, Def, Node, Op, Picks, Values};
 use core::fmt;
 use core::marker::PhantomData;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -191,6 +191,17 @@ impl<'f, B: InstBuilderBase<'f>> VectorBuilder<'f, B> {
     #[doc = doc!(mask_fcmp)]
     pub fn mask_fcmp(self, cc: FloatCC, a: Value, b: Value) -> Value {
         self.inferred(Node::FloatCompare { cc, a, b })
+    }
+
+    #[doc = doc!(shuffle_lanes)]
+    pub fn shuffle_lanes(self, a: Value, b: Value, picks: &[u8]) -> Value {
+        self.inferred(Node::Shuffle { a, b, picks: Picks::new(picks) })
+    }
+
+    #[doc = doc!(lookup)]
+    pub fn lookup<const N: usize>(self, indices: Value, tables: [Value; N]) -> Value {
+        const { assert!(1 <= N && N <= Values::CAPACITY, "there are 1 to 4 tables") };
+        self.inferred(Node::Lookup { indices, tables: tables.into() })
     }
 
     #[doc = doc!(splice)]

@@ -11,7 +11,10 @@
 //! It holds no entity numbers, which the inliner would change.
 
 use super::types::LANE_TYPES;
-use super::{Access, Addresses, Def, Extension, Format, Node, Op, Scale, Signedness, Values};
+use super::{
+    Access, Addresses, Def, Extension, Format, Node, Op, Picks, Scale, Signedness, Values,
+};
+use core::iter::from_fn;
 use core::num::NonZeroU8;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{
@@ -187,6 +190,9 @@ fn pack_immediates(dfg: &DataFlowGraph, node: &Node, out: &mut Name) {
         Node::IntCompare { cc, .. } => out.put_choice(IntCC::all(), cc),
         Node::FloatCompare { cc, .. } => out.put_choice(FloatCC::all(), cc),
         Node::Splice { offset, .. } => out.put_last(offset as u64),
+        Node::Shuffle { picks, .. } => {
+            picks.as_slice().iter().for_each(|&source| out.put(2, source.into()));
+        }
         Node::Load { offset, .. } | Node::Store { offset, .. } => {
             out.put_last((offset as u32).into());
         }
@@ -272,6 +278,11 @@ fn unpack(
         (Op::MaskIcmp, &[a, b]) => Some(Node::IntCompare { cc: digits.take_choice(IntCC::all())?, a, b }),
         (Op::MaskFcmp, &[a, b]) => Some(Node::FloatCompare { cc: digits.take_choice(FloatCC::all())?, a, b }),
         (Op::Splice, &[a, b]) => Some(Node::Splice { a, b, offset: digits.take_last()? as i64 }),
+        (Op::ShuffleLanes, &[a, b]) => {
+            let sources: SmallVec<[u8; Picks::CAPACITY]> = from_fn(|| Some(digits.take(2)? as u8)).collect();
+            Some(Node::Shuffle { a, b, picks: Picks::new(&sources) })
+        }
+        (Op::Lookup, &[indices, ref tables @ ..]) => Some(Node::Lookup { indices, tables: Values::new(tables)? }),
         _ => unpack_memory(op, unpack_access(dfg, &mut digits)?, digits, operands, results),
     }
 }

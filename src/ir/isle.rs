@@ -5,8 +5,8 @@
 
 pub(crate) use super::types::I1;
 pub(crate) use super::{
-    Access, Addresses, Def, Effect, Extension, Format, Node, Op, Packing, Passthru, Scale,
-    Signedness, Values, VectorType, View, low_bits, sign_extend,
+    Access, Addresses, Def, Effect, Extension, Format, Node, Op, Packing, Passthru, Picks, Scale,
+    Side, Signedness, Values, VectorType, View, low_bits, sign_extend,
 };
 pub(crate) use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 pub(crate) use cranelift_codegen::ir::types::{F16, F32, F64, F128, I8, I16, I32, I64, I128};
@@ -121,6 +121,33 @@ macro_rules! prelude_methods {
 
         fn never_traps(&mut self, op: &Op) -> Option<()> {
             (op.info().effect == Effect::Pure).then_some(())
+        }
+
+        fn picks_group(&mut self, picks: Picks) -> u64 {
+            picks.group() as u64
+        }
+
+        fn picks_use(&mut self, picks: Picks, side: &Side) -> bool {
+            picks.uses(*side)
+        }
+
+        fn picks_part(&mut self, picks: Picks, side: &Side) -> Picks {
+            picks.part(*side)
+        }
+
+        fn blending(&mut self, picks: Picks) -> Option<()> {
+            picks.is_blend().then_some(())
+        }
+
+        fn window_start(&mut self, ty: Type, picks: Picks) -> Option<u64> {
+            let start = picks.lane(0);
+            (picks == Picks::from_fn(ty.lanes() as usize, |i| start + i)).then_some(start as u64)
+        }
+
+        fn zip_start(&mut self, ty: Type, picks: Picks) -> Option<u64> {
+            let (start, lanes) = (picks.lane(0), ty.lanes() as usize);
+            let zip = Picks::from_fn(lanes, |i| start + i / 2 + i % 2 * lanes);
+            (picks == zip && start.is_multiple_of(lanes / 2)).then_some(start as u64)
         }
 
         fn shape(&mut self, ty: Type) -> Shape {

@@ -5,12 +5,14 @@
 mod access;
 mod builder;
 mod carrier;
+mod constants;
 pub(crate) mod flow;
 mod import;
 pub(crate) mod isle;
 mod node;
 mod opcode_info;
 mod opcodes;
+mod picks;
 mod scalar;
 pub mod types;
 mod verify;
@@ -21,10 +23,12 @@ pub use builder::{VectorBuilder, VectorInstBuilder};
 
 pub(crate) use access::{Extension, Passthru};
 pub(crate) use carrier::is_carrier;
+pub(crate) use constants::{segment, segment_lanes};
 pub(crate) use import::{import, is_stock_with_short_vectors, needs_import};
 pub(crate) use node::{Def, Node, Values};
 pub(crate) use opcode_info::{Class, Constraint, Effect, Format, Origin};
 pub(crate) use opcodes::Op;
+pub(crate) use picks::{Picks, Side};
 pub(crate) use scalar::{compare_bits, low_bits, sign_extend};
 pub(crate) use types::{Packing, VectorType};
 pub(crate) use verify::{Stage, respell_types, verify};

@@ -3,7 +3,7 @@
 //! One node stands for an operation on vectors and for the stock instruction that does the
 //! same to a scalar, so that a rule or an analysis covers both.
 
-use super::{Access, Addresses, Constraint, Effect, Op, Passthru, VectorType};
+use super::{Access, Addresses, Constraint, Effect, Op, Passthru, Picks, VectorType};
 use core::ops::Deref;
 use cranelift_codegen::entity::packed_option::ReservedValue;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -34,6 +34,8 @@ pub(crate) enum Node {
     /// `mask_fcmp`, or `fcmp` on scalars.
     FloatCompare { cc: FloatCC, a: Value, b: Value },
     Splice { a: Value, b: Value, offset: i64 },
+    Shuffle { a: Value, b: Value, picks: Picks },
+    Lookup { indices: Value, tables: Values },
     /// On scalars, also `uload8` and its kin.
     Load { access: Access, address: Value, offset: i32 },
     /// On scalars, also `istore8` and its kin.
@@ -83,6 +85,8 @@ impl Node {
             Node::IntCompare { .. } => Op::MaskIcmp,
             Node::FloatCompare { .. } => Op::MaskFcmp,
             Node::Splice { .. } => Op::Splice,
+            Node::Shuffle { .. } => Op::ShuffleLanes,
+            Node::Lookup { .. } => Op::Lookup,
             Node::Load { .. } => Op::Load,
             Node::Store { .. } => Op::Store,
             Node::MaskedLoad { .. } => Op::MaskedLoad,
@@ -155,6 +159,10 @@ impl Node {
             Node::Unary { a, .. } => each([a], visit),
             Node::Binary { a, b, .. } | Node::Splice { a, b, .. } => each([a, b], visit),
             Node::IntCompare { a, b, .. } | Node::FloatCompare { a, b, .. } => each([a, b], visit),
+            Node::Shuffle { a, b, .. } => each([a, b], visit),
+            Node::Lookup { indices, tables } => {
+                each([indices].into_iter().chain(&mut tables.items[..usize::from(tables.len)]), visit);
+            }
             Node::Ternary { a, b, c, .. } => each([a, b, c], visit),
             Node::Load { address, .. } => each([address], visit),
             Node::Store { value, address, .. } => each([value, address], visit),

@@ -47,6 +47,8 @@ pub(crate) enum Class {
     WideInt,
     /// Vectors of `i16` or `i32`.
     FixedPoint,
+    /// `i8x16` and `i8x16xN`.
+    Bytes,
     /// Vectors of `f32` or `f64`.
     Float,
     /// Vectors of `f16`, `f32` or `f64`.
@@ -81,6 +83,12 @@ pub(crate) enum Constraint {
     SameBits,
     /// As many bits, in two or four times as many integer lanes.
     Subdivided,
+    /// As many integer lanes of the same width.
+    Indices,
+    /// The fixed vector of 128 bits with its lane type. It has at least as many.
+    Segment,
+    /// One to four values of `i8x16`.
+    Tables,
     /// The controlling type, or any scalar integer.
     Amount,
     /// `i8` to `i64`.

@@ -142,6 +142,19 @@ opcodes! {
     Splice = splice<Any>(a: Same, b: Same) -> Same, Special Pure New;
     /// The lanes of `a` where `mask` is on, in order, then zeros.
     Compress = compress<Data>(a: Same, mask: Mask) -> Same, Plain Pure New;
+    /// The 128 bits of `segment`, as often as they fit.
+    Repeat = repeat<Data>(segment: Segment) -> Same, Plain Pure New;
+    /// The lanes fall into groups of `n`, the number of picks. Lane `i` of a group is lane
+    /// `picks[i]` of that group in `a`, or lane `picks[i] - n` of that group in `b`. `n` is a power
+    /// of two from 2 to the lane count, and a group of a scalable vector has at most 128 bits.
+    ShuffleLanes = shuffle_lanes<Data>(a: Same, b: Same) -> Same, Special Pure New;
+    /// Within each 128 bits, byte `i` is `a[indices[i]]`, or 0 if that unsigned index is over 15.
+    SwizzleSegments = swizzle_segments<Bytes>(a: Same, indices: Same) -> Same, Plain Pure New;
+    /// Lane `i` is `a[indices[i]]`, or 0 if that unsigned index is past the last lane.
+    Permute = permute<Data>(a: Same, indices: Indices) -> Same, Plain Pure New;
+    /// Lane `i` is the unsigned byte number `indices[i]` of the tables, one after another, or 0 if
+    /// that unsigned index is past their end.
+    Lookup = lookup<Int>(indices: Same, tables: Tables) -> Same, Special Pure New;
 
     // Integer arithmetic.
 

@@ -1,13 +1,13 @@
 //! Checks our operations against the opcode table, and the rest with the stock verifier.
 
-use super::types::{I1, LANE_COUNTS, LANE_TYPES, MAX_VSCALE};
+use super::types::{GRANULE_BITS, I1, LANE_COUNTS, LANE_TYPES, MAX_VSCALE};
 use super::{
-    Access, Addresses, Class, Constraint, Def, Effect, Extension, Node, Op, Origin, Values,
-    VectorType, View, is_carrier,
+    Access, Addresses, Class, Constraint, Def, Effect, Extension, Node, Op, Origin, Picks, Values,
+    VectorType, View, is_carrier, segment_lanes,
 };
 use crate::error::{Error, Result};
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::types::{F16, F32, F64, I8, I16, I32, I64};
+use cranelift_codegen::ir::types::{F16, F32, F64, I8, I8X16, I16, I32, I64};
 use cranelift_codegen::ir::{
     ArgumentPurpose, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type,
     Value,
@@ -180,7 +180,8 @@ pub(super) fn check_def(dfg: &DataFlowGraph, def: Def, stage: Stage) -> Result<(
 fn named_operands(op: Op, node: Node) -> impl Iterator<Item = (&'static str, Constraint, Value)> {
     let entries = op.info().operands.iter().flat_map(move |&(name, constraint)| {
         let (entries, count) = match (constraint, node) {
-            (Constraint::Group, Node::StoreGroup { values, .. }) => {
+            (Constraint::Group, Node::StoreGroup { values, .. })
+            | (Constraint::Tables, Node::Lookup { tables: values, .. }) => {
                 ([(name, constraint); Values::CAPACITY], values.len())
             }
             (
@@ -243,7 +244,28 @@ fn check_immediates(def: Def, stage: Stage) -> Result<()> {
         {
             format!("the offset is {offset}, but must be from -{lanes} to {} for {ty}", lanes - 1)
         }
+        Node::Lookup { tables, .. } if tables.is_empty() => "there are 1 to 4 tables".to_owned(),
+        Node::Shuffle { picks, .. } => return check_picks(picks, def.ty, stage),
         _ => return Ok(()),
+    };
+    Err(Error::invalid(cause))
+}
+
+fn check_picks(picks: Picks, ty: Type, stage: Stage) -> Result<()> {
+    let (group, name) = (picks.group(), ty.name());
+    // A back end that knows `vscale` gives fixed vectors scalable types.
+    let is_source = stage == Stage::Source;
+    let cause = if !LANE_COUNTS.contains(&(group as u32)) {
+        "there must be 2, 4, 8 or 16 picks".to_owned()
+    } else if is_source && group > ty.lanes() as usize {
+        format!("{name} has no group of {group} lanes")
+    } else if is_source && ty.is_scalable() && group > segment_lanes(ty) {
+        format!("{group} lanes of {name} are over 128 bits: use `permute` to move lanes further")
+    } else if let Some(pick) = picks.as_slice().iter().find(|&&pick| usize::from(pick) >= 2 * group)
+    {
+        format!("{pick} is no lane of two groups of {group}")
+    } else {
+        return Ok(());
     };
     Err(Error::invalid(cause))
 }
@@ -252,6 +274,7 @@ impl Class {
     pub(crate) fn contains(self, ty: Type) -> bool {
         let lanes: &[Type] = match self {
             Class::ScalarInt => return [I8, I16, I32, I64].contains(&ty),
+            Class::Bytes => return ty.pinned() == I8X16,
             Class::Int => &[I8, I16, I32, I64],
             Class::WideInt => &[I16, I32, I64],
             Class::FixedPoint => &[I16, I32],
@@ -269,6 +292,7 @@ impl Class {
             Class::Int => "vectors of integers",
             Class::WideInt => "vectors of i16, i32 or i64",
             Class::FixedPoint => "vectors of i16 or i32",
+            Class::Bytes => "i8x16 and i8x16xN",
             Class::Float => "vectors of f32 or f64",
             Class::AnyFloat => "vectors of floats",
             Class::Data => "vectors of integers or floats",
@@ -310,6 +334,14 @@ impl Constraint {
             Self::Mask => exactly(controlling.mask()),
             Self::Addresses => exactly(controlling.with_lane(I64)),
             Self::Previous => exactly(previous),
+            Self::Indices => exactly(controlling.as_int()),
+            Self::Tables => exactly(I8X16),
+            Self::Segment if controlling.granule_bits() < GRANULE_BITS => {
+                Err(format!("128 bits, which do not fit in {}", controlling.name()))
+            }
+            Self::Segment => {
+                exactly(controlling.lane_type().with_lanes(segment_lanes(controlling) as u32))
+            }
             Self::I8 => exactly(I8),
             Self::I64 => exactly(I64),
             // Import has made a splat of each scalar amount.

@@ -2,8 +2,10 @@
 
 use super::Legalizer;
 use crate::ir::isle::*;
+use crate::ir::segment;
 use crate::ir::types::{GRANULE_BITS, MAX_VSCALE};
 use crate::target::Backend;
+use cranelift_codegen::ir::types::I8X16;
 use cranelift_codegen::ir::{InstBuilder, StackSlotData, StackSlotKind};
 use smallvec::SmallVec;
 use target_lexicon::Architecture;
@@ -134,6 +136,54 @@ impl generated::Context for Legalizer<'_> {
 
     fn concat_each(&mut self, ty: Type, low: Values, high: Values) -> Values {
         self.map_fields(ty, low.len(), |k| Node::Binary { op: Op::Concat, a: low[k], b: high[k] })
+    }
+
+    fn in_smaller_groups(&mut self, picks: Picks) -> Option<Picks> {
+        picks.in_smaller_groups()
+    }
+
+    fn in_wider_lanes(&mut self, picks: Picks) -> Option<Picks> {
+        picks.in_wider_lanes()
+    }
+
+    fn picks_of_first(&mut self, picks: Picks) -> Picks {
+        picks.of_first()
+    }
+
+    fn picks_among_halves(&mut self, picks: Picks, half: u64, &side: &Side) -> Picks {
+        let count = picks.group() / 2;
+        let first = half as usize * count;
+        let source = |i: usize| (picks.side(first + i) == side).then(|| picks.lane(first + i));
+        // A lane that nothing wants stays in place, in a half that is read anyway.
+        let spare = (0..count).find_map(source).map_or(0, |lane| lane - lane % count);
+        Picks::from_fn(count, |i| source(i).unwrap_or(spare + i))
+    }
+
+    fn picks_joining_half(&mut self, picks: Picks, half: u64) -> Picks {
+        let count = picks.group() / 2;
+        Picks::from_sides(count, |i| (picks.side(half as usize * count + i), i))
+    }
+
+    fn picks_of_low_byte(&mut self, ty: Type) -> Picks {
+        Picks::from_fn(ty.lane_type().bytes() as usize, |_| 0)
+    }
+
+    fn byte_sources(&mut self, ty: Type, picks: Picks) -> Value {
+        let width = ty.lane_type().bytes() as usize;
+        let bytes: [u64; 16] = core::array::from_fn(|at| picks.byte(width, at) as u64);
+        segment(&mut self.cursor, I8, &bytes)
+    }
+
+    fn bytes_of_first(&mut self, ty: Type, picks: Picks) -> Value {
+        let width = ty.lane_type().bytes() as usize;
+        let byte = |at| if picks.side(at / width) == Side::First { 0xff } else { 0 };
+        segment(&mut self.cursor, I8, &core::array::from_fn::<_, 16, _>(byte))
+    }
+
+    fn reload_segments(&mut self, address: Value, bytes: u64) -> Values {
+        let access = self.scratch_access(I8X16);
+        let load = |k| Node::Load { access, address, offset: 16 * k as i32 };
+        self.map_fields(I8X16, bytes as usize / 16, load)
     }
 
     fn scalarized(&mut self, def: &Def) -> Value {

@@ -196,6 +196,7 @@ impl Operation<'_> {
         match node {
             Node::MaskConst { bits } => operands.push(format!("{bits:#x}")),
             Node::Splice { offset, .. } => operands.push(offset.to_string()),
+            Node::Shuffle { picks, .. } => operands.push(picks.to_string()),
             Node::Load { offset, .. } => operands[0] += &Offset32::new(offset).to_string(),
             Node::Store { offset, .. } => operands[1] += &Offset32::new(offset).to_string(),
             Node::Gather { addresses, .. } => join_index(&mut operands, 0, addresses),

@@ -3,6 +3,7 @@
 use crate::common::random::Random;
 use crate::opcode_info::{Class, Constraint, Effect, Format};
 use crate::opcodes::Op;
+use crate::shuffles::{groups, picks};
 use crate::types::{FLOATS, I64, INTS, Lane, Ty};
 use crate::values::ones;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -21,7 +22,7 @@ pub struct Case {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operand {
     Value(Ty),
-    /// A scalar that counts lanes.
+    /// A scalar or a vector that counts lanes.
     Index(Ty),
     /// The address of an array.
     Address,
@@ -40,6 +41,9 @@ pub enum Immediate {
     FloatCondition(FloatCC),
     MaskBits,
     SpliceOffset(i64),
+    /// Random picks for a group of so many lanes.
+    Picks(u32),
+    Tables(usize),
     Access(Access),
 }
 
@@ -49,7 +53,8 @@ impl Immediate {
         let opcode = format!("{}.{ty}", op.info().name);
         match self {
             Self::None if op == Op::Bitcast => format!("{opcode} little {operands}"),
-            Self::None => format!("{opcode} {operands}"),
+            Self::None | Self::Tables(_) => format!("{opcode} {operands}"),
+            Self::Picks(group) => format!("{opcode} {operands}, {}", picks(random, group)),
             Self::IntCondition(cc) => format!("{opcode} {cc} {operands}"),
             Self::FloatCondition(cc) => format!("{opcode} {cc} {operands}"),
             Self::MaskBits => format!("{opcode} {:#x}", random.bits() & ones(ty.lanes)),
@@ -139,6 +144,8 @@ fn immediates(op: Op, ty: Ty) -> Vec<Immediate> {
         Op::MaskConst if ty.scalable => vec![],
         Op::MaskConst => vec![Immediate::MaskBits; 8],
         Op::Splice => (-lanes..lanes).map(Immediate::SpliceOffset).collect(),
+        Op::ShuffleLanes => groups(ty).flat_map(|group| [Immediate::Picks(group); 4]).collect(),
+        Op::Lookup => (1..=4).map(Immediate::Tables).collect(),
         _ if is_memory(op) => accesses(op, ty.lane).map(Immediate::Access).collect(),
         _ => vec![Immediate::None],
     }
@@ -180,6 +187,9 @@ fn types(constraint: Constraint, ty: Ty) -> Vec<Ty> {
         Constraint::Subdivided => {
             as_large(Class::Int).filter(|other| matches!(other.lanes / ty.lanes, 2 | 4)).collect()
         }
+        Constraint::Indices => vec![ty.with_lane(Lane::Int(ty.lane.bits()))],
+        Constraint::Segment if ty.bits() < 128 => vec![],
+        Constraint::Segment => vec![Ty { lanes: 128 / ty.lane.bits(), scalable: false, ..ty }],
         Constraint::Amount => vec![ty, ty.lane.scalar(), Lane::Int(32).scalar()],
         Constraint::ScalarInt => Ty::all(Class::ScalarInt),
         Constraint::I8 => vec![Lane::Int(8).scalar()],
@@ -200,7 +210,10 @@ fn operand_lists(op: Op, ty: Ty, immediate: Immediate) -> Vec<Vec<Operand>> {
                 (_, Constraint::Group, Immediate::Access(access)) => {
                     vec![vec![Operand::Value(ty); access.fields]]
                 }
-                ("index" | "first", ..) => {
+                (_, Constraint::Tables, Immediate::Tables(count)) => {
+                    vec![vec![Operand::Value(Ty::bytes_of_segments(false)); count]]
+                }
+                ("index" | "indices" | "first", ..) => {
                     types(constraint, ty).into_iter().map(|ty| vec![Operand::Index(ty)]).collect()
                 }
                 _ => types(constraint, ty).into_iter().map(|ty| vec![Operand::Value(ty)]).collect(),

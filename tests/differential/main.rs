@@ -36,6 +36,7 @@ mod opcodes;
 mod operations;
 mod scalars;
 mod shrink;
+mod shuffles;
 mod suite;
 mod table;
 mod types;

@@ -48,6 +48,7 @@ impl Ty {
     pub fn all(class: Class) -> Vec<Ty> {
         let kinds = match class {
             Class::ScalarInt => return INTS.map(Lane::scalar).to_vec(),
+            Class::Bytes => return [false, true].map(Self::bytes_of_segments).to_vec(),
             Class::Int => INTS.to_vec(),
             Class::WideInt => INTS[1..].to_vec(),
             Class::FixedPoint => INTS[1..3].to_vec(),
@@ -61,6 +62,11 @@ impl Ty {
         let with_shape =
             |(lanes, scalable)| kinds.iter().map(move |&lane| Ty { lane, lanes, scalable });
         shapes.flat_map(with_shape).collect()
+    }
+
+    /// Sixteen bytes in each 128 bits.
+    pub fn bytes_of_segments(scalable: bool) -> Ty {
+        Ty { lane: Lane::Int(8), lanes: 16, scalable }
     }
 
     pub fn with_lane(self, lane: Lane) -> Ty {

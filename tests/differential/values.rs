@@ -13,6 +13,8 @@ pub enum Range {
     Tame,
     /// Integers around the ends of a vector with this many lanes, and of the type.
     Index(u32),
+    /// Integers that are mostly below this.
+    Below(u32),
 }
 
 /// The bits of a value.
@@ -24,6 +26,8 @@ pub fn draw(random: &mut Random, lane: Lane, range: Range) -> u64 {
             trapping if trapping == 0 || trapping == ones(bits) => 3,
             tame => tame,
         },
+        (Lane::Int(bits), Range::Below(_)) if random.one_in(5) => integer(random, bits),
+        (Lane::Int(_), Range::Below(limit)) => random.below(limit).into(),
         (Lane::Int(bits), Range::Index(lanes)) => {
             let lanes = u64::from(lanes);
             let far =

@@ -18,6 +18,7 @@ mod frame;
 mod listing;
 mod maskmov;
 mod operand;
+mod picks;
 mod prepare;
 mod rules;
 mod select;

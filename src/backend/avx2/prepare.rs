@@ -129,7 +129,17 @@ impl Rewriter<'_> {
 
     fn operation(&mut self, inst: Inst, def: Def, is_moved: bool) {
         let retyped = |ty| if is_moved { scalable(ty) } else { ty };
-        let node = match def.node.map_operands(|it| self.operand(it, retyped(self.type_of(it)))) {
+        let mut operand = |value| {
+            let ty = self.type_of(value);
+            // A segment or a table has 128 bits at any length.
+            let is_segment = match def.node {
+                Node::Unary { op: Op::Repeat, .. } => true,
+                Node::Lookup { indices, .. } => value != indices,
+                _ => false,
+            };
+            self.operand(value, if is_segment { ty } else { retyped(ty) })
+        };
+        let node = match def.node.map_operands(&mut operand) {
             Node::MaskConst { bits } if is_moved => {
                 let [a, b] = [bits, 0].map(|it| self.cursor.ins().iconst(types::I64, it as i64));
                 Node::Binary { op: Op::MaskFromBits, a, b }

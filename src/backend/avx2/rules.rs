@@ -5,6 +5,7 @@ use super::constant::Constant;
 use super::emulate::{INDICES, Pattern};
 use super::form::{Form, Size, instruction_methods};
 use super::operand::{Base, Cc, R15, RBP, RSP};
+use super::picks;
 use super::select::{Avx2, MachineInst, Mem, Plain, RegMem, size_of, take_registers};
 use super::shuffle::{self, Rearrangement};
 use crate::backend::native::isle::{native_methods, traps::*};
@@ -234,6 +235,39 @@ impl generated::Context for Lower<'_, Avx2> {
 
     fn flipping(&mut self, bits: u64) -> Constant {
         Constant::shuffle(1, |index| index ^ bits)
+    }
+
+    fn crosses_halves(&mut self, ty: Type, picks: Picks) -> bool {
+        picks::crosses_halves(container_bytes(ty) as usize, picks)
+    }
+
+    fn lanes_of_first(&mut self, ty: Type, picks: Picks) -> Constant {
+        let is_first = |lane: u64| picks.side(lane as usize) == Side::First;
+        Constant::from_lanes(container_bytes(ty), |lane| u64::from(is_first(lane)).wrapping_neg())
+    }
+
+    fn lane_sources(&mut self, ty: Type, picks: Picks) -> Constant {
+        Constant::from_lanes(container_bytes(ty), |lane| picks.lane(lane as usize) as u64)
+    }
+
+    fn bytes_within_halves(&mut self, ty: Type, picks: Picks) -> Constant {
+        picks::byte_control(container_bytes(ty) as usize, picks, false)
+    }
+
+    fn bytes_across_halves(&mut self, ty: Type, picks: Picks) -> Constant {
+        picks::byte_control(container_bytes(ty) as usize, picks, true)
+    }
+
+    fn pshufd_control(&mut self, ty: Type, picks: Picks) -> Option<u64> {
+        picks::pshufd(container_bytes(ty) as usize, picks)
+    }
+
+    fn shufps_control(&mut self, picks: Picks) -> Option<u64> {
+        picks::shufps(picks)
+    }
+
+    fn permq_control(&mut self, picks: Picks) -> u64 {
+        picks::immediate(|lane| picks.lane(lane))
     }
 
     fn as_shuffle(&mut self, a: Value, b: Value) -> Option<Shuffle> {

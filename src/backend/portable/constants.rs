@@ -1,5 +1,7 @@
 //! The lanes of constants, and the lanes that shuffles pick.
 
+use crate::ir::{Picks, Side};
+
 /// What each lane of a constant holds.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Sequence {
@@ -37,6 +39,8 @@ pub(super) enum Pattern {
     Stretch { times: u64 },
     /// Each group of that many in reverse.
     Mirror { group: u64 },
+    /// As in `shuffle_lanes`.
+    Picked { picks: Picks },
 }
 
 impl Pattern {
@@ -46,6 +50,10 @@ impl Pattern {
             Self::Stride { first, step } => (first + i * step) % (2 * lanes),
             Self::Stretch { times } => i / times,
             Self::Mirror { group } => i ^ (group - 1),
+            Self::Picked { picks } => match picks.side(i as usize) {
+                Side::First => picks.lane(i as usize) as u64,
+                Side::Second => picks.lane(i as usize) as u64 + lanes,
+            },
         })
     }
 }

@@ -73,6 +73,10 @@ impl generated::Context for Lowerer<'_> {
         self.lacks_avx
     }
 
+    fn has_swizzle(&mut self) -> bool {
+        self.shuffles_bytes && !super::lacks(self.isa, "has_v")
+    }
+
     fn is_big_endian(&mut self, flags: MemFlagsData) -> bool {
         flags.endianness(self.isa.endianness()) == Endianness::Big
     }

@@ -17,12 +17,13 @@ mod short;
 pub(crate) use scan::{exceeds_stock, is_only_ours};
 pub(crate) use scan::{is_stock_with_short_vectors, needs_import};
 
+use super::constants::{repeats, vector_constant};
 use super::verify::{check_def, check_stock, check_values, no_such_form, value_types};
-use super::{Access, Class, Def, Extension, Node, Op, Stage, VectorType, View};
+use super::{Access, Class, Def, Extension, Node, Op, Picks, Stage, VectorType, View};
 use crate::error::{Error, Result};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I16, I32, I64, I128};
+use cranelift_codegen::ir::types::{I8, I8X16, I16, I32, I64, I128};
 use cranelift_codegen::ir::{
     Constant, DataFlowGraph, Endianness, Function, Inst, InstBuilder, InstructionData,
     MemFlagsData, Opcode, Type, Value,
@@ -160,6 +161,18 @@ impl Importer<'_, '_> {
                 let mask = self.insert_inferred(Node::FloatCompare { cc, a, b })?;
                 Node::Unary { op: Op::MaskToInt, a: mask }
             }
+            InstructionData::Shuffle { args: [a, b], imm, .. } => {
+                let advice = "`shuffle_lanes`, which shuffles each group of lanes alike";
+                self.require_stock_bytes(opcode, &args, advice)?;
+                let Some(sources) = self.dfg().immediates.get(imm) else { return Ok(None) };
+                Node::Shuffle { a, b, picks: Picks::new(sources.as_slice()) }
+            }
+            InstructionData::Binary { opcode: Opcode::Swizzle, args: [a, b] } => {
+                let advice = "`lookup` for a table of bytes, `swizzle_segments` for a table in each \
+                              128 bits, or `permute` for the lanes of a whole vector";
+                self.require_stock_bytes(opcode, &args, advice)?;
+                Node::Binary { op: Op::SwizzleSegments, a, b }
+            }
             InstructionData::UnaryConst { opcode: Opcode::Vconst, constant_handle } => {
                 return self.constant(ty, constant_handle);
             }
@@ -188,6 +201,17 @@ impl Importer<'_, '_> {
             },
         };
         Ok(Some(Def::new(ty, node)))
+    }
+
+    /// Refuses an instruction that Cranelift has only for `i8x16`, and names what to use instead.
+    fn require_stock_bytes(&self, opcode: Opcode, args: &[Value], advice: &str) -> Result<()> {
+        match args.iter().map(|&arg| self.type_of(arg)).find(|&ty| ty != I8X16) {
+            Some(ty) => Err(Error::invalid(format_args!(
+                "`{opcode}` works only on i8x16, not {}: use {advice}",
+                ty.name()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Refuses a stock access of a type whose carrier has another size than the type itself.
@@ -257,20 +281,16 @@ impl Importer<'_, '_> {
 
         let bits = |lane: &[u8]| lane.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let lanes: Vec<u64> = bytes.chunks(ty.lane_type().bytes() as usize).map(bits).collect();
-        let is_uniform = lanes.iter().all(|&lane| lane == lanes[0]);
-        if !is_uniform && ty.is_scalable() {
-            return Err(Error::invalid("the lanes of a scalable `vconst` must be equal"));
+        if ty.is_scalable() && !repeats(ty, &lanes) {
+            return Err(Error::invalid(
+                "a scalable `vconst` must mean the same at every length: use `repeat` of a 128-bit \
+                 `vconst` for a pattern, or `step_vector` for lanes that count",
+            ));
         }
-        if !is_uniform && !ty.is_carrier() {
+        if !ty.is_carrier() && lanes.iter().any(|&lane| lane != lanes[0]) {
             return Ok(None);
         }
-        let mut def = self.splat(ty, lanes[0]);
-        for (index, &lane) in (0..).zip(&lanes).filter(|(_, lane)| **lane != lanes[0]) {
-            let a = self.insert(def)?;
-            let (b, c) = (self.scalar(ty.lane_type(), lane), self.scalar(I64, index));
-            def = Def::new(ty, Node::Ternary { op: Op::InsertLane, a, b, c });
-        }
-        Ok(Some(def))
+        Ok(Some(vector_constant(self.cursor, ty, &lanes[..ty.lanes() as usize])))
     }
 
     /// The bits of each lane, as an integer.

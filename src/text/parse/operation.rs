@@ -2,7 +2,7 @@
 
 use super::lexer::{Cursor, Token};
 use crate::error::Result;
-use crate::ir::{Access, Addresses, Constraint, Node, Op, Passthru, Values};
+use crate::ir::{Access, Addresses, Constraint, Node, Op, Passthru, Picks, Values};
 use crate::text::spelling::{EXTENSIONS, SCALES, SIGNS};
 use cranelift_codegen::ir::immediates::{Imm64, Offset32};
 use cranelift_codegen::ir::{AliasRegion, Endianness, MemFlagsData, Type, Value};
@@ -55,6 +55,10 @@ impl Reader<'_, '_> {
                 self.cursor.expect_text(",")?;
                 Node::Splice { a, b, offset: self.integer("an offset in lanes")? }
             }
+            Op::ShuffleLanes => {
+                Node::Shuffle { a: self.operand()?, b: self.operand()?, picks: self.picks()? }
+            }
+            Op::Lookup => Node::Lookup { indices: self.operand()?, tables: self.tables()? },
             Op::Bitcast => self.bitcast()?,
             Op::Load => Node::Load {
                 access: self.access()?,
@@ -132,6 +136,24 @@ impl Reader<'_, '_> {
 
     fn integer(&mut self, what: &str) -> Result<i64> {
         self.cursor.expect(what, |token| token.text.parse::<Imm64>().ok().map(i64::from))
+    }
+
+    fn picks(&mut self) -> Result<Picks> {
+        self.cursor.expect_text(",")?;
+        self.cursor.expect_text("[")?;
+        let mut sources = Vec::new();
+        while !self.cursor.eat("]") {
+            sources.push(self.cursor.expect("a lane or `]`", |token| token.text.parse().ok())?);
+        }
+        Ok(Picks::new(&sources))
+    }
+
+    fn tables(&mut self) -> Result<Values> {
+        let mut tables = vec![self.operand()?];
+        while tables.len() < Values::CAPACITY && self.cursor.eat(",") {
+            tables.push(self.value().ok_or_else(|| self.cursor.expected("a table"))?);
+        }
+        Ok(Values::new(&tables).expect("no more are read than fit"))
     }
 
     fn offset(&mut self) -> Result<i32> {

@@ -144,6 +144,8 @@ impl Function<'_> {
 
     fn range(&self, operand: Operand, avoids_traps: bool) -> Range {
         match operand {
+            Operand::Index(_) if self.case.op == Op::Lookup => Range::Below(72),
+            Operand::Index(ty) if ty.is_vector() => Range::Below(5 * ty.lanes / 2),
             Operand::Index(_) => Range::Index(self.case.ty.lanes),
             _ if avoids_traps || self.case.op == Op::ReduceFadd => Range::Tame,
             _ => Range::Any,
