@@ -38,6 +38,7 @@
 
 mod backend;
 mod compiler;
+mod costs;
 mod error;
 pub mod interpret;
 mod ir;

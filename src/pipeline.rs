@@ -103,8 +103,9 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Verifies the work of a pass, in debug builds.
+    /// Logs the work of a pass, and in debug builds verifies it.
     pub fn check(self, pass: &str, func: &Function, stage: Stage) -> Result<()> {
+        log::trace!("after {pass}:\n{}", crate::text::display(func));
         if !cfg!(debug_assertions) {
             return Ok(());
         }

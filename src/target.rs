@@ -232,9 +232,9 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// The fewest bytes that can be protected on their own. Arm's memory tagging colours granules.
-    pub fn protection_granule(&self) -> i64 {
-        if matches!(self.architecture, Architecture::Aarch64(_)) { 16 } else { 4096 }
+    /// Whether one of this crate's back ends compiles functions with vectors, and not Cranelift.
+    pub fn has_own_back_end(&self) -> bool {
+        self.backend != Backend::Portable
     }
 
     /// Settles what `options` leave to detection, and checks them against `isa`.

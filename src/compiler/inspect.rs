@@ -2,7 +2,7 @@
 
 use super::{Compiler, stock};
 use crate::backend::HELPER_NAMESPACE;
-use crate::vectorize::{Placement, Vectorized, survey};
+use crate::vectorize::{Placement, Vectorized, describe, survey};
 use crate::{Error, Remark};
 use cranelift_codegen::ir::{ExternalName, Function, UserFuncName};
 
@@ -51,6 +51,21 @@ impl Compiler {
             stock::verify(func, self.isa())?;
         }
         Ok(survey(imported.as_ref().unwrap_or(func), self.isa(), &self.machine, options))
+    }
+
+    /// Shows what the vectorizer finds in each loop, how it would run it, and at what prices.
+    ///
+    /// The text is only to be read, and may differ in the next release. It is empty unless
+    /// [`Options::vectorize`](crate::Options::vectorize) is set.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the function is invalid.
+    pub fn plan(&self, func: &Function) -> Result<String, Error> {
+        let Some(options) = &self.options.vectorize else { return Ok(String::new()) };
+        self.verify(func)?;
+        let imported = self.import(func)?;
+        Ok(describe(imported.as_ref().unwrap_or(func), self.isa(), &self.machine, options))
     }
 
     /// Runs the vectorizer and the other passes that come before legalization, to show what they

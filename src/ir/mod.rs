@@ -6,6 +6,7 @@ mod access;
 mod builder;
 mod carrier;
 mod constants;
+pub(crate) mod evaluate;
 pub(crate) mod flow;
 mod import;
 pub(crate) mod isle;

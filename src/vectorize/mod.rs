@@ -18,7 +18,7 @@ mod remark;
 pub use options::{PureFunction, VectorizeOptions};
 pub use remark::{Reason, Refusal, Remark, Tail, Vectorization};
 
-use crate::target::{Backend, Machine};
+use crate::target::Machine;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use emit::{Taken, Version};
@@ -57,7 +57,7 @@ pub(crate) fn vectorize(
     let loops = find_loops(func, isa, machine, options);
     let plans: Vec<_> =
         loops.all.iter().map(|inner| take(&loops, inner, isa, machine, options)).collect();
-    let outlined = machine.backend != Backend::Portable
+    let outlined = machine.has_own_back_end()
         && plans.iter().any(Result::is_ok)
         && (placement == Placement::Helpers || emit::prefers_stock(func));
 
@@ -69,7 +69,9 @@ pub(crate) fn vectorize(
             taken.push(found);
             summary
         });
-        vectorized.remarks.push(Remark::new(func, inner.header, outcome));
+        let remark = Remark::new(func, inner.header, outcome);
+        log::debug!("{}: {remark}", func.name);
+        vectorized.remarks.push(remark);
     }
     if !taken.is_empty() {
         let (function, helpers) = emit::emit(&loops, taken, machine, outlined);
@@ -91,6 +93,26 @@ pub(crate) fn survey(
         Remark::new(func, inner.header, taken.map(|taken| taken.summary(false)))
     };
     loops.all.iter().map(remark).collect()
+}
+
+/// The remark and the plans for each loop, as text.
+pub(crate) fn describe(
+    func: &Function,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+) -> String {
+    let loops = find_loops(func, isa, machine, options);
+    let mut text = String::new();
+    for inner in &loops.all {
+        let taken = take(&loops, inner, isa, machine, options);
+        let outcome = taken.as_ref().map(|taken| taken.summary(false)).map_err(Refusal::clone);
+        text += &format!("{}\n", Remark::new(func, inner.header, outcome));
+        for version in taken.iter().flat_map(|taken| &taken.versions) {
+            text += &version.plan.describe(&version.graph);
+        }
+    }
+    text
 }
 
 /// The loops of `func`. Short ones count as part of the loop around them only if that is taken.
@@ -120,7 +142,7 @@ fn take<'a>(
         Nesting::Short => return Err(Reason::Unrolled.into()),
         Nesting::Innermost | Nesting::AroundShort => {}
     }
-    let (endianness, granule) = (isa.endianness(), machine.protection_granule());
+    let (endianness, granule) = (isa.endianness(), machine.costs().protection_granule);
     let request = Request { loops, inner, endianness, granule, entry: Entry::Once, options };
     let first = versions(&request, machine).map_err(|why| true_cause(why, &request, machine))?;
     let taken = Taken { inner, versions: first, entry: Entry::Once };
@@ -172,5 +194,6 @@ fn version(request: &Request, arms: &mut Arms, machine: &Machine) -> Result<Vers
             Plan::new(&mut graph, legal, machine, options)?
         }
     };
+    log::trace!("a plan for {}:\n{}", request.inner.header, plan.describe(&graph));
     Ok(Version { graph, plan, available: counted.available })
 }

@@ -3,11 +3,12 @@
 use crate::report::Report;
 use crate::setup::Setup;
 use crate::source::{Refusal, Source, attempt, symbol};
-use crate::{Result, files, object, parallel};
+use crate::{Result, files, object};
 use clap::ValueEnum;
 use cranelift_codegen::Context;
 use cranelift_scalable::text::{self, ParsedFunction};
 use cranelift_scalable::{CompiledFunction, Compiler, Optimized, Remark};
+use rayon::prelude::*;
 use std::io::IsTerminal;
 use std::path::Path;
 
@@ -17,6 +18,8 @@ pub enum Emit {
     Asm,
     /// CLIF after the passes and before legalization
     Clif,
+    /// What the vectorizer finds in each loop, and what it would do
+    Plan,
     /// An object file
     Obj,
     #[value(hide = true)]
@@ -26,6 +29,7 @@ pub enum Emit {
 /// How far a function is compiled before it is shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
+    Planned,
     Optimized,
     Legalized,
     Assembly,
@@ -53,6 +57,10 @@ pub fn command(
     let bytes = match emit {
         Emit::Asm => as_text(Stage::Assembly)?,
         Emit::Clif => as_text(Stage::Optimized)?,
+        Emit::Plan if setup.options.vectorize.is_none() => {
+            return Err("only the vectorizer has a plan: add `--vectorize`".into());
+        }
+        Emit::Plan => as_text(Stage::Planned)?,
         Emit::Legal => as_text(Stage::Legalized)?,
         Emit::Obj if output.is_none() && std::io::stdout().is_terminal() => {
             return Err("an object is not for the terminal: name a file with `-o`".into());
@@ -90,6 +98,10 @@ pub fn show(
     let Optimized { function, helpers, remarks, .. } = match stage {
         Stage::Optimized => attempt(parsed, || compiler.optimize(&parsed.func))?,
         Stage::Legalized => attempt(parsed, || compiler.legalize(&parsed.func))?,
+        Stage::Planned => {
+            let text = attempt(parsed, || compiler.plan(&parsed.func))?;
+            return Ok(Shown { text, remarks: attempt(parsed, || compiler.survey(&parsed.func))? });
+        }
         Stage::Assembly => {
             let compiled = compile(compiler, parsed)?;
             let text = listing(&symbol(&parsed.func.name), &compiled);
@@ -118,7 +130,11 @@ fn write_text(
     report: &mut Report,
 ) -> Result<Vec<u8>> {
     let compiler = listing_compiler(setup)?;
-    let shown = parallel::map(source.functions(), |parsed| show(&compiler, parsed, stage));
+    let shown = source
+        .functions()
+        .par_iter()
+        .map(|parsed| show(&compiler, parsed, stage))
+        .collect::<Vec<_>>();
     let mut texts = Vec::new();
     for (parsed, shown) in source.functions().iter().zip(shown) {
         let name = &parsed.func.name;
@@ -128,7 +144,9 @@ fn write_text(
                     report.remarks(name, &shown.remarks);
                 }
                 texts.push(match stage {
-                    Stage::Assembly => format!("{}:\n{}", symbol(name), shown.text),
+                    Stage::Assembly | Stage::Planned => {
+                        format!("{}:\n{}", symbol(name), shown.text)
+                    }
                     _ => shown.text,
                 });
             }

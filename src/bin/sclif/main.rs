@@ -6,7 +6,7 @@ mod filetest;
 mod header;
 mod object;
 mod panics;
-mod parallel;
+
 mod pure;
 mod report;
 mod run;
@@ -178,6 +178,7 @@ fn execute(command: Command, report: &mut Report) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
+    env_logger::init();
     let mut report = Report::default();
     let command = Cli::parse().command;
     panics::silence();

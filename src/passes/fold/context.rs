@@ -1,9 +1,10 @@
 //! The external terms of the rules in `isle/fold`.
 
-use super::constants::{self, Reciprocal};
+use super::constants::Reciprocal;
 use super::progression::Progression;
 use super::{Folder, Sweep};
 use crate::ir::compare_bits;
+use crate::ir::evaluate;
 use crate::ir::isle::*;
 use crate::ir::types::MAX_VSCALE;
 use crate::passes::memory::Version;
@@ -276,11 +277,11 @@ impl generated::Context for Folder<'_> {
     // Numbers.
 
     fn evaluate_unary(&mut self, op: &Op, ty: Type, a: u64) -> Option<u64> {
-        constants::unary(*op, width(ty), a)
+        evaluate::unary(*op, width(ty), a)
     }
 
     fn evaluate_binary(&mut self, op: &Op, ty: Type, a: u64, b: u64) -> Option<u64> {
-        Some(constants::binary(*op, width(ty), a, b)? & low_bits(ty.lane_bits()))
+        Some(evaluate::binary(*op, width(ty), a, b)? & low_bits(ty.lane_bits()))
     }
 
     fn evaluate_compare(&mut self, cc: &IntCC, ty: Type, a: u64, b: u64) -> bool {

@@ -5,7 +5,7 @@ use super::vector::Vector;
 use super::writer::Writer;
 use crate::ir::{Node, Op, Signedness, VectorType};
 use crate::vectorize::graph::{BOOL, CarriedId, Expr, Kind, reduction_of};
-use crate::vectorize::legality::{Contest, Role, Term};
+use crate::vectorize::legality::{Argmin, Role, Term};
 use crate::vectorize::plan::{Accumulator, Dot, Update};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{I32, I64};
@@ -90,7 +90,7 @@ impl Emitter<'_> {
                 let mask = self.or_all_lanes(mask);
                 self.out.op(Op::Bor, [state, mask])
             }
-            Update::Best(contest, value) => self.best(vector, state, contest, value),
+            Update::Argmin(argmin, value) => self.best(vector, state, argmin, value),
             Update::Recurrence(next) => self.value(vector, next),
         }
     }
@@ -152,14 +152,13 @@ impl Emitter<'_> {
     }
 
     /// Few vectors hold a new best key, so the search among the lanes is behind a branch.
-    fn best(&mut self, vector: &mut Vector, state: Value, contest: Contest, value: Expr) -> Value {
-        let [key, value] = [contest.key, value].map(|expr| self.value(vector, expr));
-        let wins = self.mask(vector, contest.wins);
+    fn best(&mut self, vector: &mut Vector, state: Value, argmin: Argmin, value: Expr) -> Value {
+        let [key, value] = [argmin.key, value].map(|expr| self.value(vector, expr));
+        let wins = self.mask(vector, argmin.wins);
         let wins = self.or_all_lanes(wins);
         let has_winner = self.out.op(Op::MaskAny, [wins]);
         let search = |out: &mut Writer| {
-            let reduce =
-                reduction_of(contest.better).expect("a minimum or maximum has a reduction");
+            let reduce = reduction_of(argmin.better).expect("a minimum or maximum has a reduction");
             let best = out.op(reduce, [key, wins]);
             let best = out.typed(out.ty(key), Node::Unary { op: Op::Splat, a: best });
             let is_best = match out.ty(key).has_int_lanes() {
@@ -167,7 +166,7 @@ impl Emitter<'_> {
                 false => out.node(Node::FloatCompare { cc: FloatCC::Equal, a: key, b: best }),
             };
             let winners = out.op(Op::Band, [wins, is_best]);
-            vec![if contest.first_wins {
+            vec![if argmin.first_wins {
                 let first = out.op(Op::MaskFirst, [winners]);
                 out.op(Op::ExtractLane, [value, first])
             } else {

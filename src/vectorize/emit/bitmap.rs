@@ -7,7 +7,7 @@ use super::writer::Writer;
 use crate::ir::types::{I1X16XN, I8X16XN, I64X2XN, MAX_VSCALE};
 use crate::ir::{Access, Node, Op, Passthru};
 use crate::vectorize::graph::{BOOL, Expr};
-use crate::vectorize::legality::Transfer;
+use crate::vectorize::legality::WideAccess;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{MemFlagsData, Type, Value};
 
@@ -37,12 +37,12 @@ impl Emitter<'_> {
     pub(super) fn bits(
         &mut self,
         vector: &Vector,
-        transfer: &Transfer,
+        wide: &WideAccess,
         (base, first): (Expr, Expr),
         mask: Option<Value>,
     ) -> Value {
         let ty = self.vector_type(BOOL);
-        let is_conditional = !self.out.graph.is_true(transfer.when);
+        let is_conditional = !self.out.graph.is_true(wide.when);
         let none = is_conditional.then(|| self.zeros(BOOL));
         let out = &mut self.out;
         let is_aligned = out.graph.low_zeros(first) >= 3;
@@ -54,7 +54,7 @@ impl Emitter<'_> {
         let address = out.op(Op::Iadd, [base, byte]);
         let shift = out.with_const(Op::Band, bit, 7);
         let (bits, lanes) =
-            (Bits { ty, flags: transfer.flags.to_stock(), address, shift }, out.lanes());
+            (Bits { ty, flags: wide.flags.to_stock(), address, shift }, out.lanes());
 
         match (mask, none) {
             (Some(mask), Some(none)) => {

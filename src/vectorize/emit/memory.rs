@@ -5,7 +5,7 @@ use super::vector::Vector;
 use super::writer::Writer;
 use crate::ir::{Access, Addresses, Node, Op, Passthru, Scale, Signedness, Values, VectorType};
 use crate::vectorize::graph::{BOOL, Expr, Kind};
-use crate::vectorize::legality::{Direction, Index, Keep, PAGE, Pattern, Transfer};
+use crate::vectorize::legality::{Direction, Index, Keep, PAGE, Pattern, WideAccess};
 use crate::vectorize::plan::{Stage, reads_within_page};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -21,7 +21,7 @@ pub(super) struct Bumped {
     pub pointers: Vec<(Value, Expr, Expr)>,
 }
 
-/// A transfer with its operands computed.
+/// A wide access with its operands computed.
 struct Operands {
     access: Access,
     /// `None` if every lane is on.
@@ -31,44 +31,42 @@ struct Operands {
 }
 
 impl Emitter<'_> {
-    pub(super) fn transfer(&mut self, vector: &mut Vector, transfer: &Transfer) {
-        let stored = transfer.values().filter(|_| transfer.direction == Direction::Store);
+    pub(super) fn wide(&mut self, vector: &mut Vector, wide: &WideAccess) {
+        let stored = wide.values().filter(|_| wide.direction == Direction::Store);
         let operands = Operands {
-            access: Access::from(transfer.flags.to_stock()).of_vector(transfer.ty),
+            access: Access::from(wide.flags.to_stock()).of_vector(wide.ty),
             stored: stored.map(|value| self.value(vector, value)).collect(),
-            mask: self.mask(vector, transfer.when),
+            mask: self.mask(vector, wide.when),
         };
-        let loaded = match transfer.pattern {
-            Pattern::Uniform { address } => self.uniform(transfer, address, operands),
+        let loaded = match wide.pattern {
+            Pattern::Uniform { address } => self.uniform(wide, address, operands),
             Pattern::Records { start, descending }
-                if vector.stage == Stage::Overlapped && self.out.graph.is_true(transfer.when) =>
+                if vector.stage == Stage::Overlapped && self.out.graph.is_true(wide.when) =>
             {
                 let whole = |stored| Operands { stored, mask: None, ..operands };
-                let old = self.records(vector, transfer, start, descending, whole(Fields::new()));
+                let old = self.records(vector, wide, start, descending, whole(Fields::new()));
                 let mask = self.or_all_lanes(operands.mask);
                 let blend = |(&new, &old)| self.out.op(Op::MaskSelect, [mask, new, old]);
                 let stored = operands.stored.iter().zip(&old).map(blend).collect();
-                match transfer.direction {
+                match wide.direction {
                     Direction::Load => old,
                     Direction::Store => {
-                        self.records(vector, transfer, start, descending, whole(stored))
+                        self.records(vector, wide, start, descending, whole(stored))
                     }
                 }
             }
             Pattern::Records { start, descending } => {
-                self.records(vector, transfer, start, descending, operands)
+                self.records(vector, wide, start, descending, operands)
             }
             Pattern::Strided { start, stride } => {
-                let addresses = self.strided(vector, start, stride, transfer.ty.bytes().into());
-                self.scattered(transfer, addresses, operands)
+                let addresses = self.strided(vector, start, stride, wide.ty.bytes().into());
+                self.scattered(wide, addresses, operands)
             }
             Pattern::Bits { base, first } => {
-                self.out.locate(transfer.inst);
-                smallvec![self.bits(vector, transfer, (base, first), operands.mask)]
+                self.out.locate(wide.inst);
+                smallvec![self.bits(vector, wide, (base, first), operands.mask)]
             }
-            Pattern::Appended { start, keep } => {
-                self.append(vector, transfer, start, keep, operands)
-            }
+            Pattern::Appended { start, keep } => self.append(vector, wide, start, keep, operands),
             Pattern::Indexed(Index { base, index, sign, scale }) => {
                 let is_pointers = self.out.graph.as_const(base) == Some(0)
                     && (self.out.graph.ty(index), scale) == (I64, Scale::Bytes);
@@ -79,22 +77,22 @@ impl Emitter<'_> {
                         Addresses::Indexed { base: self.out.invariant(base), index, sign, scale }
                     }
                 };
-                self.scattered(transfer, addresses, operands)
+                self.scattered(wide, addresses, operands)
             }
         };
-        for (field, value) in transfer.fields.iter().zip(loaded) {
+        for (field, value) in wide.fields.iter().zip(loaded) {
             vector.values.extend(field.map(|load| (load, value)));
         }
     }
 
     /// One scalar access. The tail's mask always has a lane on, so only a condition of the source
     /// needs a branch.
-    fn uniform(&mut self, transfer: &Transfer, address: Expr, operands: Operands) -> Fields {
+    fn uniform(&mut self, wide: &WideAccess, address: Expr, operands: Operands) -> Fields {
         let Operands { access, mask, stored } = operands;
-        let (ty, address) = (transfer.ty, self.out.invariant(address));
+        let (ty, address) = (wide.ty, self.out.invariant(address));
         let zero = self.out.graph.make(ty, Kind::Const(0));
         let zero = self.out.invariant(zero);
-        self.out.locate(transfer.inst);
+        self.out.locate(wide.inst);
         let write = |out: &mut Writer| match (stored.first(), mask) {
             (None, _) => vec![out.typed(ty, Node::Load { access, address, offset: 0 })],
             (Some(&lanes), mask) => {
@@ -106,7 +104,7 @@ impl Emitter<'_> {
                 Vec::new()
             }
         };
-        let loaded = match mask.filter(|_| !self.out.graph.is_true(transfer.when)) {
+        let loaded = match mask.filter(|_| !self.out.graph.is_true(wide.when)) {
             Some(mask) => {
                 let is_wanted = self.out.op(Op::MaskAny, [mask]);
                 self.out.only_if(is_wanted, &[zero][stored.len()..], write)
@@ -169,14 +167,14 @@ impl Emitter<'_> {
     fn records(
         &mut self,
         vector: &Vector,
-        transfer: &Transfer,
+        wide: &WideAccess,
         mut start: Expr,
         descending: bool,
         operands: Operands,
     ) -> Fields {
         let Operands { access, mut mask, mut stored } = operands;
-        let count = transfer.fields.len() as u32;
-        let mut stride = i64::from(count * transfer.ty.bytes());
+        let count = wide.fields.len() as u32;
+        let mut stride = i64::from(count * wide.ty.bytes());
         if descending {
             // Memory holds the last lane first.
             let below = self.out.lanes_times(-stride);
@@ -191,12 +189,12 @@ impl Emitter<'_> {
         let place = self.address(vector, start, stride);
 
         let is_paged = stored.is_empty()
-            && !self.out.graph.is_true(transfer.when)
+            && !self.out.graph.is_true(wide.when)
             && vector.stage != Stage::Folded
-            && reads_within_page(self.machine, transfer.ty);
+            && reads_within_page(self.machine, wide.ty);
         let mut loaded = match mask {
-            Some(mask) if is_paged => self.within_page(transfer, place, access, mask),
-            _ => self.contiguous(transfer, place, Operands { access, mask, stored }),
+            Some(mask) if is_paged => self.within_page(wide, place, access, mask),
+            _ => self.contiguous(wide, place, Operands { access, mask, stored }),
         };
         if is_reversed {
             loaded.iter_mut().for_each(|value| *value = self.out.op(Op::Reverse, [*value]));
@@ -204,14 +202,9 @@ impl Emitter<'_> {
         loaded
     }
 
-    fn contiguous(
-        &mut self,
-        transfer: &Transfer,
-        place: (Value, i32),
-        operands: Operands,
-    ) -> Fields {
+    fn contiguous(&mut self, wide: &WideAccess, place: (Value, i32), operands: Operands) -> Fields {
         let (Operands { access, mask, stored }, (address, offset)) = (operands, place);
-        let count = transfer.fields.len() as u32;
+        let count = wide.fields.len() as u32;
         let node = match (count, mask, &stored[..]) {
             (1, None, []) => Node::Load { access, address, offset },
             (1, None, &[value]) => Node::Store { access, value, address, offset },
@@ -228,19 +221,19 @@ impl Emitter<'_> {
                 }
             }
         };
-        self.access(transfer, node)
+        self.access(wide, node)
     }
 
     /// Loads every lane if they share a page with one that is on, and otherwise only those that are.
     fn within_page(
         &mut self,
-        transfer: &Transfer,
+        wide: &WideAccess,
         place: (Value, i32),
         access: Access,
         mask: Value,
     ) -> Fields {
-        let zeros: Fields = smallvec![self.zeros(transfer.ty); transfer.fields.len()];
-        let record = transfer.ty.bytes() * transfer.fields.len() as u32;
+        let zeros: Fields = smallvec![self.zeros(wide.ty); wide.fields.len()];
+        let record = wide.ty.bytes() * wide.fields.len() as u32;
         let bytes = self.out.lanes_times(record.into());
         let page = self.out.graph.int(I64, PAGE);
         let last = self.out.graph.sub(page, bytes);
@@ -254,7 +247,7 @@ impl Emitter<'_> {
         self.out.proceed_if(fits, (crosses, &[]));
         let load = |this: &mut Self, mask| {
             let operands = Operands { access, mask, stored: Fields::new() };
-            let loaded = this.contiguous(transfer, place, operands);
+            let loaded = this.contiguous(wide, place, operands);
             this.out.jump((done, &loaded));
         };
         load(self, None);
@@ -293,20 +286,20 @@ impl Emitter<'_> {
     fn append(
         &mut self,
         vector: &mut Vector,
-        transfer: &Transfer,
+        wide: &WideAccess,
         start: Expr,
         keep: Keep,
         operands: Operands,
     ) -> Fields {
-        let kept = self.appended_lanes(vector, transfer.when, keep, operands.mask);
+        let kept = self.appended_lanes(vector, wide.when, keep, operands.mask);
         let value = self.out.op(Op::Compress, [operands.stored[0], kept]);
         let (a, b) = (self.out.int(I64, 0), self.out.op(Op::MaskCount, [kept]));
         let mask = self.out.typed(self.vector_type(BOOL), Node::Binary { op: Op::LaneMask, a, b });
         let offset =
-            self.out.times(vector.state[self.slot_of(keep.cursor)], transfer.ty.bytes().into());
+            self.out.times(vector.state[self.slot_of(keep.cursor)], wide.ty.bytes().into());
         let start = self.out.invariant(start);
         let address = self.out.op(Op::Iadd, [start, offset]);
-        self.access(transfer, Node::MaskedStore { access: operands.access, value, address, mask })
+        self.access(wide, Node::MaskedStore { access: operands.access, value, address, mask })
     }
 
     /// Lanes at fixed distances from a scalar address.
@@ -325,23 +318,18 @@ impl Emitter<'_> {
         Addresses::Indexed { base, index: self.ramp(zero, step), sign: Signedness::Signed, scale }
     }
 
-    fn scattered(
-        &mut self,
-        transfer: &Transfer,
-        addresses: Addresses,
-        operands: Operands,
-    ) -> Fields {
+    fn scattered(&mut self, wide: &WideAccess, addresses: Addresses, operands: Operands) -> Fields {
         let (access, mask) = (operands.access, self.or_all_lanes(operands.mask));
         let node = match operands.stored.first() {
             Some(&value) => Node::Scatter { access, value, addresses, mask },
             None => Node::Gather { access, addresses, mask, passthru: Passthru::Zero },
         };
-        self.access(transfer, node)
+        self.access(wide, node)
     }
 
-    fn access(&mut self, transfer: &Transfer, node: Node) -> Fields {
-        self.out.locate(transfer.inst);
-        let inst = self.out.inst(self.vector_type(transfer.ty), node);
+    fn access(&mut self, wide: &WideAccess, node: Node) -> Fields {
+        self.out.locate(wide.inst);
+        let inst = self.out.inst(self.vector_type(wide.ty), node);
         self.out.func.dfg.inst_results(inst).into()
     }
 }

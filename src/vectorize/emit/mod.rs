@@ -23,7 +23,7 @@ use super::graph::{Expr, Graph};
 use super::legality::{Ending, Entry};
 use super::loops::{Loop, Loops};
 use super::plan::Plan;
-use crate::target::{Backend, Machine};
+use crate::target::Machine;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use gate::Gate;
 use rustc_hash::FxHashMap;
@@ -89,7 +89,7 @@ impl<'a> Emitter<'a> {
 
     /// Whether an operation can keep the old value of inactive lanes at no cost.
     fn has_predication(&self) -> bool {
-        self.machine.backend == Backend::Sve
+        self.machine.costs().has_predication
     }
 }
 

@@ -37,7 +37,7 @@ impl Emitter<'_> {
             self.out.proceed_if(is_dense, (header, &entry));
             // What is computed here is not there on the other path.
             let known = (vector.values.clone(), self.addresses.clone());
-            sparse.dense.iter().for_each(|transfer| self.transfer(vector, transfer));
+            sparse.dense.iter().for_each(|wide| self.wide(vector, wide));
             (vector.values, self.addresses) = known;
             self.out.jump((done, &[]));
         } else {

@@ -65,7 +65,7 @@ impl Emitter<'_> {
         }
         let progress = self.stages(progress, limit);
         let finished = self.out.invariant(done);
-        self.store_totals(finished, &progress.state);
+        self.write_back(finished, &progress.state);
         self.finish(done, &progress.state);
 
         if let Some(block) = self.hand_back {
@@ -73,10 +73,10 @@ impl Emitter<'_> {
             let handover = state.split_off(accumulators);
             self.out.func.layout.set_cold(block);
             let done = self.iterations(index);
-            if !plan.legal.totals.is_empty() {
+            if !plan.legal.promoted.is_empty() {
                 let stored = self.out.new_block([]);
                 self.out.proceed_if(done, (stored, &[]));
-                self.store_totals(done, &state);
+                self.write_back(done, &state);
                 self.out.jump((stored, &[]));
                 self.out.switch_to(stored);
             }
@@ -129,7 +129,7 @@ impl Emitter<'_> {
         vector.mask = mask.filter(|_| !is_repeated);
         for step in &plan.body.steps {
             match *step {
-                Step::Transfer(ref transfer) => self.transfer(&mut vector, transfer),
+                Step::Access(ref wide) => self.wide(&mut vector, wide),
                 Step::HandBack(when) => {
                     let lanes = self.mask(&mut vector, when);
                     let lanes = self.or_all_lanes(lanes);

@@ -3,23 +3,23 @@
 use super::Emitter;
 
 use crate::ir::{Access, Node, Op};
-use crate::vectorize::legality::{Total, Written};
+use crate::vectorize::legality::{Promoted, Written};
 use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
 
 impl Emitter<'_> {
-    /// Writes the totals after `done` iterations, of which there has been at least one.
-    pub(super) fn store_totals(&mut self, done: Value, state: &[Value]) {
+    /// Writes the promoted values after `done` iterations, of which there has been at least one.
+    pub(super) fn write_back(&mut self, done: Value, state: &[Value]) {
         let legal = &self.plan.legal;
-        for total in &legal.totals {
-            let Total { ty, carried, .. } = *total;
+        for place in &legal.promoted {
+            let Promoted { ty, carried, .. } = *place;
             let value = self.final_value(carried, done, state);
-            let address = self.out.invariant(total.address);
-            let access = Access::from(total.flags.to_stock()).of_vector(ty);
-            self.out.locate(Some(total.inst));
+            let address = self.out.invariant(place.address);
+            let access = Access::from(place.flags.to_stock()).of_vector(ty);
+            self.out.locate(Some(place.inst));
 
             let initial = |id| legal.carried[id].initial;
-            let change = match total.written {
+            let change = match place.written {
                 Written::Always => None,
                 Written::IfDiffersFromMemory => {
                     Some([self.out.typed(ty, Node::Load { access, address, offset: 0 }), value])

@@ -1,7 +1,7 @@
 //! Makes arithmetic expressions in their simplest form, with constants on the right.
 
 use super::{BOOL, Expr, Graph, Interval, Kind, is_int};
-use crate::ir::{Op, Signedness, low_bits};
+use crate::ir::{Op, Signedness, evaluate, low_bits};
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::types::{F32, I32, I64};
 
@@ -48,6 +48,9 @@ impl Graph {
             Op::Bnot if ty == BOOL => Some(self.not(a)),
             Op::Ireduce | Op::Sextend | Op::Uextend | Op::Bitcast if ty == self.ty(a) => Some(a),
             _ if !is_int(ty) || !is_int(self.ty(a)) => None,
+            _ if let Kind::Const(bits) = self.kind(a) => {
+                evaluate::unary(op, self.ty(a).bits(), bits).map(|bits| self.int(ty, bits as i64))
+            }
             _ => self.on_choices(a, |graph, arm| graph.unary(op, ty, arm)).or_else(|| match op {
                 Op::Ireduce => self.truncation(ty, a),
                 Op::Sextend => self.extension(ty, Signedness::Signed, a),
@@ -68,7 +71,6 @@ impl Graph {
         }
         let reduce = |graph: &mut Self, expr| graph.unary(Op::Ireduce, ty, expr);
         match self.kind(a) {
-            Kind::Const(bits) => Some(self.int(ty, bits as i64)),
             Kind::Unary(Op::Ireduce, inner) => Some(reduce(self, inner)),
             Kind::Ternary(Op::Select, condition, x, y)
                 if self.as_extension(x).and(self.as_extension(y)).is_some() =>
@@ -97,7 +99,6 @@ impl Graph {
     fn extension(&mut self, ty: Type, sign: Signedness, a: Expr) -> Option<Expr> {
         let bits = self.ty(a).bits();
         match self.kind(a) {
-            Kind::Const(_) => Some(self.int(ty, self.bounds(a, sign).low as i64)),
             Kind::Unary(Op::Uextend, inner) => Some(self.unary(Op::Uextend, ty, inner)),
             Kind::Unary(Op::Sextend, inner) if sign == Signedness::Signed => {
                 Some(self.unary(Op::Sextend, ty, inner))
@@ -178,8 +179,10 @@ impl Graph {
     fn with_known_operand(&mut self, op: Op, a: Expr, b: Expr, constant: i64) -> Option<Expr> {
         let ty = self.ty(a);
         let bits = constant as u64 & low_bits(ty.bits());
-        if let Some(value) = self.as_const(a).and_then(|a| evaluate(op, ty, a, constant)) {
-            return Some(self.int(ty, value));
+        if let Kind::Const(left) = self.kind(a)
+            && let Some(value) = evaluate::binary(op, ty.bits(), left, bits)
+        {
+            return Some(self.int(ty, value as i64));
         }
         if let Some(choice) = self.on_choices(a, |graph, arm| graph.binary(op, arm, b)) {
             return Some(choice);
@@ -313,21 +316,6 @@ pub(crate) fn reduction_of(op: Op) -> Option<Op> {
         Op::Fadd => Op::ReduceFadd,
         Op::Fmin => Op::ReduceFmin,
         Op::Fmax => Op::ReduceFmax,
-        _ => return None,
-    })
-}
-
-/// Folds the operations that sums and bounds do not.
-fn evaluate(op: Op, ty: Type, a: i64, b: i64) -> Option<i64> {
-    let unsigned = |value: i64| value as u64 & low_bits(ty.bits());
-    Some(match op {
-        Op::Band => a & b,
-        Op::Bor => a | b,
-        Op::Bxor => a ^ b,
-        Op::Sshr => a >> b,
-        Op::Ushr => (unsigned(a) >> b) as i64,
-        Op::Udiv => unsigned(a).checked_div(unsigned(b))? as i64,
-        Op::Urem => unsigned(a).checked_rem(unsigned(b))? as i64,
         _ => return None,
     })
 }

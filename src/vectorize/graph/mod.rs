@@ -8,6 +8,7 @@ mod arithmetic;
 mod cycle;
 mod flags;
 mod logic;
+mod print;
 mod range;
 mod sum;
 mod truth;
@@ -16,6 +17,7 @@ pub(super) use arithmetic::{as_extremum, extremum, reduction_of};
 pub(super) use cycle::Cycle;
 pub(super) use flags::Flags;
 pub(super) use logic::Order;
+pub(super) use print::Printer;
 pub(super) use range::Interval;
 
 use crate::ir::{Op, sign_extend};
@@ -125,7 +127,7 @@ pub(super) struct Load {
     pub when: Expr,
     pub flags: Flags,
     /// How many stores come before it in the iteration.
-    pub epoch: i32,
+    pub stores_before: i32,
 }
 
 impl Kind {
@@ -318,14 +320,14 @@ impl Graph {
     }
 
     fn load(&mut self, ty: Type, load: Load) -> Expr {
-        let Load { address, when, flags, epoch } = load;
+        let Load { address, when, flags, stores_before } = load;
         if self.varies(address) || self[address].provisional || !self.is_true(when) {
             return self.intern(ty, Kind::Load(load));
         }
         let fresh = self.infos.next_key();
         let expr = self.intern(ty, Kind::Hoisted { address, flags });
         if expr == fresh {
-            self.infos[expr].provisional = epoch > 0 && !flags.is_readonly();
+            self.infos[expr].provisional = stores_before > 0 && !flags.is_readonly();
         }
         expr
     }

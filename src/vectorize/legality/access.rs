@@ -1,7 +1,7 @@
 //! How each load and store moves through memory, and the vector operations that make them.
 
 use super::Result;
-use super::body::{Body, Keep, Role, Total};
+use super::body::{Body, Keep, Promoted, Role};
 use crate::ir::{Op, Scale, Signedness, Values};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{BOOL, Expr, Flags, Graph, Kind, Load};
@@ -21,9 +21,9 @@ pub(super) struct Access {
     pub when: Expr,
     pub flags: Flags,
     /// How many stores come before it in the iteration.
-    pub epoch: i32,
+    pub stores_before: i32,
     pub inst: Option<Inst>,
-    /// Whether it is made outside the vector loop's steps, as a hoisted load or a total is.
+    /// Whether it is made outside the vector loop's steps, as a hoisted load or a promoted value is.
     pub is_apart: bool,
 }
 
@@ -72,7 +72,7 @@ pub(crate) struct Index {
 
 /// One vector load or store.
 #[derive(Clone)]
-pub(crate) struct Transfer {
+pub(crate) struct WideAccess {
     pub direction: Direction,
     pub pattern: Pattern,
     pub ty: Type,
@@ -84,7 +84,7 @@ pub(crate) struct Transfer {
     pub inst: Option<Inst>,
 }
 
-impl Transfer {
+impl WideAccess {
     /// The loads that it makes, or the values that it stores.
     pub fn values(&self) -> impl Iterator<Item = Expr> {
         self.fields.iter().flatten().copied()
@@ -94,7 +94,7 @@ impl Transfer {
 impl Access {
     /// Its place in the order of the scalar iteration.
     pub fn order(&self) -> impl Ord + use<> {
-        (self.epoch, self.direction)
+        (self.stores_before, self.direction)
     }
 
     pub fn size(&self) -> i64 {
@@ -112,13 +112,24 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
     loads.dedup();
 
     let access = |graph: &mut Graph, direction, value, load: Load, inst, is_apart| {
-        let Load { address, when, flags, epoch } = load;
+        let Load { address, when, flags, stores_before } = load;
         let ty = graph.ty(value);
         graph.origin = inst;
         let pattern = pattern(graph, address, ty);
-        Access { direction, value, ty, address, pattern, when, flags, epoch, inst, is_apart }
+        Access {
+            direction,
+            value,
+            ty,
+            address,
+            pattern,
+            when,
+            flags,
+            stores_before,
+            inst,
+            is_apart,
+        }
     };
-    let before_loop = |address, flags| Load { address, when: always, flags, epoch: 0 };
+    let before_loop = |address, flags| Load { address, when: always, flags, stores_before: 0 };
     let mut found = Vec::new();
     for value in loads {
         let load = match graph.kind(value) {
@@ -135,7 +146,7 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
             !graph.varies(value),
         ));
     }
-    for &Total { address, ty, flags, inst, carried, .. } in &body.totals {
+    for &Promoted { address, ty, flags, inst, carried, .. } in &body.promoted {
         let value = graph.unary(Op::Ireduce, ty, body.carried[carried].initial);
         found.push(access(
             graph,
@@ -214,16 +225,16 @@ pub(super) fn split_base(graph: &mut Graph, mut rest: Expr) -> (Expr, Expr) {
     }
 }
 
-/// The positions of the accesses that one transfer makes.
+/// The positions of the accesses that one wide access makes.
 pub(super) type Members = SmallVec<[usize; 4]>;
 
-/// The transfers that make `accesses`, and the members of each. A group of loads
+/// The wide accesses that make `accesses`, and the members of each. A group of loads
 /// takes the place of its first member, and a group of stores that of its last.
-pub(super) fn transfers(
+pub(super) fn wide_accesses(
     graph: &mut Graph,
     accesses: &[Access],
     may_group: bool,
-) -> (Vec<Transfer>, Vec<Members>) {
+) -> (Vec<WideAccess>, Vec<Members>) {
     let mut is_free: Vec<_> = accesses.iter().map(|access| !access.is_apart).collect();
     let mut found = Vec::new();
     for (position, access) in accesses.iter().enumerate() {
@@ -232,20 +243,20 @@ pub(super) fn transfers(
         }
         let Access { direction, pattern, ty, when, flags, inst, value, .. } = *access;
         let fields = smallvec![Some(value)];
-        let mut transfer = Transfer { direction, pattern, ty, when, flags, fields, inst };
+        let mut wide = WideAccess { direction, pattern, ty, when, flags, fields, inst };
         let mut members: Members = smallvec![position];
         if let Some(group) = records(graph, accesses, &is_free, position)
             && (may_group || group.fields.len() == 1)
         {
-            transfer.pattern = group.pattern;
-            transfer.fields = group.fields.iter().map(|f| f.map(|at| accesses[at].value)).collect();
+            wide.pattern = group.pattern;
+            wide.fields = group.fields.iter().map(|f| f.map(|at| accesses[at].value)).collect();
             members = group.fields.into_iter().flatten().collect();
             members.sort_unstable();
         }
         members.iter().for_each(|&member| is_free[member] = false);
-        found.push((transfer, members));
+        found.push((wide, members));
     }
-    found.sort_by_key(|(transfer, members)| match transfer.direction {
+    found.sort_by_key(|(wide, members)| match wide.direction {
         Direction::Load => members[0],
         Direction::Store => members[members.len() - 1],
     });

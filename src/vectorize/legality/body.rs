@@ -15,9 +15,9 @@ pub(crate) struct Body {
     /// The loads that must not be made before what precedes them in the first iteration.
     pub late_loads: Vec<Expr>,
     pub stores: Vec<Store>,
-    pub totals: Vec<Total>,
-    /// How many stores the source has, which epochs count.
-    pub epochs: i32,
+    pub promoted: Vec<Promoted>,
+    /// How many stores the source has.
+    pub store_count: i32,
     /// Whether it is one copy of an unrolled body, which `side_exits` do not describe.
     pub is_rerolled: bool,
     /// The fewest lanes that a vector may have.
@@ -30,7 +30,7 @@ pub(crate) struct Body {
     /// The divisions and conversions that may trap, which are the rest of the hazards.
     pub traps: Vec<Exit>,
     /// One for each parameter of the header, then for each variable in memory, then some that
-    /// only give results or totals.
+    /// only give results or promoted values.
     pub carried: PrimaryMap<CarriedId, Carried>,
     /// The ways out of the loop, until they have been counted.
     pub exits: Vec<Exit>,
@@ -46,7 +46,7 @@ pub(crate) struct Store {
     pub when: Expr,
     pub flags: Flags,
     /// How many stores come before it in the iteration.
-    pub epoch: i32,
+    pub stores_before: i32,
     pub inst: Inst,
     /// If it appends to an array, `address` is what it would be were every element kept.
     pub keep: Option<Keep>,
@@ -62,7 +62,7 @@ pub(crate) struct Keep {
 
 /// A place in memory that the scalar loop keeps a carried value in.
 #[derive(Clone, Copy)]
-pub(crate) struct Total {
+pub(crate) struct Promoted {
     pub address: Expr,
     /// It may hold just the low bits.
     pub ty: Type,
@@ -74,7 +74,7 @@ pub(crate) struct Total {
     pub first_stored: Expr,
 }
 
-/// When a total is written, which must not be unless the scalar loop has stored there.
+/// When a promoted value is written, which must not be unless the scalar loop has stored there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Written {
     Always,
@@ -117,7 +117,7 @@ pub(crate) enum Role {
     /// Each term is combined with it, in order.
     Reduction(Combine, Vec<Term>),
     /// It is `value` as of the iteration that has had the best key.
-    Best(Contest, Expr),
+    Argmin(Argmin, Expr),
 }
 
 /// How a reduction takes in a term.
@@ -143,7 +143,7 @@ pub(crate) struct Term {
 
 /// A search for the least or greatest key, as in `if key < least { least = key; at = i }`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Contest {
+pub(crate) struct Argmin {
     /// The carried value that holds the best key so far.
     pub holder: CarriedId,
     pub key: Expr,
@@ -158,7 +158,12 @@ pub(crate) struct Contest {
 impl Store {
     /// Where and when it accesses memory, in the terms of a load.
     pub fn footprint(&self) -> Load {
-        Load { address: self.address, when: self.when, flags: self.flags, epoch: self.epoch }
+        Load {
+            address: self.address,
+            when: self.when,
+            flags: self.flags,
+            stores_before: self.stores_before,
+        }
     }
 
     pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
@@ -167,7 +172,7 @@ impl Store {
     }
 }
 
-impl Total {
+impl Promoted {
     /// Whether the carried value also starts as what is in that place.
     pub fn is_variable(&self, graph: &Graph, carried: &PrimaryMap<CarriedId, Carried>) -> bool {
         let initial = graph.kind(carried[self.carried].initial);
@@ -203,7 +208,7 @@ impl Role {
             Self::Induction(_) => {}
             Self::Unknown(next) | Self::Recurrence(next) => *next = f(*next),
             Self::Reduction(_, terms) => terms.iter_mut().for_each(|term| *term = term.map(&mut f)),
-            Self::Best(Contest { key, wins, .. }, value) => {
+            Self::Argmin(Argmin { key, wins, .. }, value) => {
                 [key, wins, value].into_iter().for_each(|expr| *expr = f(*expr));
             }
         }
@@ -215,7 +220,7 @@ impl Role {
             Self::Induction(_) => Vec::new(),
             Self::Unknown(next) | Self::Recurrence(next) => vec![*next],
             Self::Reduction(_, terms) => terms.iter().flat_map(|t| [t.when, t.value]).collect(),
-            Self::Best(contest, value) => vec![contest.key, contest.wins, *value],
+            Self::Argmin(argmin, value) => vec![argmin.key, argmin.wins, *value],
         }
     }
 }
@@ -242,7 +247,7 @@ impl Body {
         for carried in self.carried.values_mut() {
             carried.role.map(&mut apply);
         }
-        let first_stores = self.totals.iter_mut().map(|total| &mut total.first_stored);
+        let first_stores = self.promoted.iter_mut().map(|place| &mut place.first_stored);
         for expr in self.late_loads.iter_mut().chain(first_stores) {
             *expr = apply(*expr);
         }
@@ -290,9 +295,9 @@ impl Body {
             _ => true,
         };
         let stores = self.stores.iter().flat_map(|store| [store.address, store.value, store.when]);
-        let totals = self.totals.iter().map(|total| total.address);
+        let promoted = self.promoted.iter().map(|place| place.address);
         let loads = self.loads.iter().filter(is_needed);
-        loads.chain(&self.hazards).copied().chain(stores).chain(totals).collect()
+        loads.chain(&self.hazards).copied().chain(stores).chain(promoted).collect()
     }
 
     /// Everything that the iteration computes, operands first.

@@ -1,7 +1,7 @@
 //! Finds the role of each value that one iteration hands to the next.
 
 use super::append::as_steps;
-use super::body::{Body, Combine, Contest, Nexts, Role, Term};
+use super::body::{Argmin, Body, Combine, Nexts, Role, Term};
 use super::{Result, writeback};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{
@@ -114,15 +114,15 @@ pub(super) fn classify(
         let is_unknown = matches!(role, Role::Unknown(_));
         if is_unknown || matches!(role, Role::Reduction(Combine::Replace | Combine::Mark, _)) {
             let Term { when, value } = as_update(graph, id, next);
-            if let Some(contest) = contest(graph, &nexts, when) {
-                body.carried[contest.holder].role = Role::Best(contest, contest.key);
-                body.carried[id].role = Role::Best(contest, value);
+            if let Some(argmin) = argmin(graph, &nexts, when) {
+                body.carried[argmin.holder].role = Role::Argmin(argmin, argmin.key);
+                body.carried[id].role = Role::Argmin(argmin, value);
             } else if is_unknown {
                 return Err(Reason::Recurrence.at(graph[next].origin));
             }
         }
     }
-    writeback::find_totals(graph, body, &nexts);
+    writeback::promote_stores(graph, body, &nexts);
     Ok(())
 }
 
@@ -348,14 +348,14 @@ fn as_update(graph: &mut Graph, id: CarriedId, next: Expr) -> Term {
     update
 }
 
-/// The contest that is won just when a condition holds.
-pub(super) fn contest(graph: &mut Graph, nexts: &Nexts, wins: Expr) -> Option<Contest> {
+/// The search in which a key is the best so far just when a condition holds.
+pub(super) fn argmin(graph: &mut Graph, nexts: &Nexts, wins: Expr) -> Option<Argmin> {
     let parts = graph.conjuncts(wins);
-    let (comparison, contest) = parts.iter().find_map(|&part| {
-        let contest = as_contest(graph, part, wins)?;
-        graph[nexts[contest.holder]?].carried.contains(contest.holder).then_some((part, contest))
+    let (comparison, argmin) = parts.iter().find_map(|&part| {
+        let argmin = as_argmin(graph, part, wins)?;
+        graph[nexts[argmin.holder]?].carried.contains(argmin.holder).then_some((part, argmin))
     })?;
-    let Contest { holder, key, better, .. } = contest;
+    let Argmin { holder, key, better, .. } = argmin;
 
     let mut eligible = graph.bool(true);
     for part in parts.into_iter().filter(|&part| part != comparison) {
@@ -369,11 +369,11 @@ pub(super) fn contest(graph: &mut Graph, nexts: &Nexts, wins: Expr) -> Option<Co
         _ => return None,
     };
     let agrees = graph.implies(update.when, expected) && graph.implies(expected, update.when);
-    (agrees && !graph[eligible].carried.contains(holder)).then_some(contest)
+    (agrees && !graph[eligible].carried.contains(holder)).then_some(argmin)
 }
 
 /// Reads `comparison` as a key beating a carried value. A NaN must never win.
-pub(super) fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Contest> {
+pub(super) fn as_argmin(graph: &Graph, comparison: Expr, wins: Expr) -> Option<Argmin> {
     let (less, greater, first_wins, [min, max]) = match graph.kind(comparison) {
         Kind::Fcmp(cc, a, b) => {
             let is_less = matches!(cc, FloatCC::LessThan | FloatCC::LessThanOrEqual);
@@ -396,7 +396,7 @@ pub(super) fn as_contest(graph: &Graph, comparison: Expr, wins: Expr) -> Option<
         (Kind::Carried(holder), _) => (holder, greater, max),
         _ => return None,
     };
-    Some(Contest { holder, key, wins, better, first_wins })
+    Some(Argmin { holder, key, wins, better, first_wins })
 }
 
 /// The carried values that `expr` needs and that have no value in each lane.
@@ -421,9 +421,7 @@ pub(super) fn check_partial_results(graph: &Graph, body: &Body) -> Result<()> {
     for carried in body.carried.values() {
         for root in carried.role.roots() {
             match carried.role {
-                Role::Best(contest, _) if root == contest.wins => {
-                    check(root, Some(contest.holder))?
-                }
+                Role::Argmin(argmin, _) if root == argmin.wins => check(root, Some(argmin.holder))?,
                 _ => check(root, None)?,
             }
         }

@@ -15,8 +15,8 @@
 //! the result is the same.
 
 use super::Result;
-use super::access::{Direction, Pattern, Transfer};
-use super::body::{Body, Keep, Total};
+use super::access::{Direction, Pattern, WideAccess};
+use super::body::{Body, Keep, Promoted};
 use super::carried::partial_results;
 use super::speculation::Levels;
 use super::stream::Stream;
@@ -86,24 +86,25 @@ pub(super) enum Remedy {
 }
 
 /// Whether a load may fault in a lane that the scalar loop never reaches.
-pub(super) fn needs_its_iteration(load: &Transfer) -> bool {
+pub(super) fn needs_its_iteration(load: &WideAccess) -> bool {
     let is_uniform = matches!(load.pattern, Pattern::Uniform { .. });
     load.direction == Direction::Load && !(is_uniform && load.flags.is_speculable())
 }
 
-pub(super) fn remedy(graph: &mut Graph, body: &Body, transfers: &[Transfer]) -> Remedy {
-    let flags = transfers.iter().map(|it| it.flags).chain(body.totals.iter().map(|it| it.flags));
+pub(super) fn remedy(graph: &mut Graph, body: &Body, wide_accesses: &[WideAccess]) -> Remedy {
+    let flags =
+        wide_accesses.iter().map(|it| it.flags).chain(body.promoted.iter().map(|it| it.flags));
     let codes: Vec<_> = flags.filter_map(|flags| flags.trap_code()).collect();
     let Some(code) = codes.first() else { return Remedy::None };
     let (loads, stores): (Vec<_>, Vec<_>) =
-        transfers.iter().partition(|transfer| transfer.direction == Direction::Load);
+        wide_accesses.iter().partition(|wide| wide.direction == Direction::Load);
 
     // A load that cannot trap may rely on an earlier one that does, as on a null check.
-    let relies_on_traps = |load: &&Transfer| !load.flags.may_trap() && needs_its_iteration(load);
-    let outlives_trap = |total: &Total| !graph.is_private(total.address);
+    let relies_on_traps = |load: &&WideAccess| !load.flags.may_trap() && needs_its_iteration(load);
+    let outlives_trap = |place: &Promoted| !graph.is_private(place.address);
     if codes.iter().any(|other| other != code)
         || loads.iter().any(relies_on_traps)
-        || body.totals.iter().any(outlives_trap)
+        || body.promoted.iter().any(outlives_trap)
     {
         return Remedy::Priming;
     }
@@ -112,15 +113,16 @@ pub(super) fn remedy(graph: &mut Graph, body: &Body, transfers: &[Transfer]) -> 
     }
 
     // No store may come before a fault: not in its own lane, and not in a lane where it is off.
-    let precedes_stores = |load: &&Transfer| {
-        let is_first = |value| matches!(graph.kind(value), Kind::Load(load) if load.epoch == 0);
+    let precedes_stores = |load: &&WideAccess| {
+        let is_first =
+            |value| matches!(graph.kind(value), Kind::Load(load) if load.stores_before == 0);
         load.values().all(is_first)
             && load.overrun() == 0
             && stores.iter().all(|store| graph.implies(store.when, load.when))
     };
-    let appends = |store: &&Transfer| matches!(store.pattern, Pattern::Appended { .. });
+    let appends = |store: &&WideAccess| matches!(store.pattern, Pattern::Appended { .. });
     let is_last =
-        |store: &&Transfer| !store.flags.may_trap() || (stores.len() == 1 && !appends(store));
+        |store: &&WideAccess| !store.flags.may_trap() || (stores.len() == 1 && !appends(store));
     let mut trapping_loads = loads.into_iter().filter(|load| load.flags.may_trap());
     if stores.iter().all(is_last) && trapping_loads.all(|load| precedes_stores(&load)) {
         Remedy::FirstLane
@@ -133,17 +135,17 @@ pub(super) fn remedy(graph: &mut Graph, body: &Body, transfers: &[Transfer]) -> 
 pub(super) fn first_lane_streams(
     graph: &mut Graph,
     body: &Body,
-    transfers: &[Transfer],
+    wide_accesses: &[WideAccess],
 ) -> Result<Vec<Stream>> {
     let mut fronts = Fronts::default();
     let mut whole = Vec::new();
-    for transfer in transfers.iter().filter(|transfer| transfer.flags.may_trap()) {
-        let stream = Stream::of(graph, transfer).ok_or(Reason::StrictFaults.at(transfer.inst))?;
+    for wide in wide_accesses.iter().filter(|wide| wide.flags.may_trap()) {
+        let stream = Stream::of(graph, wide).ok_or(Reason::StrictFaults.at(wide.inst))?;
         if stream.stride == 0 {
             continue;
         }
-        let is_certain = graph.is_true(transfer.when) && body.hazards.is_empty();
-        if is_certain && transfer.direction == Direction::Load {
+        let is_certain = graph.is_true(wide.when) && body.hazards.is_empty();
+        if is_certain && wide.direction == Direction::Load {
             // The first lane touches the pages of both its ends.
             let front = stream.shortened(graph, stream.span - 1);
             fronts.add(graph, front, Direction::Load);
@@ -177,13 +179,13 @@ impl Primed {
         &mut self,
         graph: &mut Graph,
         body: &Body,
-        transfers: &[Transfer],
+        wide_accesses: &[WideAccess],
     ) -> Result<()> {
-        for transfer in transfers.iter().filter(|transfer| transfer.flags.may_trap()) {
-            self.cover(graph, transfer).ok_or(Reason::StrictFaults.at(transfer.inst))?;
+        for wide in wide_accesses.iter().filter(|wide| wide.flags.may_trap()) {
+            self.cover(graph, wide).ok_or(Reason::StrictFaults.at(wide.inst))?;
         }
-        for total in body.totals.iter().filter(|total| total.flags.may_trap()) {
-            self.cover_total(graph, body, total).ok_or(Reason::StrictFaults.at(total.inst))?;
+        for place in body.promoted.iter().filter(|place| place.flags.may_trap()) {
+            self.cover_promoted(graph, body, place).ok_or(Reason::StrictFaults.at(place.inst))?;
         }
         Ok(())
     }
@@ -193,14 +195,14 @@ impl Primed {
     pub fn cover_loads_ahead(
         &mut self,
         graph: &mut Graph,
-        transfers: &[Transfer],
+        wide_accesses: &[WideAccess],
         levels: &mut Levels,
         hazards: &[Expr],
     ) -> core::result::Result<(), Option<Inst>> {
         let last_touch = self.first_touches.iter().map(|touch| touch.level(graph, levels)).max();
         let last = hazards.iter().map(|&hazard| levels.of(graph, hazard)).max().max(last_touch);
-        for load in transfers.iter().filter(|transfer| needs_its_iteration(transfer)) {
-            if Some(levels.of_transfer(graph, load)) <= last {
+        for load in wide_accesses.iter().filter(|wide| needs_its_iteration(wide)) {
+            if Some(levels.of_access(graph, load)) <= last {
                 self.cover(graph, load).ok_or(load.inst)?;
             }
         }
@@ -211,25 +213,25 @@ impl Primed {
         self.fronts.0.iter().map(|&(stream, _)| stream).collect()
     }
 
-    fn cover(&mut self, graph: &mut Graph, transfer: &Transfer) -> Option<()> {
-        let stream = Stream::of(graph, transfer)?;
-        if let Pattern::Appended { keep, .. } = transfer.pattern {
-            return self.add_first_touch(transfer.when, stream, Some(keep));
+    fn cover(&mut self, graph: &mut Graph, wide: &WideAccess) -> Option<()> {
+        let stream = Stream::of(graph, wide)?;
+        if let Pattern::Appended { keep, .. } = wide.pattern {
+            return self.add_first_touch(wide.when, stream, Some(keep));
         }
-        if !graph.is_true(transfer.when) {
-            return self.add_first_touch(transfer.when, stream, None);
+        if !graph.is_true(wide.when) {
+            return self.add_first_touch(wide.when, stream, None);
         }
         if stream.stride != 0 {
             // From the foremost byte that the iteration before has touched, to this lane's front.
-            let touched = stream.span - 1 - transfer.overrun();
+            let touched = stream.span - 1 - wide.overrun();
             let stream = stream.shortened(graph, touched - stream.stride.abs());
-            self.fronts.add(graph, stream, transfer.direction);
+            self.fronts.add(graph, stream, wide.direction);
         }
         Some(())
     }
 
-    fn cover_total(&mut self, graph: &mut Graph, body: &Body, total: &Total) -> Option<()> {
-        let when = total.first_stored;
+    fn cover_promoted(&mut self, graph: &mut Graph, body: &Body, place: &Promoted) -> Option<()> {
+        let when = place.first_stored;
         if graph.is_true(when) {
             return Some(());
         }
@@ -243,7 +245,7 @@ impl Primed {
         {
             return None;
         }
-        self.add_first_touch(when, Stream::uniform(total.address, total.ty.bytes().into()), None)
+        self.add_first_touch(when, Stream::uniform(place.address, place.ty.bytes().into()), None)
     }
 
     fn add_first_touch(&mut self, when: Expr, stream: Stream, keep: Option<Keep>) -> Option<()> {
@@ -288,7 +290,7 @@ impl Paging {
         addresses_are_valid: bool,
     ) -> Result<()> {
         let stores = body.stores.iter().map(|it| it.flags);
-        let stores = stores.chain(body.totals.iter().map(|it| it.flags));
+        let stores = stores.chain(body.promoted.iter().map(|it| it.flags));
         let may_change = |&expr: &Expr| match graph.kind(expr) {
             Kind::Hoisted { flags, .. } => stores.clone().any(|it| !it.is_independent_of(flags)),
             _ => false,
@@ -309,7 +311,7 @@ impl Paging {
             let may_wrap = |expr: &Expr| graph.as_extension(*expr).is_some();
             let may_jump = |root| inputs(root).iter().any(|it| may_change(it) || may_wrap(it));
             let uniform = body.stores.iter().map(|it| it.address);
-            let uniform = uniform.chain(body.totals.iter().map(|it| it.address));
+            let uniform = uniform.chain(body.promoted.iter().map(|it| it.address));
             let loaded = body.loads.iter().filter_map(|&load| match graph.kind(load) {
                 Kind::Load(load) => Some(load.address),
                 _ => None,

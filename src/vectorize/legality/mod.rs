@@ -17,14 +17,14 @@ mod schedule;
 mod speculation;
 mod stream;
 mod tidy;
-mod total;
+mod trapping;
 mod trip;
 mod variables;
 mod widen;
 mod writeback;
 
-pub(super) use access::{Direction, Index, Pattern, Transfer};
-pub(super) use body::{Carried, Combine, Contest, Keep, Role, Term, Total, Written};
+pub(super) use access::{Direction, Index, Pattern, WideAccess};
+pub(super) use body::{Argmin, Carried, Combine, Keep, Promoted, Role, Term, Written};
 pub(super) use faults::{FirstTouch, Paging};
 pub(super) use lift::{Arms, Decision};
 pub(super) use schedule::Step;
@@ -102,7 +102,7 @@ pub(super) struct Legal {
     pub hoisted: Vec<Expr>,
     pub steps: Vec<Step>,
     pub carried: PrimaryMap<CarriedId, Carried>,
-    pub totals: Vec<Total>,
+    pub promoted: Vec<Promoted>,
     pub paging: Paging,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
@@ -271,7 +271,7 @@ impl Counted {
         // Bytes past the last field are known to exist only if another iteration follows.
         let (mut count, mut ending) = (self.count, self.ending.clone());
         let steps = schedule.steps;
-        if steps.iter().any(|step| matches!(step, Step::Transfer(load) if load.overrun() > 0)) {
+        if steps.iter().any(|step| matches!(step, Step::Access(load) if load.overrun() > 0)) {
             let at_least_one = graph.with_const(Op::Umax, count, 1);
             (count, ending) = (graph.with_const(Op::Isub, at_least_one, 1), Ending::Resume);
         }
@@ -288,7 +288,7 @@ impl Counted {
             paging: schedule.paging,
             steps,
             carried: body.carried,
-            totals: body.totals,
+            promoted: body.promoted,
             most_lanes: schedule.most_lanes,
             fewest_lanes: body.fewest_lanes,
             repeatable: schedule.repeatable,

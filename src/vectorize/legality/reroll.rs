@@ -21,7 +21,7 @@ type Copies = SmallVec<[Expr; Cycle::LONGEST]>;
 /// The single copy of an unrolled body, and how many there were.
 pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
     let mut body = body.clone();
-    let effects = [body.stores.len(), body.epochs as usize, body.hazards.len()];
+    let effects = [body.stores.len(), body.store_count as usize, body.hazards.len()];
     let mut common = effects.into_iter().fold(0, |common, count| gcd(common, count as u64));
     for (id, carried) in &mut body.carried {
         match &mut carried.role {
@@ -31,7 +31,7 @@ pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
                 common = gcd(common, varying.count() as u64);
             }
             Role::Unknown(next) => common = gcd(common, chain(graph, id, *next).len() as u64),
-            Role::Best(..) => return None,
+            Role::Argmin(..) => return None,
             _ => {}
         }
     }
@@ -162,8 +162,8 @@ fn flatten(graph: &Graph, combine: Combine, terms: &[Term]) -> Option<Vec<Term>>
     Some(flat)
 }
 
-/// The rule that moves an expression on by some copies, and its loads by `epochs` for each.
-fn shift(by: i32, epochs: i32) -> impl Fn(&mut Graph, Expr, Kind) -> Option<Expr> {
+/// The rule that moves an expression on by some copies, and its loads by `store_count` for each.
+fn shift(by: i32, store_count: i32) -> impl Fn(&mut Graph, Expr, Kind) -> Option<Expr> {
     move |graph, expr, kind| match kind {
         Kind::Affine { start, step } => {
             let distance = graph.with_const(Op::Imul, step, by.into());
@@ -174,7 +174,7 @@ fn shift(by: i32, epochs: i32) -> impl Fn(&mut Graph, Expr, Kind) -> Option<Expr
             Some(graph.make(graph.ty(expr), Kind::Cycle(cycle.advanced(by.into()))))
         }
         Kind::Load(load) => {
-            let load = Load { epoch: load.epoch + by * epochs, ..load };
+            let load = Load { stores_before: load.stores_before + by * store_count, ..load };
             Some(graph.make(graph.ty(expr), Kind::Load(load)))
         }
         _ => None,
@@ -192,12 +192,12 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
         Some(graph.affine(start, step))
     });
     let loads = varying_loads(graph, &body);
-    let epochs = body.epochs / copies as i32;
-    let loads_first = epochs > 0 && makes_loads_first(graph, &body, &loads);
-    let load_epochs = if loads_first { 0 } else { epochs };
+    let store_count = body.store_count / copies as i32;
+    let loads_first = store_count > 0 && makes_loads_first(graph, &body, &loads);
+    let load_shift = if loads_first { 0 } else { store_count };
 
     // In the second copy, a carried value is what the first copy would hand on.
-    let mut back = Rewriter::new(shift(1 - copies as i32, load_epochs));
+    let mut back = Rewriter::new(shift(1 - copies as i32, load_shift));
     let mut handed_on = FxHashMap::default();
     let mut ends = Vec::new();
     for (id, carried) in &mut body.carried {
@@ -216,7 +216,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
         ends.push((first, core::mem::replace(next, first)));
         handed_on.insert(id, first);
     }
-    let forward = shift(1, load_epochs);
+    let forward = shift(1, load_shift);
     let mut later = Rewriter::new(|graph: &mut Graph, expr, kind| match kind {
         Kind::Carried(id) => handed_on.get(&id).copied(),
         _ => forward(graph, expr, kind),
@@ -227,7 +227,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
     }
     let count = copies as usize;
     keep_first_of_sequence(&mut body.stores, count, |store, actual| Store {
-        epoch: store.epoch + epochs,
+        stores_before: store.stores_before + store_count,
         inst: actual.inst,
         ..store.map(|expr| later.apply(graph, expr))
     })?;
@@ -253,7 +253,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
     body.loads.retain(|&load| !graph.varies(load));
     let mut covered = Vec::new();
     for mut load in varying_loads(graph, &body) {
-        matches!(graph.kind(load), Kind::Load(load) if (0..=epochs).contains(&load.epoch))
+        matches!(graph.kind(load), Kind::Load(load) if (0..=store_count).contains(&load.stores_before))
             .then_some(())?;
         body.loads.push(load);
         covered.push(load);
@@ -262,7 +262,7 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
             covered.push(load);
         }
     }
-    (body.epochs, body.is_rerolled) = (epochs, true);
+    (body.store_count, body.is_rerolled) = (store_count, true);
     body.fewest_lanes = if loads_first { copies } else { 0 };
     covered.sort_unstable();
     covered.dedup();
@@ -272,7 +272,8 @@ fn first_copy(graph: &mut Graph, unrolled: &Body, copies: u32) -> Option<Body> {
 /// Whether all of `loads` come before all the stores, which are regular. Rerolling then moves
 /// loads past stores. The checks of a vector that holds all the copies show that they do not meet.
 fn makes_loads_first(graph: &Graph, body: &Body, loads: &[Expr]) -> bool {
-    let is_first = |&load: &Expr| matches!(graph.kind(load), Kind::Load(Load { epoch: 0, .. }));
+    let is_first =
+        |&load: &Expr| matches!(graph.kind(load), Kind::Load(Load { stores_before: 0, .. }));
     let is_regular = |store: &Store| {
         store.keep.is_none() && matches!(graph.kind(store.address), Kind::Affine { .. })
     };

@@ -28,7 +28,7 @@ pub(super) fn reload_carried(graph: &mut Graph, body: &mut Body, assumed: &mut A
 
         let load = Load { flags: load.flags.not_speculable(), ..load };
         let [at_first, at_current] = [first, graph.affine(first, step)]
-            .map(|address| graph.make(ty, Kind::Load(Load { address, epoch: 0, ..load })));
+            .map(|address| graph.make(ty, Kind::Load(Load { address, stores_before: 0, ..load })));
         let [expected, current] = [at_first, at_current].map(|element| match extension {
             Some((sign, _)) => graph.resize(graph.ty(next), sign, element),
             None => element,
@@ -52,5 +52,5 @@ fn late_load(graph: &Graph, body: &Body, id: CarriedId, element: Expr) -> Option
     let position = body.loads.iter().position(|&other| other == element)?;
     let mut exits_before = body.exits.iter().filter(|exit| exit.loads_before <= position);
     let waits = exits_before.any(|it| graph[it.stay].carried.contains(id));
-    (waits && graph.is_true(load.when) && load.epoch == body.epochs).then_some(load)
+    (waits && graph.is_true(load.when) && load.stores_before == body.store_count).then_some(load)
 }

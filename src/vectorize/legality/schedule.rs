@@ -4,7 +4,7 @@
 //! handed back must have stored nothing by then, and a recurrence or a store that appends may
 //! need loads that come after it, so those loops make all their loads first.
 
-use super::access::{self, Access, Direction, Members, Pattern, Transfer};
+use super::access::{self, Access, Direction, Members, Pattern, WideAccess};
 use super::body::{Body, Role};
 use super::dependence::{self, Conflict, Safeguards};
 use super::faults::{self, FirstTouch, Paging, Primed, Remedy};
@@ -19,23 +19,23 @@ use std::collections::BTreeMap;
 /// Something that the vector loop does for its effect. Values are computed when a step needs them.
 #[derive(Clone)]
 pub(crate) enum Step {
-    Transfer(Transfer),
+    Access(WideAccess),
     /// If this holds in any lane, the scalar loop resumes at the vector's first iteration.
     HandBack(Expr),
     FirstTouch(FirstTouch),
 }
 
 impl Step {
-    pub fn as_transfer(&self) -> Option<&Transfer> {
+    pub fn as_access(&self) -> Option<&WideAccess> {
         match self {
-            Self::Transfer(transfer) => Some(transfer),
+            Self::Access(wide) => Some(wide),
             Self::HandBack(_) | Self::FirstTouch(_) => None,
         }
     }
 
     /// Whether the scalar loop may take over here.
     pub fn is_check(&self) -> bool {
-        self.as_transfer().is_none()
+        self.as_access().is_none()
     }
 }
 
@@ -90,10 +90,10 @@ pub(super) fn schedule(
     Err(refusal.expect("making the loads first either works or gives a reason"))
 }
 
-/// The transfers of a vector, and what keeps them from faulting out of turn.
+/// The wide accesses of a vector, and what keeps them from faulting out of turn.
 #[derive(Clone)]
 struct Draft<'a> {
-    transfers: Vec<Transfer>,
+    wide_accesses: Vec<WideAccess>,
     members: Vec<Members>,
     levels: Levels<'a>,
     paging: Paging,
@@ -108,19 +108,19 @@ impl<'a> Draft<'a> {
         accesses: &[Access],
         may_group: bool,
     ) -> Result<Self> {
-        let (transfers, members) = access::transfers(graph, accesses, may_group);
+        let (wide_accesses, members) = access::wide_accesses(graph, accesses, may_group);
         let (levels, paging, first_touches) = (Levels::new(body), Paging::default(), Vec::new());
-        let mut draft = Self { transfers, members, levels, paging, first_touches };
+        let mut draft = Self { wide_accesses, members, levels, paging, first_touches };
 
         // Where the loads cannot wait for the exits, priming shows that their pages exist.
         let mut unrestrained = None;
         if !request.options.addresses_are_valid
-            && speculation::reads_ahead(graph, body, &draft.transfers)
+            && speculation::reads_ahead(graph, body, &draft.wide_accesses)
         {
-            let (transfers, members) = access::transfers(graph, accesses, false);
-            match speculation::restrain(graph, body, &transfers) {
+            let (wide_accesses, members) = access::wide_accesses(graph, accesses, false);
+            match speculation::restrain(graph, body, &wide_accesses) {
                 Ok((levels, read_ahead)) => {
-                    draft = Self { transfers, members, levels, ..draft };
+                    draft = Self { wide_accesses, members, levels, ..draft };
                     draft.paging.read_ahead = read_ahead;
                 }
                 Err(why) if request.granule < PAGE => return Err(why),
@@ -128,24 +128,24 @@ impl<'a> Draft<'a> {
             }
         }
 
-        let Self { transfers, levels, paging, .. } = &mut draft;
+        let Self { wide_accesses, levels, paging, .. } = &mut draft;
         let remedy = match request.options.strict_faults {
-            true => faults::remedy(graph, body, transfers),
+            true => faults::remedy(graph, body, wide_accesses),
             false => Remedy::None,
         };
         if remedy == Remedy::Priming || unrestrained.is_some() {
             let mut primed = Primed::default();
             if remedy != Remedy::None {
-                primed.cover_traps(graph, body, transfers)?;
+                primed.cover_traps(graph, body, wide_accesses)?;
             }
             let hazards = if unrestrained.is_some() { &body.hazards[..] } else { &[] };
             primed
-                .cover_loads_ahead(graph, transfers, levels, hazards)
+                .cover_loads_ahead(graph, wide_accesses, levels, hazards)
                 .map_err(|inst| unrestrained.unwrap_or(Reason::StrictFaults.at(inst)))?;
             (paging.is_primed, paging.streams) = (true, primed.streams());
             draft.first_touches = primed.first_touches;
         } else if remedy == Remedy::FirstLane {
-            paging.streams = faults::first_lane_streams(graph, body, transfers)?;
+            paging.streams = faults::first_lane_streams(graph, body, wide_accesses)?;
         }
         Ok(draft)
     }
@@ -159,13 +159,14 @@ impl<'a> Draft<'a> {
         count: Expr,
         order: Order,
     ) -> Result<Option<Schedule>> {
-        let Self { transfers, members, mut levels, paging, first_touches } = self;
-        let mut transfers: Vec<_> = transfers.into_iter().zip(members).collect();
+        let Self { wide_accesses, members, mut levels, paging, first_touches } = self;
+        let mut wide_accesses: Vec<_> = wide_accesses.into_iter().zip(members).collect();
         if order == Order::LoadsFirst {
-            transfers.sort_by_cached_key(|(transfer, _)| levels.of_transfer(graph, transfer));
+            wide_accesses.sort_by_cached_key(|(wide, _)| levels.of_access(graph, wide));
         }
         let apart = accesses.iter().filter(|access| access.is_apart);
-        let members = transfers.iter().flat_map(|(_, members)| members).map(|&at| &accesses[at]);
+        let members =
+            wide_accesses.iter().flat_map(|(_, members)| members).map(|&at| &accesses[at]);
         let ordered: Vec<_> = apart.chain(members).copied().collect();
         let Safeguards { mut assumed, conflicts, most_lanes, repeatable } =
             dependence::check(graph, &ordered, count)?;
@@ -213,12 +214,12 @@ impl<'a> Draft<'a> {
         }
         steps.sort_by_key(|&(level, _)| level);
         let mut checks = core::mem::take(&mut steps).into_iter().peekable();
-        for (transfer, _) in transfers {
-            let level = levels.of_transfer(graph, &transfer);
+        for (wide, _) in wide_accesses {
+            let level = levels.of_access(graph, &wide);
             while let Some(check) = checks.next_if(|&(due, _)| due < level) {
                 steps.push(check);
             }
-            steps.push((level, Step::Transfer(transfer)));
+            steps.push((level, Step::Access(wide)));
         }
         let steps = steps.into_iter().chain(checks).map(|(_, step)| step).collect();
         let most_lanes = most_lanes.map(|(lanes, access)| (lanes, access.inst));

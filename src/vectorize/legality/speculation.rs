@@ -10,7 +10,7 @@
 //! then one that the scalar loop reaches, and the rest *read ahead* within that lane's page.
 
 use super::Result;
-use super::access::{Direction, Transfer};
+use super::access::{Direction, WideAccess};
 use super::body::{Body, Exit};
 use super::faults::needs_its_iteration;
 use super::stream::Stream;
@@ -19,19 +19,19 @@ use crate::vectorize::graph::{Expr, Graph, Kind};
 use rustc_hash::FxHashMap;
 
 /// Whether some load is made before the last of the hazards has been checked.
-pub(super) fn reads_ahead(graph: &Graph, body: &Body, transfers: &[Transfer]) -> bool {
+pub(super) fn reads_ahead(graph: &Graph, body: &Body, wide_accesses: &[WideAccess]) -> bool {
     let mut levels = Levels::new(body);
     let last = body.hazards.iter().map(|&hazard| levels.of(graph, hazard)).max();
-    let mut loads = transfers.iter().filter(|transfer| needs_its_iteration(transfer));
-    loads.any(|load| Some(levels.of_transfer(graph, load)) <= last)
+    let mut loads = wide_accesses.iter().filter(|wide| needs_its_iteration(wide));
+    loads.any(|load| Some(levels.of_access(graph, load)) <= last)
 }
 
 /// An order in which each load's first active lane is reached, and the loads that read ahead of
-/// that lane. No transfer may be a group of several accesses.
+/// that lane. No wide access may be a group of several accesses.
 pub(super) fn restrain<'a>(
     graph: &mut Graph,
     body: &'a Body,
-    transfers: &[Transfer],
+    wide_accesses: &[WideAccess],
 ) -> Result<(Levels<'a>, Vec<Stream>)> {
     let exits = body.uncounted_exits(graph);
     if body.is_rerolled {
@@ -39,8 +39,8 @@ pub(super) fn restrain<'a>(
     }
     let mut levels = Levels::after_exits(graph, body, &exits)?;
     let mut streams = Vec::new();
-    for load in transfers.iter().filter(|transfer| needs_its_iteration(transfer)) {
-        let level = levels.of_transfer(graph, load);
+    for load in wide_accesses.iter().filter(|wide| needs_its_iteration(wide)) {
+        let level = levels.of_access(graph, load);
         for exit in &exits {
             if levels.of(graph, exit.stay) < level {
                 continue;
@@ -116,8 +116,8 @@ impl<'a> Levels<'a> {
     }
 
     /// Stores come after everything.
-    pub fn of_transfer(&mut self, graph: &Graph, transfer: &Transfer) -> u32 {
-        match (transfer.direction, transfer.values().next()) {
+    pub fn of_access(&mut self, graph: &Graph, wide: &WideAccess) -> u32 {
+        match (wide.direction, wide.values().next()) {
             (Direction::Load, Some(load)) => self.of(graph, load),
             _ => u32::MAX,
         }

@@ -1,6 +1,6 @@
 //! Follows a regular access through the pages of memory.
 
-use super::access::{Direction, Pattern, Transfer};
+use super::access::{Direction, Pattern, WideAccess};
 use crate::ir::Op;
 use crate::vectorize::graph::{Expr, Graph};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -21,12 +21,12 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    /// The bytes of a transfer, unless its addresses depend on data or its stride is unknown. A
+    /// The bytes of a wide access, unless its addresses depend on data or its stride is unknown. A
     /// store that appends moves on with each element that is kept, not with each lane.
-    pub(super) fn of(graph: &mut Graph, transfer: &Transfer) -> Option<Self> {
+    pub(super) fn of(graph: &mut Graph, wide: &WideAccess) -> Option<Self> {
         const LONGEST_STRIDE: u64 = 1 << 31;
-        let span = i64::from(transfer.ty.bytes()) * transfer.fields.len() as i64;
-        let (start, stride) = match transfer.pattern {
+        let span = i64::from(wide.ty.bytes()) * wide.fields.len() as i64;
+        let (start, stride) = match wide.pattern {
             Pattern::Uniform { address } => (address, 0),
             Pattern::Records { start, descending } => {
                 (start, if descending { -span } else { span })
@@ -112,7 +112,7 @@ impl Stream {
     }
 }
 
-impl Transfer {
+impl WideAccess {
     /// How many bytes at the front of each record it reads and the scalar loop does not.
     pub(super) fn overrun(&self) -> i64 {
         let is_unused = |field: &&Option<Expr>| field.is_none();

@@ -112,7 +112,7 @@ pub(super) fn combine_accesses(graph: &mut Graph, body: &mut Body) {
 
 /// Gives a load the value that the same iteration has stored there.
 fn forward_stores(graph: &mut Graph, body: &mut Body) {
-    if loads_of(graph, body).iter().all(|(_, load)| load.epoch == 0) {
+    if loads_of(graph, body).iter().all(|(_, load)| load.stores_before == 0) {
         return;
     }
     // A forwarded value may hold a load that has been forwarded to, so go a store at a time.
@@ -120,14 +120,17 @@ fn forward_stores(graph: &mut Graph, body: &mut Body) {
         let stores = body.stores[position..].to_vec();
         let source = stores[0];
         let is_forwarded = |graph: &mut Graph, ty: Type, load: Load| {
-            let mut between = stores[1..].iter().take_while(|store| store.epoch < load.epoch);
-            source.epoch < load.epoch
+            let mut between =
+                stores[1..].iter().take_while(|store| store.stores_before < load.stores_before);
+            source.stores_before < load.stores_before
                 && (source.address, graph.ty(source.value)) == (load.address, ty)
                 && graph.implies(load.when, source.when)
                 && !between.any(|store| may_touch(graph, store, ty, load))
         };
         let is_candidate = |load: Expr| match graph.kind(load) {
-            Kind::Load(load) => load.address == source.address && load.epoch > source.epoch,
+            Kind::Load(load) => {
+                load.address == source.address && load.stores_before > source.stores_before
+            }
             _ => false,
         };
         // A recurrence must not come to depend on itself.
@@ -160,7 +163,9 @@ fn merge_stores(graph: &mut Graph, body: &mut Body) {
         };
         let late = later[gap];
         let stored = later[..gap].iter().map(|store| (graph.ty(store.value), store.footprint()));
-        let loaded = loads.iter().filter(|(_, l)| early.epoch < l.epoch && l.epoch <= late.epoch);
+        let loaded = loads.iter().filter(|(_, l)| {
+            early.stores_before < l.stores_before && l.stores_before <= late.stores_before
+        });
         let between: Vec<_> = stored.chain(loaded.copied()).collect();
         // Nothing else will be allowed to access an invariant address that is stored to.
         if graph.varies(early.address)

@@ -4,7 +4,7 @@
 //! stack slot that it stores to. It is loaded before the vector loop and written back after it,
 //! and the dependence checks keep every other access away from it.
 
-use super::body::{Body, Carried, Role, Store, Total, Written};
+use super::body::{Body, Carried, Promoted, Role, Store, Written};
 use crate::vectorize::graph::{Expr, Flags, Graph, Kind, Load};
 use cranelift_codegen::ir::{Inst, Type};
 
@@ -36,7 +36,7 @@ impl Variable {
         let Self { address, ty, flags, inst, initial, written } = *self;
         let carried = body.carried.push(Carried { initial, role: Role::Unknown(next) });
         let first_stored = body.while_initial(graph, carried, stored);
-        body.totals.push(Total { address, ty, flags, inst, carried, written, first_stored });
+        body.promoted.push(Promoted { address, ty, flags, inst, carried, written, first_stored });
     }
 }
 
@@ -46,7 +46,7 @@ pub(super) fn find(graph: &mut Graph, body: &Body, known: &mut Vec<Variable>) ->
     let fixed: Vec<&Store> =
         body.stores.iter().filter(|store| !graph.varies(store.address)).collect();
     let before = known.len();
-    for &&Store { address, value, flags, epoch, inst, .. } in &fixed {
+    for &&Store { address, value, flags, stores_before, inst, .. } in &fixed {
         let ty = graph.ty(value);
         let is_stored = |input: Expr| match graph.kind(input) {
             Kind::Hoisted { address, .. } => fixed.iter().any(|store| store.address == address),
@@ -76,7 +76,7 @@ pub(super) fn find(graph: &mut Graph, body: &Body, known: &mut Vec<Variable>) ->
             (_, Some(Read::Sometimes) | None) => continue,
         };
         let when = graph.bool(true);
-        let initial = graph.make(ty, Kind::Load(Load { address, when, flags, epoch }));
+        let initial = graph.make(ty, Kind::Load(Load { address, when, flags, stores_before }));
         known.push(Variable { address, ty, initial, flags, inst, written });
     }
     known.len() > before

@@ -1,16 +1,16 @@
 //! Sets aside the stores that keep a running value in memory, which no lane has.
 //!
 //! Of the stores to one address only the last counts, because nothing else in the loop will be
-//! allowed to access it. So they become a [`Total`], which is written after the vector loop.
+//! allowed to access it. So they become a [`Promoted`] value, which is written after the vector loop.
 //! No expression reads the carried values that are added here, so there may be any number.
 
-use super::body::{Body, Carried, Combine, Nexts, Role, Store, Term, Total, Written};
-use super::carried::{Splitter, as_contest, chain_operation, contest, expose};
+use super::body::{Body, Carried, Combine, Nexts, Promoted, Role, Store, Term, Written};
+use super::carried::{Splitter, argmin, as_argmin, chain_operation, expose};
 use crate::ir::Op;
 use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, is_int};
 use cranelift_codegen::ir::types::I8;
 
-pub(super) fn find_totals(graph: &mut Graph, body: &mut Body, nexts: &Nexts) {
+pub(super) fn promote_stores(graph: &mut Graph, body: &mut Body, nexts: &Nexts) {
     let mut addresses = Vec::from_iter(body.stores.iter().map(|store| store.address));
     addresses.retain(|&address| !graph.varies(address));
     addresses.sort_unstable();
@@ -32,7 +32,15 @@ pub(super) fn find_totals(graph: &mut Graph, body: &mut Body, nexts: &Nexts) {
             if let Written::IfLeftInitial(id) = written {
                 first_stored = body.while_initial(graph, id, first_stored);
             }
-            body.totals.push(Total { address, ty, flags, inst, carried, written, first_stored });
+            body.promoted.push(Promoted {
+                address,
+                ty,
+                flags,
+                inst,
+                carried,
+                written,
+                first_stored,
+            });
         }
     }
 }
@@ -49,7 +57,7 @@ fn as_running(
     let is_reduction = matches!(role, Role::Reduction(..));
     if graph.is_true(last.when) {
         (is_reduction && last.value == as_stored(graph, next, last)).then_some(Written::Always)
-    } else if let ([only], Role::Reduction(..) | Role::Best(..)) = (stores, role)
+    } else if let ([only], Role::Reduction(..) | Role::Argmin(..)) = (stores, role)
         && improves(graph, only, id, next)
     {
         Some(Written::IfLeftInitial(id))
@@ -74,7 +82,7 @@ fn as_stored(graph: &mut Graph, value: Expr, store: &Store) -> Expr {
 /// `if x > most { most = x; *result = x }`.
 fn improves(graph: &mut Graph, store: &Store, id: CarriedId, next: Expr) -> bool {
     let is_strict = |&part: &Expr| {
-        as_contest(graph, part, store.when).is_some_and(|found| {
+        as_argmin(graph, part, store.when).is_some_and(|found| {
             (found.holder, found.key, found.first_wins) == (id, store.value, true)
         })
     };
@@ -115,9 +123,9 @@ fn as_winner(
     stores: &[Store],
 ) -> Option<(CarriedId, Written)> {
     let &[Store { when, value, .. }] = stores else { return None };
-    let contest = contest(graph, nexts, when).filter(|contest| contest.first_wins)?;
-    body.carried[contest.holder].role = Role::Best(contest, contest.key);
+    let argmin = argmin(graph, nexts, when).filter(|argmin| argmin.first_wins)?;
+    body.carried[argmin.holder].role = Role::Argmin(argmin, argmin.key);
     let initial = graph.make(graph.ty(value), Kind::Const(0));
-    let winner = body.carried.push(Carried { initial, role: Role::Best(contest, value) });
-    Some((winner, Written::IfLeftInitial(contest.holder)))
+    let winner = body.carried.push(Carried { initial, role: Role::Argmin(argmin, value) });
+    Some((winner, Written::IfLeftInitial(argmin.holder)))
 }

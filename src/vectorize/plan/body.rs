@@ -7,8 +7,8 @@ use crate::ir::types::GRANULE_BITS;
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{CarriedId, Expr, Graph, as_extremum, extremum, is_int};
 use crate::vectorize::legality::{
-    Carried, Combine, Contest, Direction, FirstTouch, Index, Keep, Legal, Pattern, Role, Step,
-    Term, Transfer,
+    Argmin, Carried, Combine, Direction, FirstTouch, Index, Keep, Legal, Pattern, Role, Step, Term,
+    WideAccess,
 };
 use cranelift_codegen::ir::Type;
 
@@ -47,8 +47,8 @@ pub(crate) enum Update {
     AnyMatch(Term),
     /// The scalar, which becomes the last lane where the term's condition holds.
     LastMatch(Term),
-    /// The scalar, which becomes this value's lane that wins the contest.
-    Best(Contest, Expr),
+    /// The scalar, which becomes this value's lane that has the best key.
+    Argmin(Argmin, Expr),
     /// This value, from the vector before.
     Recurrence(Expr),
 }
@@ -68,7 +68,7 @@ impl Update {
             Self::Lanewise(_, ref terms) | Self::OrderedSum(ref terms) => terms.clone(),
             Self::Dot(Dot { when, product, .. }) => vec![Term { when, value: product.a }],
             Self::Count(term) | Self::AnyMatch(term) | Self::LastMatch(term) => vec![term],
-            Self::Best(contest, value) => vec![Term { when: contest.wins, value }],
+            Self::Argmin(argmin, value) => vec![Term { when: argmin.wins, value }],
             Self::Recurrence(_) => Vec::new(),
         }
     }
@@ -88,7 +88,7 @@ impl Update {
     }
 }
 
-impl Transfer {
+impl WideAccess {
     /// The values that it needs in each lane.
     pub fn roots(&self) -> impl Iterator<Item = Expr> {
         let index = match self.pattern {
@@ -114,14 +114,14 @@ impl VectorBody {
                         *when = narrower.whole(*when);
                     }
                 }
-                Step::Transfer(transfer) => {
+                Step::Access(wide) => {
                     if let Pattern::Indexed(Index { index: value, .. })
                     | Pattern::Appended { keep: Keep { when: value, .. }, .. } =
-                        &mut transfer.pattern
+                        &mut wide.pattern
                     {
                         *value = narrower.whole(*value);
                     }
-                    for value in transfer.fields.iter_mut().flatten().chain([&mut transfer.when]) {
+                    for value in wide.fields.iter_mut().flatten().chain([&mut wide.when]) {
                         *value = narrower.whole(*value);
                     }
                 }
@@ -147,8 +147,8 @@ impl VectorBody {
         Self::new(graph, legal, 1)
     }
 
-    pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
-        self.steps.iter().filter_map(Step::as_transfer)
+    pub fn wide_accesses(&self) -> impl Iterator<Item = &WideAccess> {
+        self.steps.iter().filter_map(Step::as_access)
     }
 
     /// Whether the scalar loop may take over at the start of any vector.
@@ -160,7 +160,7 @@ impl VectorBody {
     fn conditions(&self) -> impl Iterator<Item = Expr> {
         self.steps.iter().filter_map(|step| match *step {
             Step::HandBack(when) | Step::FirstTouch(FirstTouch { when, .. }) => Some(when),
-            Step::Transfer(_) => None,
+            Step::Access(_) => None,
         })
     }
 
@@ -169,7 +169,7 @@ impl VectorBody {
         self.accumulators.iter().flat_map(|Accumulator { update, .. }| {
             let other = match *update {
                 Update::Dot(dot) => Some(dot.product.b),
-                Update::Best(contest, _) => Some(contest.key),
+                Update::Argmin(argmin, _) => Some(argmin.key),
                 Update::Recurrence(next) => Some(next),
                 _ => None,
             };
@@ -178,8 +178,8 @@ impl VectorBody {
     }
 
     pub(super) fn roots(&self) -> impl Iterator<Item = Expr> {
-        self.transfers()
-            .flat_map(Transfer::roots)
+        self.wide_accesses()
+            .flat_map(WideAccess::roots)
             .chain(self.conditions())
             .chain(self.sparse.iter().map(|sparse| sparse.when))
             .chain(self.update_roots())
@@ -188,11 +188,11 @@ impl VectorBody {
 
 /// Whether every array is gone through downward, and nothing depends on the order of the lanes.
 fn is_better_mirrored(steps: &[Step], accumulators: &[Accumulator]) -> bool {
-    let is_uniform_load = |transfer: &&Transfer| {
-        transfer.direction == Direction::Load && matches!(transfer.pattern, Pattern::Uniform { .. })
+    let is_uniform_load = |wide: &&WideAccess| {
+        wide.direction == Direction::Load && matches!(wide.pattern, Pattern::Uniform { .. })
     };
     let mut arrays =
-        steps.iter().filter_map(Step::as_transfer).filter(|t| !is_uniform_load(t)).peekable();
+        steps.iter().filter_map(Step::as_access).filter(|t| !is_uniform_load(t)).peekable();
     arrays.peek().is_some()
         && arrays.all(|array| matches!(array.pattern, Pattern::Records { descending: true, .. }))
         && accumulators.iter().all(|accumulator| accumulator.update.is_partial())
@@ -241,9 +241,9 @@ fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
     let (combine, terms) = match role {
         Role::Induction(_) | Role::Unknown(_) => return Vec::new(),
         Role::Recurrence(next) => return vec![Update::Recurrence(narrower.whole(*next))],
-        Role::Best(contest, value) => {
-            let [key, wins, value] = [contest.key, contest.wins, *value].map(|e| narrower.whole(e));
-            return vec![Update::Best(Contest { key, wins, ..*contest }, value)];
+        Role::Argmin(argmin, value) => {
+            let [key, wins, value] = [argmin.key, argmin.wins, *value].map(|e| narrower.whole(e));
+            return vec![Update::Argmin(Argmin { key, wins, ..*argmin }, value)];
         }
         Role::Reduction(combine, terms) => (*combine, terms),
     };

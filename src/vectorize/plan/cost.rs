@@ -1,16 +1,13 @@
-//! What a loop costs, in simple instructions.
-//!
-//! The figures are rough. They have to rank a loop's widths, and to tell when a target would
-//! take vectors apart lane by lane.
+//! What a loop costs, in the simple instructions of [`crate::costs`].
 
 use super::sparse::{self, LaneAccess, Sparse};
 use super::{Accumulator, Dot, Update, VectorBody};
-use crate::ir::{Op, Signedness};
-use crate::target::{Backend, Machine};
+use crate::costs::{self, Cost, Costs, DIVISION, Operand};
+use crate::ir::Op;
+use crate::target::Machine;
 use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, is_int};
-use crate::vectorize::legality::{Direction, Legal, Pattern, Step, Total, Transfer};
+use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern, Promoted, Step, WideAccess};
 use cranelift_codegen::ir::Type;
-use target_lexicon::Architecture;
 
 /// Stepping the counter, comparing it and branching.
 pub(super) const LOOP: u32 = 2;
@@ -18,7 +15,7 @@ pub(super) const LOOP: u32 = 2;
 const BRANCH: u32 = 2;
 /// A call to a pure function, which is taken to be a short one.
 const CALL: u32 = 24;
-const DIVISION: u32 = 12;
+
 const DIVISION_BY_CONSTANT: u32 = 4;
 /// Gathering the lanes of one register into a scalar.
 pub(super) const REDUCTION: u32 = 8;
@@ -47,56 +44,47 @@ fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
 /// One iteration of the scalar loop that `body` stands for.
 pub(super) fn scalar(graph: &Graph, legal: &Legal, body: &VectorBody, machine: &Machine) -> u32 {
     let branch = |when| if graph.is_true(when) { 0 } else { BRANCH };
-    // One access that chooses its array has become a transfer for each, and takes no branch.
-    let is_choice = |transfer: &Transfer| {
-        let is_other_arm = |other: &Transfer| {
-            other.inst == transfer.inst && graph.excludes(other.when, transfer.when)
-        };
-        !graph.is_true(transfer.when) && body.transfers().any(is_other_arm)
+    // One access that chooses its array has become a wide access for each, and takes no branch.
+    let is_choice = |wide: &WideAccess| {
+        let is_other_arm =
+            |other: &WideAccess| other.inst == wide.inst && graph.excludes(other.when, wide.when);
+        !graph.is_true(wide.when) && body.wide_accesses().any(is_other_arm)
     };
-    let access = |transfer: &Transfer| {
-        let extra = match transfer.pattern {
+    let access = |wide: &WideAccess| {
+        let extra = match wide.pattern {
             Pattern::Bits { .. } => 4,
             // A filter's branch is hard to predict.
-            Pattern::Appended { .. } => branch(transfer.when),
+            Pattern::Appended { .. } => branch(wide.when),
             _ => 0,
         };
-        let branch = if is_choice(transfer) { 0 } else { branch(transfer.when) };
-        transfer.values().count() as u32 + branch + extra
+        let branch = if is_choice(wide) { 0 } else { branch(wide.when) };
+        wide.values().count() as u32 + branch + extra
     };
     let updates =
         body.accumulators.iter().flat_map(|a| a.update.terms()).map(|t| 1 + branch(t.when));
-    let roots = body.transfers().flat_map(Transfer::roots).chain(body.update_roots());
+    let roots = body.wide_accesses().flat_map(WideAccess::roots).chain(body.update_roots());
     let operations = varying(graph, roots).into_iter().map(|expr| scalar_operation(graph, expr));
-    let work: u32 = operations.chain(body.transfers().map(access)).chain(updates).sum();
-    let is_reloaded = |total: &Total| {
-        let initial = legal.carried[total.carried].initial;
-        graph.ty(initial).is_float() && total.is_variable(graph, &legal.carried)
+    let work: u32 = operations.chain(body.wide_accesses().map(access)).chain(updates).sum();
+    let is_reloaded = |place: &Promoted| {
+        let initial = legal.carried[place.carried].initial;
+        graph.ty(initial).is_float() && place.is_variable(graph, &legal.carried)
     };
-    let reload = if legal.totals.iter().any(is_reloaded) { RELOAD_LATENCY } else { 0 };
+    let reload = if legal.promoted.iter().any(is_reloaded) { RELOAD_LATENCY } else { 0 };
     (work + LOOP).max(latency(body, machine) + reload)
 }
 
-/// Whether the target has masked loads and stores of this type.
-fn has_masked_access(machine: &Machine, ty: Type) -> bool {
-    match machine.backend {
-        Backend::Sve => true,
-        Backend::Avx2 => ty.bits() >= 32,
-        Backend::Portable => false,
-    }
-}
-
 /// Whether a conditional load of `ty` reads all its lanes when they share a page with one that is
-/// on. Only x86-64 is known to protect memory by nothing smaller.
+/// on.
 pub(crate) fn reads_within_page(machine: &Machine, ty: Type) -> bool {
-    machine.architecture == Architecture::X86_64 && !has_masked_access(machine, ty)
+    let costs = machine.costs();
+    costs.protection_granule == PAGE && !costs.has_masked_access(ty)
 }
 
-/// The least cost of a lane, which a chain of ordered additions sets. SVE does them in one
-/// instruction, so there the scalar loop is not given this excuse.
+/// The least cost of a lane, which a chain of ordered additions sets. A target that has them as
+/// one instruction is priced by instructions alone, in scalar code too.
 fn latency(body: &VectorBody, machine: &Machine) -> u32 {
     let chain = |accumulator: &Accumulator| match &accumulator.update {
-        Update::OrderedSum(terms) if machine.backend != Backend::Sve => terms.len() as u32,
+        Update::OrderedSum(terms) if !machine.costs().has_ordered_sum => terms.len() as u32,
         _ => 0,
     };
     body.accumulators.iter().map(chain).max().unwrap_or(0) * FLOAT_LATENCY
@@ -126,11 +114,11 @@ pub(super) enum Masking {
 }
 
 impl Model<'_> {
-    fn is_sve(&self) -> bool {
-        self.machine.backend == Backend::Sve
+    pub fn costs(&self) -> &'static Costs {
+        self.machine.costs()
     }
 
-    /// The lanes of one vector. An SVE machine of unknown length is taken to have 256 bits.
+    /// The lanes of one vector. A machine of unknown length is taken to have 256 bits.
     pub fn lanes(&self) -> u32 {
         let stated = self.machine.min_vector_bits.map_or(2, |bits| (bits / 128).max(2));
         self.body.lanes * self.machine.vscale().unwrap_or(stated)
@@ -144,7 +132,7 @@ impl Model<'_> {
     pub fn vector(&self, masking: Masking) -> u32 {
         let live = varying(self.graph, self.body.roots());
         let steps = self.body.steps.iter().map(|step| match step {
-            Step::Transfer(transfer) => self.transfer(transfer, masking),
+            Step::Access(wide) => self.wide(wide, masking),
             Step::HandBack(_) => BRANCH,
             Step::FirstTouch(_) => 1,
         });
@@ -180,7 +168,7 @@ impl Model<'_> {
 
     /// Taking operands out of their lanes, and putting the results in.
     fn lane_by_lane(&self, each: u32) -> u32 {
-        self.lanes() * (each + 3)
+        Cost::Scalarized(each).of(1, self.lanes())
     }
 
     /// Moving between two widths, which takes a step for each register on the way.
@@ -208,9 +196,7 @@ impl Model<'_> {
         match registers.checked_sub(own) {
             _ if !self.graph.varies(condition) => 0,
             Some(0) => 0,
-            // Each step crosses between the halves of a register, which is slow.
-            Some(more) if self.machine.backend == Backend::Avx2 => 4 * more + 1,
-            Some(more) => 2 * more,
+            Some(more) => self.costs().mask_widening * more,
             None => own - registers,
         }
     }
@@ -234,21 +220,14 @@ impl Model<'_> {
                 self.resize(ty, graph.ty(a)) * 3 / 4
             }
             Kind::Unary(Op::Ireduce | Op::SnarrowSat | Op::UnarrowSat | Op::UunarrowSat, a) => {
-                self.resize(ty, graph.ty(a)) / 2 + u32::from(!self.is_sve())
+                self.resize(ty, graph.ty(a)) / 2 + self.costs().narrowing
             }
             Kind::Unary(op, a) if graph.ty(a) != ty => {
-                let (from, is_conversion) = (graph.ty(a), is_int(graph.ty(a)) != is_int(ty));
-                let int = if is_int(ty) { ty } else { from };
+                let from = graph.ty(a);
+                let is_conversion = is_int(from) != is_int(ty) && op != Op::Bitcast;
                 let widest = registers.max(self.registers(from));
-                self.resize(ty, from)
-                    + match op {
-                        _ if !is_conversion || op == Op::Bitcast || self.is_sve() => 1,
-                        _ if ty.bits() == 64 && is_int(ty) => self.lane_by_lane(4),
-                        _ if int.bits() == 64 && ty.bits() == 32 => 12 * widest,
-                        _ if int.bits() == 64 => 6 * widest,
-                        Op::FcvtFromSint => widest,
-                        _ => 4 * widest,
-                    }
+                let conversion = (self.costs().conversion)(op, from, ty).of(widest, self.lanes());
+                self.resize(ty, from) + if is_conversion { conversion } else { 1 }
             }
             Kind::Unary(op, _) | Kind::Ternary(op, ..) => self.arithmetic(op, ty, None),
             Kind::Binary(op, _, b) => self.arithmetic(op, ty, Some(b)),
@@ -257,41 +236,16 @@ impl Model<'_> {
     }
 
     fn arithmetic(&self, op: Op, ty: Type, right: Option<Expr>) -> u32 {
-        let is_constant = right.is_some_and(|b| self.graph.as_const(b).is_some());
-        let is_varying = right.is_some_and(|b| self.graph.varies(b));
-        let is_portable = self.machine.backend == Backend::Portable;
-        let each = match (op, ty.bits()) {
-            (Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _) if is_constant => {
-                return self.arithmetic(Op::Umulhi, ty, None) + 3 * self.registers(ty);
-            }
-            (Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _) if self.is_sve() => {
-                return self.lanes() * DIVISION / 2;
-            }
-            (Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _) => return self.lane_by_lane(DIVISION),
-            (Op::Fdiv | Op::Sqrt, _) => DIVISION,
-            _ if self.is_sve() => 1,
-            (Op::Umulhi | Op::Smulhi, 64) => 14,
-            (Op::Imul, 64) if is_portable => 8,
-            (Op::Popcnt, 32 | 64) if is_portable => 11,
-            (Op::Umulhi | Op::Smulhi, 8 | 32) | (Op::Imul, 8 | 64) => 5,
-            (Op::Ishl | Op::Ushr | Op::Sshr | Op::Rotl | Op::Rotr, _)
-                if is_varying && is_portable =>
-            {
-                return self.lane_by_lane(2);
-            }
-            (Op::Ishl | Op::Ushr | Op::Sshr | Op::Rotl | Op::Rotr, 8 | 16) if is_varying => 8,
-            (Op::Rotl | Op::Rotr, _) | (Op::Ishl | Op::Ushr | Op::Sshr, 8) | (Op::Sshr, 64) => 3,
-            (Op::Smin | Op::Smax | Op::Umin | Op::Umax | Op::Iabs, 64) => 3,
-            (Op::UaddSat | Op::SaddSat | Op::UsubSat | Op::SsubSat | Op::AvgRound, 32 | 64) => 3,
-            (Op::Fmin | Op::Fmax | Op::Popcnt | Op::Bitrev, _) => 7,
-            (Op::Clz | Op::Ctz | Op::Cls, _) => 14,
-            _ => 1,
+        let operand = match right {
+            Some(b) if self.graph.as_const(b).is_some() => Operand::Constant,
+            Some(b) if self.graph.varies(b) => Operand::Varying,
+            _ => Operand::Uniform,
         };
-        each * self.registers(ty)
+        (self.costs().arithmetic)(op, ty.bits(), operand).of(self.registers(ty), self.lanes())
     }
 
-    fn transfer(&self, transfer: &Transfer, masking: Masking) -> u32 {
-        let Transfer { direction, pattern, ty, when, ref fields, .. } = *transfer;
+    fn wide(&self, wide: &WideAccess, masking: Masking) -> u32 {
+        let WideAccess { direction, pattern, ty, when, ref fields, .. } = *wide;
         let is_conditional = !self.graph.is_true(when);
         let is_masked = is_conditional || masking == Masking::Folded;
         let registers = self.registers(ty);
@@ -303,11 +257,9 @@ impl Model<'_> {
             Pattern::Records { descending, .. } => {
                 let count = fields.len() as u32;
                 let is_unpacked = ty.bits() * self.body.lanes < 128;
-                let shuffles = match count {
+                let shuffles = match fields.len() {
                     1 => 0,
-                    _ if self.is_sve() => 1,
-                    2 => 2,
-                    _ => 4,
+                    count => self.costs().record_shuffles[count - 2],
                 };
                 let is_paged = (direction, masking) == (Direction::Load, Masking::Unmasked)
                     && is_conditional
@@ -328,35 +280,31 @@ impl Model<'_> {
                 4 + compress + registers * self.contiguous(direction, ty, true)
             }
             Pattern::Strided { .. } | Pattern::Indexed(_) => {
-                let is_native =
-                    has_masked_access(self.machine, ty) && self.machine.hardware_gathers;
-                let is_zen = self.machine.tuning.is_any_zen();
-                let is_plain = self.machine.backend == Backend::Avx2 && !is_masked;
-                let is_spaced = matches!(pattern, Pattern::Strided { stride, .. } if self.graph.as_const(stride).is_some());
-                match direction {
-                    Direction::Load if is_plain && is_spaced => self.lanes() * 3 / 2,
-                    Direction::Load if self.is_sve() => self.lanes() * 3 / 2,
-                    Direction::Store if self.is_sve() => self.lanes() * 2,
-                    Direction::Load if is_native && !is_zen => 2 * self.lanes(),
-                    Direction::Load if is_native && is_masked => 4 * self.lanes(),
-                    Direction::Load if is_plain => self.lanes() * 5 / 2,
-                    Direction::Store if is_plain && !is_spaced => self.lanes() * 7 / 2,
-                    _ => self.lane_by_lane(if is_masked { 1 + BRANCH } else { 1 }),
-                }
+                let costs = self.costs();
+                let table = if direction == Direction::Load { costs.gather } else { costs.scatter };
+                let is_spaced = match pattern {
+                    Pattern::Strided { stride, .. } => self.graph.as_const(stride).is_some(),
+                    _ => false,
+                };
+                let cost = match (is_masked, is_spaced) {
+                    (true, _) if costs.has_masked_access(ty) => table.masked,
+                    (true, _) => Cost::Scalarized(1 + BRANCH),
+                    (false, true) => table.spaced,
+                    (false, false) => table.unmasked,
+                };
+                cost.of(registers, self.lanes())
             }
         }
     }
 
     /// Loading or storing one register.
     fn contiguous(&self, direction: Direction, ty: Type, is_masked: bool) -> u32 {
-        let is_native = has_masked_access(self.machine, ty);
+        let (costs, lanes) = (self.costs(), self.lanes() / self.registers(ty));
         match direction {
-            _ if !is_masked || self.is_sve() => 1,
-            Direction::Store if is_native && self.machine.tuning.has_slow_masked_stores() => {
-                4 + 7 * self.lanes() / self.registers(ty) / 2
-            }
-            _ if is_native => 2,
-            _ => self.lane_by_lane(BRANCH) / self.registers(ty),
+            _ if !is_masked => 1,
+            _ if !costs.has_masked_access(ty) => Cost::Scalarized(BRANCH).of(1, lanes),
+            Direction::Load => costs.masked_load,
+            Direction::Store => costs.masked_store.of(1, lanes),
         }
     }
 
@@ -366,34 +314,30 @@ impl Model<'_> {
         let is_masked = |when| masking == Masking::Folded || !self.graph.is_true(when);
         let term = |when| match *update {
             Update::Lanewise(op, _) => {
-                let select = if self.is_sve() { 0 } else { registers };
+                let select = if self.costs().has_predication { 0 } else { registers };
                 let select = select + self.fit_mask(when, registers);
                 self.arithmetic(op, ty, None) + if is_masked(when) { select } else { 0 }
             }
             Update::Dot(dot) => self.dot(&dot) + u32::from(is_masked(when)),
-            Update::OrderedSum(_) => self.lanes() * if self.is_sve() { 1 } else { 2 },
-            Update::LastMatch(_) if self.is_sve() => 2 * registers,
+            Update::OrderedSum(_) => {
+                self.lanes() * if self.costs().has_ordered_sum { 1 } else { 2 }
+            }
+            Update::LastMatch(_) if self.costs().has_predication => 2 * registers,
             Update::LastMatch(_) => 2 * BRANCH + registers,
             Update::AnyMatch(_) | Update::Count(_) => 1,
-            Update::Best(..) => BRANCH,
+            Update::Argmin(..) => BRANCH,
             Update::Recurrence(_) => 0,
         };
         update.terms().iter().map(|found| term(found.when)).sum()
     }
 
     fn dot(&self, dot: &Dot) -> u32 {
-        let bits = self.graph.ty(dot.product.a).bits();
-        let is_signed = dot.product.sign == Signedness::Signed;
-        let is_plain_sum = self.graph.as_const(dot.product.b) == Some(1);
-        let multiply = match (dot.ways.min(4), bits) {
-            (4, _) if self.is_sve() => 1,
-            (2, _) if self.machine.has_sve2 => 2 - u32::from(is_plain_sum),
-            (2, 16) if is_signed && !self.is_sve() => 2,
-            (2, 32) if !is_signed => 5,
-            _ if is_plain_sum => 5,
-            (4, 16) => 20,
-            _ => 8,
-        };
+        let multiply = (self.costs().dot)(costs::Dot {
+            ways: dot.ways.min(4),
+            bits: self.graph.ty(dot.product.a).bits(),
+            sign: dot.product.sign,
+            is_plain_sum: self.graph.as_const(dot.product.b) == Some(1),
+        });
         multiply + if dot.ways > 4 { 3 } else { 0 }
     }
 }

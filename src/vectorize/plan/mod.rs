@@ -4,6 +4,7 @@ mod body;
 mod cost;
 mod idioms;
 mod narrow;
+mod print;
 mod sparse;
 mod stages;
 mod strip;
@@ -42,7 +43,7 @@ impl Plan {
     ) -> Result<Self, Refusal> {
         let written = VectorBody::scalar(graph, &legal);
         let scalar = cost::scalar(graph, &legal, &written, machine);
-        let granule = machine.protection_granule();
+        let granule = machine.costs().protection_granule;
         let within_granule = strip::most_lanes(&legal, granule)?;
         let body = width::best_body(graph, &legal, &written, within_granule, machine, options)?;
         let short_step = within_granule.filter(|_| machine.vscale().is_none()).map(|_| body.lanes);

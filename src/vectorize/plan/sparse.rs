@@ -16,7 +16,7 @@
 use super::VectorBody;
 use crate::ir::{Op, Scale};
 use crate::vectorize::graph::{BOOL, CarriedId, Expr, Flags, Graph, Kind};
-use crate::vectorize::legality::{Direction, Index, Pattern, Step, Transfer};
+use crate::vectorize::legality::{Direction, Index, Pattern, Step, WideAccess};
 use cranelift_codegen::ir::Inst;
 use cranelift_codegen::ir::types::I64;
 
@@ -24,7 +24,7 @@ use cranelift_codegen::ir::types::I64;
 pub(crate) struct Sparse {
     pub when: Expr,
     /// What is done if the condition holds in every lane.
-    pub dense: Vec<Transfer>,
+    pub dense: Vec<WideAccess>,
     /// What is done otherwise, in each lane where it holds.
     pub each: Vec<LaneAccess>,
     /// The count of the lanes so far, if stores append.
@@ -64,35 +64,34 @@ impl VectorBody {
         let (first, when) = shared_condition(graph, written)?;
         let mut guarded = self.steps.split_off(first);
         let mut guarded_as_written = written[first..].to_vec();
-        let vector_when = guarded[0].as_transfer()?.when;
+        let vector_when = guarded[0].as_access()?.when;
 
         // A load under the same condition goes with the stores, unless vector code needs it.
         let mut needed = graph.reachable(self.roots().chain([vector_when]), |_| true);
         needed.retain(|&expr| matches!(graph.kind(expr), Kind::Load(_)));
-        let is_needed = |load: &Transfer| load.values().any(|field| needed.contains(&field));
+        let is_needed = |load: &WideAccess| load.values().any(|field| needed.contains(&field));
         for position in (0..first).rev() {
-            if written[position].as_transfer().is_some_and(|t| t.when == when && !is_needed(t)) {
+            if written[position].as_access().is_some_and(|t| t.when == when && !is_needed(t)) {
                 guarded.insert(0, self.steps.remove(position));
                 guarded_as_written.insert(0, written[position].clone());
             }
         }
-        let transfers = || guarded_as_written.iter().filter_map(Step::as_transfer);
-        if transfers().any(|transfer| transfer.direction == Direction::Load && is_needed(transfer))
-        {
+        let wide_accesses = || guarded_as_written.iter().filter_map(Step::as_access);
+        if wide_accesses().any(|wide| wide.direction == Direction::Load && is_needed(wide)) {
             return None;
         }
 
         let mut each = Vec::new();
-        for transfer in transfers() {
-            each.extend(lane_accesses(graph, transfer)?);
+        for wide in wide_accesses() {
+            each.extend(lane_accesses(graph, wide)?);
         }
         let reloads = reloads(graph, &each, when)?;
         let always = graph.bool(true);
-        let mut dense: Vec<_> = guarded.iter().filter_map(Step::as_transfer).cloned().collect();
+        let mut dense: Vec<_> = guarded.iter().filter_map(Step::as_access).cloned().collect();
         let mut cursor = None;
-        for transfer in &mut dense {
-            transfer.when = always;
-            if let Pattern::Appended { keep, .. } = &mut transfer.pattern {
+        for wide in &mut dense {
+            wide.when = always;
+            if let Pattern::Appended { keep, .. } = &mut wide.pattern {
                 keep.when = always;
                 (*cursor.get_or_insert(keep.cursor) == keep.cursor).then_some(())?;
             }
@@ -106,19 +105,18 @@ impl VectorBody {
 
 /// The position of the first store, and its condition, if all that follows it has that too.
 pub(super) fn shared_condition(graph: &Graph, steps: &[Step]) -> Option<(usize, Expr)> {
-    let is_store =
-        |step: &Step| step.as_transfer().is_some_and(|t| t.direction == Direction::Store);
+    let is_store = |step: &Step| step.as_access().is_some_and(|t| t.direction == Direction::Store);
     let first = steps.iter().position(is_store)?;
-    let when = steps[first].as_transfer()?.when;
-    let shares = |step: &Step| step.as_transfer().is_some_and(|transfer| transfer.when == when);
+    let when = steps[first].as_access()?.when;
+    let shares = |step: &Step| step.as_access().is_some_and(|wide| wide.when == when);
     (graph.varies(when) && steps[first..].iter().all(shares)).then_some((first, when))
 }
 
-/// What a transfer does in one lane.
-fn lane_accesses(graph: &mut Graph, transfer: &Transfer) -> Option<Vec<LaneAccess>> {
-    let &Transfer { direction, pattern, ty, flags, inst, ref fields, .. } = transfer;
+/// What a wide access does in one lane.
+fn lane_accesses(graph: &mut Graph, wide: &WideAccess) -> Option<Vec<LaneAccess>> {
+    let &WideAccess { direction, pattern, ty, flags, inst, ref fields, .. } = wide;
     if direction == Direction::Load {
-        return Some(transfer.values().map(LaneAccess::Load).collect());
+        return Some(wide.values().map(LaneAccess::Load).collect());
     }
     let size = i64::from(ty.bytes());
     let record = match pattern {
@@ -134,7 +132,7 @@ fn lane_accesses(graph: &mut Graph, transfer: &Transfer) -> Option<Vec<LaneAcces
             let offset = graph.with_const(Op::Imul, index, unit);
             graph.add(base, offset)
         }
-        Pattern::Appended { start, keep } if keep.when == transfer.when => start,
+        Pattern::Appended { start, keep } if keep.when == wide.when => start,
         Pattern::Uniform { .. } | Pattern::Appended { .. } | Pattern::Bits { .. } => return None,
     };
     let appends = matches!(pattern, Pattern::Appended { .. });
@@ -142,7 +140,7 @@ fn lane_accesses(graph: &mut Graph, transfer: &Transfer) -> Option<Vec<LaneAcces
         let address = graph.with_const(Op::Iadd, record, field * size);
         LaneAccess::Store(LaneStore { address, appends, value, flags, inst })
     };
-    Some(transfer.values().zip(0..).map(store).collect())
+    Some(wide.values().zip(0..).map(store).collect())
 }
 
 /// The loads that `accesses` need and do not make, if a lane can compute all else that they need.

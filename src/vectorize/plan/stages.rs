@@ -3,7 +3,7 @@
 use super::cost::{self, Masking, Model};
 use super::{Accumulator, Update};
 use crate::ir::{Op, Signedness};
-use crate::target::{Backend, Tuning};
+
 use crate::vectorize::graph::{Expr, Kind};
 use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern};
 use crate::vectorize::{Reason, Tail, VectorizeOptions};
@@ -35,6 +35,20 @@ pub(crate) struct Stages {
     pub least_count: u32,
     /// They run a multiple of this power of two of those iterations.
     pub granule: u32,
+    pub prices: Prices,
+}
+
+/// What the choice rests on.
+#[derive(Clone, Copy)]
+pub(crate) struct Prices {
+    /// One lane in the scalar loop.
+    pub scalar: u32,
+    /// A whole vector.
+    pub unmasked: u32,
+    /// One under a lane mask.
+    pub folded: u32,
+    /// Getting into the vector loop and out again.
+    pub entry: u32,
 }
 
 pub(super) struct Chooser<'a> {
@@ -61,13 +75,13 @@ impl<'a> Chooser<'a> {
     }
 
     pub fn stages(&self) -> Result<Stages, Reason> {
-        let is_sve = self.model.machine.backend == Backend::Sve;
-        let prefers_masks = self.options.fold_tail || is_sve;
+        let has_predication = self.model.costs().has_predication;
+        let prefers_masks = self.options.fold_tail || has_predication;
         let tail = if prefers_masks { Tail::Folded } else { self.cheapest_tail() };
         let interleave = self.interleave();
 
         let mut all = Vec::new();
-        if !self.options.fold_tail && (!is_sve || interleave > 1) {
+        if !self.options.fold_tail && (!has_predication || interleave > 1) {
             all.push(Stage::Unmasked(interleave));
             if interleave > 1 && (tail != Tail::Folded || self.folded > 2 * self.unmasked) {
                 all.push(Stage::Unmasked(1));
@@ -96,7 +110,9 @@ impl<'a> Chooser<'a> {
                 least_count = break_even;
             }
         }
-        Ok(Stages { all, tail, least_count, granule })
+        let Self { scalar, unmasked, folded, .. } = *self;
+        let prices = Prices { scalar, unmasked, folded, entry: self.entry() };
+        Ok(Stages { all, tail, least_count, granule, prices })
     }
 
     /// The most lanes that the whole loop can have.
@@ -108,10 +124,9 @@ impl<'a> Chooser<'a> {
     /// The cheapest way to run the iterations that fill no vector, which are half of one on average.
     fn cheapest_tail(&self) -> Tail {
         let mut tails = Vec::from_iter(self.overlapped().map(|cost| (Tail::Overlapped, cost)));
-        // The portable target compiles a masked body twice, for a full mask and for any other.
-        let is_portable = self.model.machine.backend == Backend::Portable;
-        if !(is_portable && self.repeats() && !tails.is_empty()) {
-            let stalls = self.model.machine.tuning == Tuning::Zen5 && self.updates_in_place();
+        let costs = self.model.costs();
+        if !(costs.duplicates_masked_code && self.repeats() && !tails.is_empty()) {
+            let stalls = costs.masked_stores_stall && self.updates_in_place();
             let stall = if stalls { REPEATED_STALL } else { 0 };
             tails.push((Tail::Folded, self.folded + cost::LOOP + stall));
         }
@@ -123,7 +138,7 @@ impl<'a> Chooser<'a> {
     fn overlapped(&self) -> Option<u32> {
         let body = self.model.body;
         let needs_first_lanes = body.may_hand_back()
-            || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Bits { .. }))
+            || body.wide_accesses().any(|wide| matches!(wide.pattern, Pattern::Bits { .. }))
             || body.accumulators.iter().any(|found| matches!(found.update, Update::Recurrence(_)));
         let stall = match self.updates_in_place() {
             _ if self.repeats() => cost::LOOP,
@@ -135,7 +150,7 @@ impl<'a> Chooser<'a> {
 
     fn updates_in_place(&self) -> bool {
         let of =
-            |direction| self.model.body.transfers().filter(move |it| it.direction == direction);
+            |direction| self.model.body.wide_accesses().filter(move |it| it.direction == direction);
         let is_loaded = |pattern| of(Direction::Load).any(|load| load.pattern == pattern);
         of(Direction::Store).any(|store| is_loaded(store.pattern))
     }
@@ -165,10 +180,10 @@ impl<'a> Chooser<'a> {
             _ => 0,
         };
         let held: u32 = body.accumulators.iter().map(registers).sum();
-        let budget = if machine.backend == Backend::Sve { 24 } else { 40 };
+        let budget = machine.costs().interleaving_budget;
         let suits = |&vectors: &u32| {
             self.unmasked * vectors <= budget
-                && held * vectors <= 8
+                && held * vectors <= machine.costs().registers / 2
                 && self.most_lanes() >= (vectors * self.model.lanes()).into()
         };
         [4, 2].into_iter().find(suits).unwrap_or(1)
@@ -180,13 +195,13 @@ impl<'a> Chooser<'a> {
         let waits = |accumulator: &Accumulator| {
             matches!(
                 accumulator.update,
-                Update::OrderedSum(_) | Update::LastMatch(_) | Update::Best(..)
+                Update::OrderedSum(_) | Update::LastMatch(_) | Update::Argmin(..)
             )
         };
         body.may_hand_back()
             || body.sparse.is_some()
             || body.accumulators.iter().any(waits)
-            || body.transfers().any(|transfer| matches!(transfer.pattern, Pattern::Uniform { .. }))
+            || body.wide_accesses().any(|wide| matches!(wide.pattern, Pattern::Uniform { .. }))
     }
 
     /// The fewest iterations of the loop as written that pay for entering the vector loops.
@@ -220,7 +235,7 @@ impl<'a> Chooser<'a> {
         const STREAM: u32 = 5;
         let finish = |accumulator: &Accumulator| match accumulator.update {
             // The first vector always has a winner to search for.
-            Update::Best(..) => 4 * cost::REDUCTION,
+            Update::Argmin(..) => 4 * cost::REDUCTION,
             Update::Lanewise(Op::Imul | Op::Fmul, _) => cost::REDUCTION * self.model.lanes(),
             _ => cost::REDUCTION,
         };

@@ -53,7 +53,7 @@ pub(super) fn best_body(
 /// lanes gain nothing.
 fn filling_lanes(graph: &Graph, written: &VectorBody) -> Option<RangeInclusive<u32>> {
     let values = cost::varying(graph, written.roots()).into_iter().map(|expr| graph.ty(expr));
-    let stored = written.transfers().map(|transfer| transfer.ty);
+    let stored = written.wide_accesses().map(|wide| wide.ty);
     let carried = written.accumulators.iter().map(|accumulator| accumulator.ty);
     let types = values.chain(stored).chain(carried).filter(|&ty| ty != BOOL);
     let variants =

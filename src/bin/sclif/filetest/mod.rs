@@ -10,9 +10,10 @@ use crate::header::{Header, Purpose};
 use crate::report::Report;
 use crate::setup::{Setting, Setup};
 use crate::source::Source;
-use crate::{Result, files, parallel};
+use crate::{Result, files};
 use cranelift_scalable::Target;
 use output::{Check, Output, OutputTest};
+use rayon::prelude::*;
 use running::Oracle;
 use std::path::{Path, PathBuf};
 
@@ -69,6 +70,7 @@ impl Tests {
 fn shown_by(test: &str) -> Option<Output> {
     Some(match test.split(' ').next()? {
         "compile" => Output::Compiled(Stage::Assembly),
+        "plan" => Output::Compiled(Stage::Planned),
         "optimize" => Output::Compiled(Stage::Optimized),
         "legalize" => Output::Compiled(Stage::Legalized),
         "cat" => Output::Parsed,
@@ -79,11 +81,15 @@ fn shown_by(test: &str) -> Option<Output> {
 pub fn command(paths: &[PathBuf], request: &Request, report: &mut Report) -> Result<()> {
     let files = paths.iter().map(|path| files::find_tests(path)).collect::<Result<Vec<_>>>()?;
     let files = files.concat();
-    let reports = parallel::map(&files, |path| {
-        let mut report = Report::default();
-        let coverage = test_file(path, request, &mut report).map_err(|error| report.fail(error));
-        (coverage, report)
-    });
+    let reports = files
+        .par_iter()
+        .map(|path| {
+            let mut report = Report::default();
+            let coverage =
+                test_file(path, request, &mut report).map_err(|error| report.fail(error));
+            (coverage, report)
+        })
+        .collect::<Vec<_>>();
     let (mut passed, mut failed, mut elsewhere) = (0, 0, 0);
     for (coverage, file) in reports {
         match coverage {

@@ -2,14 +2,15 @@
 
 use super::directives::{COUNTS, Checks};
 use super::precise::{self, Expectation};
+use crate::Result;
 use crate::compile::{Shown, Stage, listing_compiler, show};
 use crate::report::Report;
 use crate::setup::Setup;
 use crate::source::{Refusal, Source, attempt};
-use crate::{Result, parallel};
 use cranelift_codegen::verify_function;
 use cranelift_scalable::Compiler;
 use cranelift_scalable::text::{self, ParsedFunction};
+use rayon::prelude::*;
 
 /// What a test looks at.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,6 +59,7 @@ impl Output {
     fn heading(self, setup: &Setup) -> String {
         match self {
             Self::Parsed | Self::Verdict | Self::VerdictOnAnyMachine => "parsed".into(),
+            Self::Compiled(Stage::Planned) => format!("{setup}, planned"),
             Self::Compiled(Stage::Optimized) => format!("{setup}, optimized"),
             Self::Compiled(Stage::Legalized) => format!("{setup}, legalized"),
             Self::Compiled(Stage::Assembly) => setup.to_string(),
@@ -106,18 +108,21 @@ pub fn test(
         let is_wanted =
             |test: &&OutputTest| number == 0 || matches!(test.output, Output::Compiled(_));
         let tests: Vec<_> = tests.iter().filter(is_wanted).collect();
-        let results = parallel::map(&numbered, |&(function, parsed)| {
-            let mut report = Report::default();
-            let checks = Checks::new(source, parsed, compiler.target(), &setup.label);
-            let precise = test_function(&compiler, parsed, &tests, &checks, &mut report);
-            let expectation = |(output, text): (Output, _)| Expectation {
-                function,
-                output,
-                heading: output.heading(setup),
-                text,
-            };
-            (report, precise.into_iter().map(expectation).collect::<Vec<_>>())
-        });
+        let results = numbered
+            .par_iter()
+            .map(|&(function, parsed)| {
+                let mut report = Report::default();
+                let checks = Checks::new(source, parsed, compiler.target(), &setup.label);
+                let precise = test_function(&compiler, parsed, &tests, &checks, &mut report);
+                let expectation = |(output, text): (Output, _)| Expectation {
+                    function,
+                    output,
+                    heading: output.heading(setup),
+                    text,
+                };
+                (report, precise.into_iter().map(expectation).collect::<Vec<_>>())
+            })
+            .collect::<Vec<_>>();
         for (failures, precise) in results {
             report.append(failures);
             expectations.extend(precise);

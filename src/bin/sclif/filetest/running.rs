@@ -1,6 +1,7 @@
 //! The tests that make calls: `interpret` and `run`.
 
 use super::directives::Checks;
+use crate::Result;
 use crate::report::Report;
 use crate::run::call::{self, Call};
 use crate::run::judge::Observed;
@@ -9,10 +10,10 @@ use crate::run::program::Program;
 use crate::run::reference::{Reference, depends_on_vscale, interpret};
 use crate::setup::{GRANULE_BITS, Setting, Setup};
 use crate::source::{Source, attempt};
-use crate::{Result, parallel};
 use cranelift_codegen::Context;
 use cranelift_scalable::text::ParsedFunction;
 use cranelift_scalable::{Compiler, ErrorKind, Target};
+use rayon::prelude::*;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
@@ -76,7 +77,8 @@ impl<'a> Calls<'a> {
     pub fn test_interpreter(&self, report: &mut Report) {
         let mut failures = Failures::new();
         let vscales = self.vscales();
-        let references = parallel::map(&vscales, |&vscale| self.references(vscale));
+        let references =
+            vscales.par_iter().map(|&vscale| self.references(vscale)).collect::<Vec<_>>();
         for (&vscale, references) in vscales.iter().zip(references) {
             let verdicts = self.calls.iter().zip(references).map(|(call, reference)| {
                 // A line that names targets is not about the interpreter.
@@ -91,13 +93,16 @@ impl<'a> Calls<'a> {
     }
 
     pub fn test_targets(&self, setups: &[Setup], oracle: Oracle, report: &mut Report) {
-        let reports = parallel::map(setups, |setup| {
-            let mut report = Report::default();
-            if let Err(error) = self.test_target(setup, oracle, &mut report) {
-                report.fail(self.source.on(setup, error));
-            }
-            report
-        });
+        let reports = setups
+            .par_iter()
+            .map(|setup| {
+                let mut report = Report::default();
+                if let Err(error) = self.test_target(setup, oracle, &mut report) {
+                    report.fail(self.source.on(setup, error));
+                }
+                report
+            })
+            .collect::<Vec<_>>();
         reports.into_iter().for_each(|target| report.append(target));
     }
 

@@ -17,16 +17,17 @@ mod syntax;
 mod trampoline;
 mod value;
 
+use crate::Result;
 use crate::compile::compile;
 use crate::report::Report;
 use crate::setup::{GRANULE_BITS, Setup};
 use crate::source::Source;
-use crate::{Result, parallel};
 use call::Call;
 use cranelift_scalable::Compiler;
 use judge::Observed;
 use platform::Platform;
 use program::Program;
+use rayon::prelude::*;
 
 pub fn command(
     source: &Source,
@@ -43,7 +44,8 @@ pub fn command(
         report.note(format!("{} has no `; run:` or `; print:` line", source.path.display()));
     }
 
-    let results = parallel::map(source.functions(), |parsed| compile(&compiler, parsed));
+    let results =
+        source.functions().par_iter().map(|parsed| compile(&compiler, parsed)).collect::<Vec<_>>();
     let mut compiled = Vec::new();
     for (parsed, result) in source.functions().iter().zip(results) {
         match &result {

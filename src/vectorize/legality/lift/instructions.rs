@@ -5,7 +5,7 @@ use crate::ir::{Access, Def, Effect, Extension, Node, Op, Signedness, View};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{BOOL, Callee, Expr, Flags, Input, Kind, Load};
 use crate::vectorize::legality::body::{Exit, Store};
-use crate::vectorize::legality::{Result, total};
+use crate::vectorize::legality::{Result, trapping};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
@@ -82,7 +82,7 @@ impl Lifter<'_> {
         if can_move || self.is_in_slot(address, access.memory) {
             flags = flags.speculable();
         }
-        Ok(Load { address, when: self.when(), flags, epoch: self.lifted.body.epochs })
+        Ok(Load { address, when: self.when(), flags, stores_before: self.lifted.body.store_count })
     }
 
     fn is_in_slot(&mut self, address: Expr, ty: Type) -> bool {
@@ -147,16 +147,16 @@ impl Lifter<'_> {
     }
 
     fn store(&mut self, inst: Inst, value: Expr, place: Load) {
-        let Load { address, when, flags, epoch } = place;
+        let Load { address, when, flags, stores_before } = place;
         self.lifted.effects += 1;
         if let Some(position) = self.variable(self.graph.ty(value), place) {
             let state = &mut self.variables[position];
             state.value = self.graph.select(when, value, state.value);
             state.stored = self.graph.or(state.stored, when);
         } else {
-            let store = Store { address, value, when, flags, epoch, inst, keep: None };
+            let store = Store { address, value, when, flags, stores_before, inst, keep: None };
             self.lifted.body.stores.push(store);
-            self.lifted.body.epochs += 1;
+            self.lifted.body.store_count += 1;
         }
         self.has_stored |= !self.graph.is_private(address);
         self.risk(flags);
@@ -212,8 +212,8 @@ impl Lifter<'_> {
                 let start = graph.make(ty, Kind::Input(Input::Slot { slot, is_private }));
                 return Some(graph.with_const(Op::Iadd, start, offset.into()));
             }
-            (Node::Unary { op, .. }, &[a]) => total::unary(graph, op, ty, a),
-            (Node::Binary { op, .. }, &[a, b]) => total::binary(graph, op, a, b),
+            (Node::Unary { op, .. }, &[a]) => trapping::unary(graph, op, ty, a),
+            (Node::Binary { op, .. }, &[a, b]) => trapping::binary(graph, op, a, b),
             _ => return None,
         };
         if let Some(traps) = traps {
@@ -267,7 +267,7 @@ impl Lifter<'_> {
             }
             _ if opcode.is_call() => smallvec![self.call(inst, ty).ok_or(Reason::Call.at(inst))?],
             _ => {
-                let checked = total::overflowing(graph, opcode, &args);
+                let checked = trapping::overflowing(graph, opcode, &args);
                 let (value, overflows) = checked.ok_or(Reason::Instruction.at(inst))?;
                 smallvec![value, graph.flag(I8, overflows)]
             }
