@@ -2,12 +2,15 @@
 //!
 //! `cargo bench --bench wasm -- [-O2|-O3|-Os] [fuel] [serial] [N...]`
 //!
+//! Given the path of a `.wasm` file instead, it times each export `time_*` of that module, which
+//! takes a size and gives a checksum. `scripts/bench-wasm-programs` makes such modules.
+//!
 //! All the loops and both sides take turns and the shortest run counts, so a busy machine will do.
 
 use cranelift_scalable::wasm::{Options, Prepared};
 use std::process::Command;
 use std::time::Instant;
-use wasmtime::{Config, Engine, InstancePre, Linker, Module, Result, Store, TypedFunc, ensure};
+use wasmtime::{Config, Engine, Instance, Linker, Module, Result, Store, TypedFunc, ensure};
 
 /// The loops, in the order in which `driver.c` numbers them.
 const LOOPS: &str = "saxpy add_uniform cond_uniform cond_store widen_i8_i64 cond_widen sum_u16 \
@@ -16,19 +19,23 @@ const LOOPS: &str = "saxpy add_uniform cond_uniform cond_store widen_i8_i64 cond
 
 const TURNS: usize = 300;
 
+fn new_store(engine: &Engine) -> Result<Store<()>> {
+    let mut store = Store::new(engine, ());
+    if engine.get_consume_fuel() {
+        store.set_fuel(u64::MAX)?;
+    }
+    Ok(store)
+}
+
 struct Driver {
     store: Store<()>,
     run: TypedFunc<(u32, u32, u32), i64>,
 }
 
 impl Driver {
-    fn new(guest: &InstancePre<()>) -> Result<Self> {
-        let engine = guest.module().engine();
-        let mut store = Store::new(engine, ());
-        if engine.get_consume_fuel() {
-            store.set_fuel(u64::MAX)?;
-        }
-        let run = guest.instantiate(&mut store)?.get_typed_func(&mut store, "run")?;
+    fn new(module: &Module) -> Result<Self> {
+        let mut store = new_store(module.engine())?;
+        let run = Instance::new(&mut store, module, &[])?.get_typed_func(&mut store, "run")?;
         Ok(Self { store, run })
     }
 
@@ -39,24 +46,28 @@ impl Driver {
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let level = arguments.iter().find(|argument| argument.starts_with("-O"));
-    let binary = build(level.map_or("-O2", String::as_str))?;
-    let mut lengths: Vec<u32> = arguments.iter().filter_map(|text| text.parse().ok()).collect();
-    if lengths.is_empty() {
-        lengths = vec![1021, 3];
-    }
-
     let has = |word: &str| arguments.iter().any(|argument| argument == word);
     let engine =
         Engine::new(Config::new().consume_fuel(has("fuel")).parallel_compilation(!has("serial")))?;
-    let linker = Linker::new(&engine);
+    let mut lengths: Vec<u32> = arguments.iter().filter_map(|text| text.parse().ok()).collect();
+    if let Some(path) = arguments.iter().find(|argument| argument.ends_with(".wasm")) {
+        let binary = std::fs::read(path)?;
+        compare_program(&engine, &binary, &lengths)?;
+        return time_preparing(&engine, &binary, 3);
+    }
+    if lengths.is_empty() {
+        lengths = vec![1021, 64, 3];
+    }
+
+    let level = arguments.iter().find(|argument| argument.starts_with("-O"));
+    let binary = build(level.map_or("-O2", String::as_str))?;
     let prepared = Prepared::new(&engine, &binary, &Options::default())?;
-    let stock = linker.instantiate_pre(&Module::new(&engine, &binary)?)?;
-    let mut drivers = [Driver::new(&stock)?, Driver::new(&prepared.instantiate_pre(&linker)?)?];
+    let stock = Module::new(&engine, &binary)?;
+    let mut drivers = [Driver::new(&stock)?, Driver::new(prepared.module())?];
     for n in lengths {
         compare(&mut drivers, n)?;
     }
-    time_preparing(&engine, &binary)
+    time_preparing(&engine, &binary, TURNS / 10)
 }
 
 fn build(level: &str) -> Result<Vec<u8>> {
@@ -113,16 +124,51 @@ fn compare(drivers: &mut [Driver; 2], n: u32) -> Result<()> {
     Ok(())
 }
 
-fn time_preparing(engine: &Engine, binary: &[u8]) -> Result<()> {
+fn compare_program(engine: &Engine, binary: &[u8], sizes: &[u32]) -> Result<()> {
+    let (stock, ours) =
+        (Module::new(engine, binary)?, Prepared::new(engine, binary, &Options::default())?);
+    let taken = ours.remarks().iter().filter(|remark| remark.outcome.is_ok()).count();
+    println!("{taken} of {} loops are taken", ours.remarks().len());
+    let mut store = new_store(engine)?;
+    let mut linker = Linker::new(engine);
+    linker.define_unknown_imports_as_default_values(&mut store, &stock)?;
+    let mut instances = Vec::new();
+    for module in [&stock, ours.module()] {
+        let instance = linker.instantiate(&mut store, module)?;
+        instance.get_typed_func::<(), ()>(&mut store, "_initialize")?.call(&mut store, ())?;
+        instances.push(instance);
+    }
+
+    println!("{:24} {:>10} {:>10} {:>8}", "", "stock, us", "kernels", "speed-up");
+    for &size in sizes {
+        for name in stock.exports().map(|it| it.name()).filter(|name| name.starts_with("time_")) {
+            let mut run = |side: usize| {
+                let function = instances[side].get_typed_func::<u32, u32>(&mut store, name)?;
+                function.call(&mut store, size)
+            };
+            ensure!(run(0)? == run(1)?, "the checksums of {name} differ");
+            let times = fastest(TURNS / 10, 2, |side| run(side).map(drop))?;
+            let (title, stock, ours) =
+                (format!("{} {size}", &name[5..]), times[0] / 1e3, times[1] / 1e3);
+            println!("{title:24} {stock:10.1} {ours:10.1} {:7.2}x", stock / ours);
+        }
+    }
+    Ok(())
+}
+
+fn time_preparing(engine: &Engine, binary: &[u8], turns: usize) -> Result<()> {
     let prepare = || Prepared::new(engine, binary, &Options::default());
-    let times = fastest(TURNS / 3, 3, |variant| match variant {
+    let artifacts = [Module::new(engine, binary)?.serialize()?, prepare()?.module().serialize()?];
+    let times = fastest(turns, 4, |variant| match variant {
         0 => Module::new(engine, binary).map(drop),
         1 => prepare().map(drop),
-        _ => prepare()?.compile_kernels(),
+        // SAFETY: this engine has just made them.
+        _ => unsafe { Module::deserialize(engine, &artifacts[variant - 2]) }.map(drop),
     })?;
-    let titles = ["Module::new", "Prepared::new", "and compile_kernels"];
-    for (title, time) in titles.into_iter().zip(&times) {
-        println!("{title:20} {:6.1} ms {:6.2}x", time / 1e6, time / times[0]);
+    println!("{:16} {:>10} {:>10} {:>8}", "", "stock, ms", "kernels", "ratio");
+    for (title, times) in ["compiling", "deserializing"].into_iter().zip(times.chunks(2)) {
+        let (stock, ours) = (times[0] / 1e6, times[1] / 1e6);
+        println!("{title:16} {stock:10.2} {ours:10.2} {:7.2}x", ours / stock);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use cranelift_scalable::wasm::{Options, Prepared};
 use std::time::Instant;
-use wasmtime::{Config, Engine, InstancePre, Linker, Module, Result, Store, ensure};
+use wasmtime::{Config, Engine, Linker, Module, Result, Store, ensure};
 
 /// Brightens an image by as much as the host says, and gives the sum of its pixels.
 const GUEST: &str = r#"
@@ -32,26 +32,28 @@ fn main() -> Result<()> {
     let mut linker = Linker::new(&engine);
     linker.func_wrap("host", "brightness", || 1)?;
 
-    // These two lines take the place of `Module::new` and `Linker::instantiate_pre`.
+    // This takes the place of `Module::new`.
     let prepared = Prepared::new(&engine, GUEST, &Options::default())?;
-    let with_kernels = prepared.instantiate_pre(&linker)?;
     for remark in prepared.remarks() {
         println!("{remark}");
     }
-    // Otherwise the first call would do this, inside the time that is measured.
-    prepared.compile_kernels()?;
+    // The kernels are part of the module, so another program could load this without the crate.
+    let artifact = prepared.module().serialize()?;
+    // SAFETY: this engine has just made the artifact.
+    let with_kernels = unsafe { Module::deserialize(&engine, artifact)? };
 
-    let stock = linker.instantiate_pre(&Module::new(&engine, wat::parse_str(GUEST)?)?)?;
-    let expected = run("stock Wasmtime", &stock)?;
+    let stock = Module::new(&engine, wat::parse_str(GUEST)?)?;
+    let expected = run("stock Wasmtime", &linker, &stock)?;
     let title = format!("with kernels for {}", prepared.target());
-    ensure!(run(&title, &with_kernels)? == expected, "the sums differ");
+    ensure!(run(&title, &linker, &with_kernels)? == expected, "the sums or the fuel differ");
     Ok(())
 }
 
-fn run(title: &str, guest: &InstancePre<()>) -> Result<u32> {
-    let mut store = Store::new(guest.module().engine(), ());
+/// Gives the last sum, and the fuel that was spent.
+fn run(title: &str, linker: &Linker<()>, module: &Module) -> Result<(u32, u64)> {
+    let mut store = Store::new(module.engine(), ());
     store.set_fuel(u64::MAX)?;
-    let instance = guest.instantiate(&mut store)?;
+    let instance = linker.instantiate(&mut store, module)?;
     let memory = instance.get_memory(&mut store, "memory").expect("the guest exports it");
     let image: Vec<_> = (0..PIXELS).map(|position| position as u8).collect();
     memory.write(&mut store, 0, &image)?;
@@ -63,5 +65,5 @@ fn run(title: &str, guest: &InstancePre<()>) -> Result<u32> {
     }
     let (time, fuel) = (start.elapsed(), u64::MAX - store.get_fuel()?);
     println!("{title}: sum {sum}, {fuel} fuel, {time:.1?}");
-    Ok(sum)
+    Ok((sum, fuel))
 }

@@ -59,9 +59,8 @@ fn check(engine: &Engine, binary: &[u8], options: &Options) {
         Err(error) => return assert!(Module::from_binary(engine, binary).is_err(), "{error:?}"),
     };
     Module::validate(engine, binary).unwrap();
-    // This is what becomes of the loops when the rewritten module does not load.
+    // This is what becomes of the loops when a kernel or the rewritten module does not compile.
     for remark in prepared.remarks() {
         assert!(!matches!(remark.outcome, Err(Reason::Failed { .. })), "{remark}");
     }
-    prepared.compile_kernels().unwrap();
 }

@@ -44,14 +44,14 @@ impl Field {
     }
 }
 
-/// An `i64` that the host gives to a kernel, and over which the module has no say.
+/// An `i64` that the entry gives to the body of a kernel, and over which the module has no say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Grant {
     /// The address of the memory.
     Base,
     /// Its length in bytes, at most 2^32.
     Size,
-    /// How much fuel the call may spend, at most [`super::kernel::BUDGET`].
+    /// How much fuel the call may spend without running out, at most [`super::kernel::BUDGET`].
     Budget,
 }
 
@@ -64,7 +64,7 @@ pub(super) enum Node {
     Const(u64),
     /// What a variable holds when the kernel is called.
     Input(Variable),
-    /// What a field holds then. The Wasm code loads it, and passes it like a variable.
+    /// What a field holds then.
     Field(Field),
     Granted(Grant),
     /// How many iterations the enclosing loop of this depth has finished, as an `i64`.

@@ -1,12 +1,13 @@
-//! Speeds up the loops of unmodified Wasm modules in stock Wasmtime.
+//! Speeds up the loops of unmodified Wasm modules and components in stock Wasmtime.
 //!
-//! [`Prepared::new`] stands in for `wasmtime::Module::new`. It gives each loop that can be
-//! vectorized a native kernel, which the loop calls as an import before it starts. The loop itself
-//! stays and finishes whatever the kernel did not do, so it is still the one that traps.
+//! [`Prepared::new`] stands in for `wasmtime::Module::new`. Each loop that can be vectorized gets a
+//! *kernel*: a new function of the module, with native vector code, which the loop calls before it
+//! starts. The loop itself stays and finishes whatever the kernel did not do, so it is still the one
+//! that traps.
 //!
 //! ```
 //! use cranelift_scalable::wasm::{Options, Prepared};
-//! use wasmtime::{Engine, Linker, Store};
+//! use wasmtime::{Engine, Instance, Store};
 //!
 //! let wat = r#"(module (memory 1) (data (i32.const 0) "\01\02\03")
 //!     (func (export "sum") (param $n i32) (result i32) (local $sum i32)
@@ -17,24 +18,23 @@
 //!         (local.get $sum)))"#;
 //! let engine = Engine::default();
 //! let prepared = Prepared::new(&engine, wat, &Options::default())?;
-//! let mut linker = Linker::new(&engine);
-//! prepared.add_to_linker(&mut linker)?;
 //!
 //! let mut store = Store::new(&engine, ());
-//! let instance = linker.instantiate(&mut store, prepared.module())?;
+//! let instance = Instance::new(&mut store, prepared.module(), &[])?;
 //! let sum = instance.get_typed_func::<u32, u32>(&mut store, "sum")?;
 //! assert_eq!(sum.call(&mut store, 60_000)?, 6);
 //! # Ok::<(), wasmtime::Error>(())
 //! ```
 //!
 //! `docs/wasm.md` says which loops are taken, and why the sandbox holds. The types here are those of
-//! Wasmtime 48. The names and types of the imports and exports that a module gains may change.
+//! Wasmtime 48.
 
 mod analysis;
 mod expr;
-mod import;
+mod image;
 mod kernel;
 mod operators;
+mod plan;
 mod program;
 mod remark;
 mod rewrite;
@@ -43,15 +43,14 @@ mod scan;
 pub use remark::{Reason, Remark, Taken};
 
 use crate::{Target, Tuning};
-use core::fmt;
-use import::Imports;
-use kernel::{Backend, Widths};
-use rewrite::Names;
-use scan::{Changed, Outline};
+use cranelift_codegen::ir::Function;
+use plan::Plan;
 use std::sync::Arc;
-use wasmtime::{Engine, InstancePre, Linker, Module, OperatorCost, Result, format_err};
+use wasmtime::component::Component;
+use wasmtime::{Engine, Module, Result, ensure};
 
-/// How a module is prepared. Fuel, epochs and NaN canonicalization follow the [`Engine`].
+/// How a module or a component is prepared. Fuel with its costs, epochs, NaN canonicalization and the
+/// processor's features follow the [`Engine`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -61,138 +60,161 @@ pub struct Options {
     pub tuning: Tuning,
     /// Calls a kernel wherever that is legal, however short the loop and whatever it costs.
     pub force: bool,
-    /// What was given to `Config::operator_cost`, if anything. An engine does not tell.
-    pub operator_cost: OperatorCost,
+    /// The functions whose loops are to be left as they are.
+    pub skip: Vec<FunctionId>,
 }
 
-/// A Wasmtime module with the kernels of its loops.
+/// A function of a module. In a component, it stands for such a function of each core module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FunctionId {
+    /// Its name in the name section, or one under which it is exported.
+    Name(String),
+    /// Its index, counting the imported functions.
+    Index(u32),
+}
+
+/// What Wasmtime would have compiled, with kernels in it, and what became of each loop.
 ///
-/// It serves any number of instances and threads, and is cheap to clone. The kernels' code is
-/// freed with the last clone, linker and store that has them.
-#[derive(Clone)]
-pub struct Prepared {
-    module: Module,
+/// `T` is a [`Module`], a [`Component`], or the bytes of a precompiled one. It has the imports,
+/// exports and function indices of the original, and needs nothing more from this crate.
+#[derive(Clone, Debug)]
+pub struct Prepared<T = Module> {
+    compiled: T,
     target: Target,
-    imports: Arc<Imports>,
     remarks: Arc<[Remark]>,
 }
 
-impl Prepared {
+impl Prepared<Module> {
     /// Compiles a module, given in its binary or text form.
     ///
     /// # Errors
     ///
-    /// Fails with Wasmtime's own error wherever `Module::new` does, and if this processor cannot
-    /// run the target's code.
+    /// Fails with Wasmtime's own error wherever `Module::new` does, and if this processor or the
+    /// engine's settings rule out the target.
     pub fn new(engine: &Engine, bytes: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
-        let binary = &*wat::parse_bytes(bytes.as_ref())?;
-        let backend = Backend::new(engine, options)?;
-        let target = backend.target();
-        let untouched = |remarks: Vec<_>| {
-            let module = Module::from_binary(engine, binary)?;
-            Ok(Self { module, target, imports: Arc::default(), remarks: remarks.into() })
-        };
-        // What the rewrite adds could make an invalid index valid.
-        if Module::validate(engine, binary).is_err() {
-            return untouched(Vec::new());
-        }
-
-        let outline = Outline::read(binary)?;
-        let (changed, mut remarks) = outline.judge(engine, &backend, options)?;
-        if changed.is_empty() {
-            return untouched(remarks);
-        }
-        match compile_with_kernels(engine, &outline, changed, &backend, options) {
-            Ok((module, imports)) => {
-                Ok(Self { module, target, imports: imports.into(), remarks: remarks.into() })
-            }
-            Err(reason) => {
-                for remark in remarks.iter_mut().filter(|remark| remark.outcome.is_ok()) {
-                    remark.outcome = Err(reason.clone());
-                }
-                untouched(remarks)
-            }
-        }
+        check_host(options)?;
+        // SAFETY: this engine has just compiled the artifact, and `image` says why it is still sound.
+        let load = |artifact| unsafe { Module::deserialize(engine, artifact) };
+        Self::build(engine, bytes.as_ref(), options, load, Module::from_binary)
     }
 
-    /// The module to instantiate. It imports the kernels after all that the original imports, and
-    /// exports their memory after all that the original exports.
+    /// The module to instantiate or to serialize.
     pub fn module(&self) -> &Module {
-        &self.module
+        &self.compiled
+    }
+}
+
+impl Prepared<Component> {
+    /// Compiles a component, given in its binary or text form, with kernels in all its core modules.
+    ///
+    /// # Errors
+    ///
+    /// Fails with Wasmtime's own error wherever `Component::new` does, and if this processor or the
+    /// engine's settings rule out the target.
+    pub fn new_component(
+        engine: &Engine,
+        bytes: impl AsRef<[u8]>,
+        options: &Options,
+    ) -> Result<Self> {
+        check_host(options)?;
+        // SAFETY: this engine has just compiled the artifact, and `image` says why it is still sound.
+        let load = |artifact| unsafe { Component::deserialize(engine, artifact) };
+        Self::build(engine, bytes.as_ref(), options, load, Component::from_binary)
     }
 
+    /// The component to instantiate or to serialize.
+    pub fn component(&self) -> &Component {
+        &self.compiled
+    }
+}
+
+impl Prepared<Vec<u8>> {
+    /// Compiles a module or a component without loading it, so the engine may be one for another
+    /// machine.
+    ///
+    /// # Errors
+    ///
+    /// Fails with Wasmtime's own error wherever `Engine::precompile_module` or `precompile_component`
+    /// does, and if the engine's settings rule out the target.
+    pub fn precompile(engine: &Engine, bytes: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
+        Self::build(engine, bytes.as_ref(), options, Ok, image::precompile)
+    }
+
+    /// What `Module::deserialize` or `Component::deserialize` takes.
+    pub fn artifact(&self) -> &[u8] {
+        &self.compiled
+    }
+}
+
+impl Prepared<Inspection> {
+    /// Shows what would be compiled for a module or a component.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the input is invalid, and if the engine's settings rule out the target.
+    pub fn inspect(engine: &Engine, bytes: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
+        let binary = wat::parse_bytes(bytes.as_ref())?;
+        let plan = Plan::new(engine, &binary, options)?;
+        let compiled = plan.inspect()?;
+        Ok(Self { compiled, target: plan.target(), remarks: plan.remarks.into() })
+    }
+
+    /// The kernels and the rewritten binary.
+    pub fn inspection(&self) -> &Inspection {
+        &self.compiled
+    }
+}
+
+/// The intermediate forms of a module or a component. They are to be read, and may change.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Each kernel as the vectorizer is given it, named after the offset of its first loop.
+    pub kernels: Vec<Function>,
+    /// The binary that Wasmtime is given, with a placeholder for each kernel.
+    pub rewritten: Vec<u8>,
+}
+
+impl<T> Prepared<T> {
     /// Which instructions the kernels use. It is never [`Target::Native`].
     pub fn target(&self) -> Target {
         self.target
     }
 
-    /// What became of each loop, in the order of the module.
+    /// What became of each loop, in the order of the binary.
     pub fn remarks(&self) -> &[Remark] {
         &self.remarks
     }
 
-    /// Defines the kernels, in a namespace that no other prepared module has.
-    ///
-    /// # Errors
-    ///
-    /// Fails if the linker has them already and does not allow shadowing.
-    pub fn add_to_linker<T: 'static>(&self, linker: &mut Linker<T>) -> Result<()> {
-        self.imports.define(linker)
-    }
-
-    /// Like `Linker::instantiate_pre`, with the kernels added to a copy of the linker. A linker that
-    /// outlives its modules then keeps none of their code alive.
-    ///
-    /// # Errors
-    ///
-    /// Fails if the linker lacks an import of the original module.
-    pub fn instantiate_pre<T: 'static>(&self, linker: &Linker<T>) -> Result<InstancePre<T>> {
-        let mut linker = linker.clone();
-        self.add_to_linker(linker.allow_shadowing(true))?;
-        linker.instantiate_pre(&self.module)
-    }
-
-    /// Generates the machine code of every kernel now. Otherwise each gets it on its first call.
-    ///
-    /// # Errors
-    ///
-    /// Fails if a kernel does not compile. The module still works: that loop runs as Wasm.
-    pub fn compile_kernels(&self) -> Result<()> {
-        let failures = self.imports.kernels().filter_map(|kernel| kernel.compile().err());
-        failures
-            .fold(None, |first, failure| first.or(Some(failure)))
-            .map_or(Ok(()), |message| Err(format_err!("cannot compile a kernel: {message}")))
-    }
-
-    /// How many kernels have their machine code so far.
-    pub fn compiled_kernel_count(&self) -> usize {
-        self.imports.kernels().filter(|kernel| kernel.is_compiled()).count()
+    /// `load` takes an artifact with kernels. If there is none, `compile` takes the original.
+    fn build(
+        engine: &Engine,
+        bytes: &[u8],
+        options: &Options,
+        load: impl FnOnce(Vec<u8>) -> Result<T>,
+        compile: impl FnOnce(&Engine, &[u8]) -> Result<T>,
+    ) -> Result<Self> {
+        let binary = &*wat::parse_bytes(bytes)?;
+        let mut plan = match Plan::new(engine, binary, options) {
+            Ok(plan) => plan,
+            // Wasmtime has the first word on what is wrong with a binary.
+            Err(ours) => return Err(compile(engine, binary).err().unwrap_or(ours)),
+        };
+        let linked = plan.link(engine).and_then(|artifact| artifact.map(load).transpose());
+        let compiled = match linked {
+            Ok(Some(compiled)) => compiled,
+            Ok(None) => compile(engine, binary)?,
+            Err(error) => {
+                plan.abandon(&Reason::failed(error.root_cause()));
+                compile(engine, binary)?
+            }
+        };
+        Ok(Self { compiled, target: plan.target(), remarks: plan.remarks.into() })
     }
 }
 
-impl fmt::Debug for Prepared {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut fields = f.debug_struct("Prepared");
-        fields.field("module", &self.module).field("remarks", &self.remarks).finish_non_exhaustive()
-    }
-}
-
-fn compile_with_kernels(
-    engine: &Engine,
-    outline: &Outline,
-    changed: Vec<Changed>,
-    backend: &Backend,
-    options: &Options,
-) -> core::result::Result<(Module, Imports), Reason> {
-    if engine.get_debug_info() || engine.get_guest_debug() {
-        return Err(Reason::Debugging);
-    }
-    let names = Names::fresh(outline);
-    let widths = Widths::of(changed.iter().flat_map(Changed::sites).map(|site| &site.program));
-    let costs = &options.operator_cost;
-    let binary = rewrite::rewrite(outline, &changed, &names, &widths, engine, costs)?;
-    let module = Module::from_binary(engine, &binary);
-    let module = module.map_err(|error| Reason::failed(error.root_cause()))?;
-    let imports = Imports::new(&module, names, changed, &widths, backend);
-    Ok((module, imports))
+fn check_host(options: &Options) -> Result<()> {
+    ensure!(options.target.runs_on_host(), "this processor cannot run {} code", options.target);
+    Ok(())
 }

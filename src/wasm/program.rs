@@ -3,7 +3,7 @@
 //! The type parameter says where an access goes. It is first an [`Address`], then a [`Route`], and once
 //! `kernel::bounds` has checked that, a host address.
 
-use super::expr::{Depth, Expr, Field, Graph};
+use super::expr::{Depth, Expr, Field, Graph, Variable};
 use super::operators::Layout;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Opcode, Type};
@@ -42,8 +42,10 @@ impl Carried {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Weight {
     pub operators: u64,
-    /// The fuel that Wasmtime would charge if every branch ran.
-    pub fuel: u64,
+    /// The operators, each counted as its fuel where that is more than one. No iteration costs more.
+    pub work: u64,
+    /// Whether Wasmtime looks at the fuel in mid-iteration, as it does in an inner loop or a callee.
+    pub checks_midway: bool,
 }
 
 #[derive(Clone)]
@@ -218,7 +220,7 @@ impl Bits {
     }
 }
 
-/// A variable or a field that a kernel is given and gives back.
+/// A variable or a field that a kernel reads before its loop.
 #[derive(Clone)]
 pub(super) struct Passed {
     pub home: Home,
@@ -228,22 +230,15 @@ pub(super) struct Passed {
     pub after: Expr,
 }
 
-/// Where the last value of a [`Passed`] goes.
+/// Where a [`Passed`] comes from, and where its last value goes.
 #[derive(Clone, Copy)]
 pub(super) enum Home {
-    /// The Wasm code puts it there.
-    Local(u32),
+    /// The stub puts it in a slot, and takes a local back from there.
+    Slot(Variable),
     /// The kernel stores it after its loop, in which no access may touch the field.
     Held(Field),
-    /// It does not change.
-    Nowhere,
-}
-
-impl Passed {
-    /// How many slots of 32 bits it takes. The low half comes first.
-    pub fn slots(&self) -> usize {
-        self.ty.bits() as usize / 32
-    }
+    /// The loop stops if it finds that the field has changed.
+    Guessed(Field),
 }
 
 /// Whole iterations of a Wasm loop, from its head to its head.
@@ -253,18 +248,24 @@ pub(super) struct Program<P> {
     pub variables: Vec<Passed>,
     /// An invariant condition without which it may run no iteration.
     pub premise: Expr,
+    /// The fuel that Wasmtime would have charged, as an `i32`, or zero if it counts none. In this,
+    /// `counter(0)` is the number of iterations that were run.
+    pub fuel: Expr,
 }
 
 impl<P> Program<P> {
     pub fn held(&self) -> impl Iterator<Item = (Field, &Passed)> {
         self.variables.iter().filter_map(|passed| match passed.home {
             Home::Held(field) => Some((field, passed)),
-            Home::Local(_) | Home::Nowhere => None,
+            Home::Slot(_) | Home::Guessed(_) => None,
         })
     }
 
-    /// How many slots its variables take.
-    pub fn slots(&self) -> usize {
-        self.variables.iter().map(Passed::slots).sum()
+    /// The variables that travel in slots, in the order of those.
+    pub fn slots(&self) -> impl Iterator<Item = (Variable, &Passed)> {
+        self.variables.iter().filter_map(|passed| match passed.home {
+            Home::Slot(variable) => Some((variable, passed)),
+            Home::Held(_) | Home::Guessed(_) => None,
+        })
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub struct Remark {
     /// The function's name in the name section, or else as an export, or else `func[INDEX]`.
     pub function: Arc<str>,
-    /// Where the `loop` instruction is in the binary form of the original module.
+    /// Where the `loop` instruction is in the binary form of the original module or component.
     pub offset: usize,
     /// What was done, or why nothing was.
     pub outcome: Result<Taken, Reason>,
@@ -57,7 +57,7 @@ pub enum Reason {
     TooManyKernels,
     /// No exit compares a counter with an invariant, and it stores at another pace than it loads.
     Uncountable,
-    /// It is too short to make up for a host call.
+    /// It is too short to make up for a call.
     FewIterations,
     /// It does little but gather, scatter or compress, which vectors do no faster on this target.
     IrregularAccesses,
@@ -68,11 +68,16 @@ pub enum Reason {
     IrregularNest,
     /// The vectorizer does not take it.
     Vectorizer(crate::Reason),
-    /// The engine is set up for debugging, which needs the code as it is.
+    /// [`Options::skip`](super::Options::skip) names its function.
+    Skipped,
+    /// The engine is set up for debugging or recording, which needs the code as it is.
     Debugging,
-    /// The engine's operator costs leave no way to charge fuel for a kernel.
-    FreeOperators,
-    /// The kernel or the rewritten module is beyond some limit of Cranelift's or Wasmtime's.
+    /// The engine does not compile with Cranelift for x86-64 or AArch64.
+    Compiler,
+    /// The engine inlines calls within a module, and so might never call a kernel.
+    Inlining,
+    /// The kernel or the rewritten module is beyond some limit of Cranelift's or Wasmtime's, or
+    /// Wasmtime's artifact is not as expected.
     #[non_exhaustive]
     Failed {
         /// Which one. The wording may change.
@@ -121,14 +126,16 @@ impl fmt::Display for Reason {
             Self::TooLarge => "it is too large",
             Self::TooManyKernels => "the module has too many kernels",
             Self::Uncountable => "its iterations cannot be counted before it starts",
-            Self::FewIterations => "it is too short to make up for a host call",
+            Self::FewIterations => "it is too short to make up for a call",
             Self::IrregularAccesses => "its irregular accesses would be slower on this target",
             Self::InnerLoop => "it holds a loop that is not vectorized",
             Self::IrregularNest => "the loops inside it cannot be checked before it starts",
             // Its advice is about flags and options that a module does not have.
             Self::Vectorizer(reason) => reason.cause(),
             Self::Debugging => "the engine is set up for debugging",
-            Self::FreeOperators => "the engine's operator costs leave no way to charge its fuel",
+            Self::Skipped => "the options skip its function",
+            Self::Compiler => "the engine does not use Cranelift for x86-64 or AArch64",
+            Self::Inlining => "the engine inlines calls within a module",
             Self::Failed { message } => {
                 return write!(f, "it could not be given a kernel: {message}");
             }

@@ -1,192 +1,138 @@
-//! Reads a valid module, and has each of its loops judged.
+//! Validates a module or a component, and outlines each core module in it.
 
-use super::analysis::{self, Callees, Function, Judgement, Position, Site, Versioned};
-use super::kernel::Backend;
-use super::{Options, Reason, Remark};
-use rayon::prelude::*;
+use super::FunctionId;
+use super::plan::map_all;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::mem;
 use std::sync::Arc;
-use wasmparser::types::Types;
+use wasmparser::types::{Types, TypesRef};
 use wasmparser::{
-    ExternalKind, FunctionBody, KnownCustom, Name, NameSectionReader, Operator, Parser, Payload,
-    Result, Validator, WasmFeatures,
+    Encoding, ExternalKind, FunctionBody, KnownCustom, Name, NameSectionReader, Operator, Parser,
+    Payload, Result, ValType, ValidPayload, Validator,
 };
 use wasmtime::Engine;
 
-/// Each kernel that is called maps memory of its own, and a process may have only so many maps.
-const MOST_KERNELS: usize = 4096;
-
-/// How many functions are judged before the loops beyond that limit are dropped.
-const BATCH: usize = 1024;
-
-/// What the rewrite needs to know about a module.
+/// What the analysis and the rewrite need to know about a valid core module.
 pub(super) struct Outline<'a> {
-    pub binary: &'a [u8],
     types: Types,
     pub bodies: Vec<FunctionBody<'a>>,
-    function_names: FxHashMap<u32, &'a str>,
-    /// The namespaces of its imports and the names of its exports.
-    pub used_names: FxHashSet<&'a str>,
+    names: Names<'a>,
 }
 
-/// A function with loops that get a kernel.
-pub(super) struct Changed {
-    /// Its index among the functions that have a body.
-    pub body: usize,
-    /// How many locals it has, with its parameters.
-    pub locals: u32,
-    /// Those loops in order, each with the position of its `loop`.
-    pub sites: Vec<(Position, Site)>,
-    pub versioned: Vec<Versioned>,
+/// The indices of functions, with their names.
+#[derive(Default)]
+struct Names<'a> {
+    declared: FxHashMap<u32, &'a str>,
+    exported: FxHashMap<u32, Vec<&'a str>>,
 }
 
-impl Changed {
-    pub fn sites(&self) -> impl Iterator<Item = &Site> {
-        self.sites.iter().map(|(_, site)| site)
-    }
-}
+/// Gives the core modules in order. The whole binary is validated first, because what the rewrite
+/// adds could make an invalid index valid.
+pub(super) fn read<'a>(engine: &Engine, binary: &'a [u8]) -> Result<Vec<Outline<'a>>> {
+    let mut validator = Validator::new_with_features(engine.get_wasm_features());
+    let mut parser = Parser::new(0);
+    parser.set_features(engine.get_wasm_features());
 
-/// A function with loops.
-struct Judged {
-    locals: u32,
-    judgement: Judgement,
-    /// Where the loop of each verdict is in the binary.
-    offsets: Vec<usize>,
-}
-
-impl<'a> Outline<'a> {
-    pub fn read(binary: &'a [u8]) -> Result<Self> {
-        // The validator is here for its index spaces. It is given no function body.
-        let mut validator = Validator::new_with_features(WasmFeatures::all());
-        let (mut bodies, mut used_names) = (Vec::new(), FxHashSet::default());
-        let mut function_names = FxHashMap::default();
-        for payload in Parser::new(0).parse_all(binary) {
-            let payload = payload?;
-            if let wasmparser::ValidPayload::End(types) = validator.payload(&payload)? {
-                return Ok(Self { binary, types, bodies, function_names, used_names });
+    let (mut outlines, mut unchecked, mut is_in_module) = (Vec::new(), Vec::new(), false);
+    let (mut bodies, mut names) = (Vec::new(), Names::default());
+    for payload in parser.parse_all(binary) {
+        let payload = payload?;
+        match validator.payload(&payload)? {
+            ValidPayload::Func(function, body) => {
+                bodies.push(body.clone());
+                unchecked.push((function, body));
             }
-            match payload {
-                Payload::ImportSection(imports) => {
-                    used_names.extend(imports.into_imports().flatten().map(|import| import.module));
-                }
-                Payload::ExportSection(exports) => {
-                    for export in exports.into_iter().flatten() {
-                        used_names.insert(export.name);
-                        if export.kind == ExternalKind::Func {
-                            function_names.entry(export.index).or_insert(export.name);
-                        }
+            ValidPayload::End(types) if is_in_module => {
+                let (bodies, names) = (mem::take(&mut bodies), mem::take(&mut names));
+                outlines.push(Outline { types, bodies, names });
+                is_in_module = false;
+            }
+            _ => {}
+        }
+        match payload {
+            Payload::Version { encoding, .. } => is_in_module = encoding == Encoding::Module,
+            Payload::ExportSection(exports) => {
+                for export in exports.into_iter().flatten() {
+                    if export.kind == ExternalKind::Func {
+                        names.exported.entry(export.index).or_default().push(export.name);
                     }
                 }
-                Payload::CodeSectionEntry(body) => bodies.push(body),
-                Payload::CustomSection(section) => {
-                    if let KnownCustom::Name(names) = section.as_known() {
-                        function_names.extend(named_functions(names));
-                    }
-                }
-                _ => {}
             }
-        }
-        unreachable!("the parser ends with an error or with the end of the module")
-    }
-
-    pub fn type_count(&self) -> u32 {
-        self.types.as_ref().core_type_count_in_module()
-    }
-
-    pub fn function_count(&self) -> u32 {
-        self.types.as_ref().function_count()
-    }
-
-    pub fn global_count(&self) -> u32 {
-        self.types.as_ref().global_count()
-    }
-
-    pub fn imported_functions(&self) -> u32 {
-        self.function_count() - self.bodies.len() as u32
-    }
-
-    /// Gives the functions that get kernels, and a remark on every loop. The work is shared among
-    /// threads just when Wasmtime's is.
-    pub fn judge(
-        &self,
-        engine: &Engine,
-        backend: &Backend,
-        options: &Options,
-    ) -> Result<(Vec<Changed>, Vec<Remark>)> {
-        let (mut changed, mut remarks, mut kernels) = (Vec::new(), Vec::new(), 0);
-        let callees = Callees::new(self.types.as_ref(), &self.bodies);
-        let judge = |body| self.judge_function(body, &callees, backend, options);
-        for first in (0..self.bodies.len()).step_by(BATCH) {
-            let bodies = first..self.bodies.len().min(first + BATCH);
-            let batch: Vec<_> = match engine.get_parallel_compilation() {
-                true => bodies.clone().into_par_iter().map(judge).collect(),
-                false => bodies.clone().map(judge).collect(),
-            };
-            for (body, judged) in bodies.zip(batch) {
-                let Some(Judged { locals, judgement, offsets }) = judged? else { continue };
-                let (Judgement { verdicts, versioned }, mut sites) = (judgement, Vec::new());
-                let function = self.name(body);
-                for ((position, verdict), offset) in verdicts.into_iter().zip(offsets) {
-                    let outcome = verdict.and_then(|site| {
-                        if kernels == MOST_KERNELS {
-                            return Err(Reason::TooManyKernels);
-                        }
-                        kernels += 1;
-                        Ok(sites.push_mut((position, site)).1.taken.clone())
-                    });
-                    remarks.push(Remark { function: function.clone(), offset, outcome });
-                }
-                if !sites.is_empty() {
-                    changed.push(Changed { body, locals, sites, versioned });
+            Payload::CustomSection(section) if is_in_module => {
+                if let KnownCustom::Name(section) = section.as_known() {
+                    names.declared.extend(named_functions(section));
                 }
             }
+            _ => {}
         }
-        Ok((changed, remarks))
+    }
+    let results = map_all(engine, unchecked, |(function, body)| {
+        function.into_validator(Default::default()).validate(&body)
+    });
+    results.into_iter().collect::<Result<()>>()?;
+    Ok(outlines)
+}
+
+/// The operators of a body, and the offset of each in the binary, followed by that of their end.
+pub(super) fn operators<'a>(body: &FunctionBody<'a>) -> Result<(Vec<Operator<'a>>, Vec<usize>)> {
+    // An operator takes about two bytes.
+    let expected = body.as_bytes().len() / 2;
+    let (mut operators, mut offsets) = (Vec::with_capacity(expected), Vec::with_capacity(expected));
+    let mut reader = body.get_operators_reader()?;
+    while !reader.eof() {
+        offsets.push(reader.original_position());
+        operators.push(reader.read()?);
+    }
+    offsets.push(reader.original_position());
+    Ok((operators, offsets))
+}
+
+impl Outline<'_> {
+    pub fn types(&self) -> TypesRef<'_> {
+        self.types.as_ref()
     }
 
-    fn judge_function(
-        &self,
-        body: usize,
-        callees: &Callees,
-        backend: &Backend,
-        options: &Options,
-    ) -> Result<Option<Judged>> {
-        let code = &self.bodies[body];
-        // An operator takes about two bytes.
-        let mut operators = Vec::with_capacity(code.as_bytes().len() / 2);
-        let mut loops = Vec::new();
-        let mut reader = code.get_operators_reader()?;
-        while !reader.eof() {
-            let offset = reader.original_position();
-            if let Operator::Loop { .. } = operators.push_mut(reader.read()?) {
-                loops.push((operators.len() - 1, offset));
-            }
-        }
-        if loops.is_empty() {
-            return Ok(None);
-        }
+    /// The function index of a body.
+    fn index(&self, body: usize) -> u32 {
+        self.types().function_count() - (self.bodies.len() - body) as u32
+    }
 
-        let types = self.types.as_ref();
-        let ty = types.core_function_at(self.imported_functions() + body as u32);
-        let params = types[ty].unwrap_func().params();
-        let mut runs: Vec<_> = params.iter().copied().zip(1..).collect();
-        let mut locals = params.len() as u32;
-        for run in code.get_locals_reader()? {
+    /// Runs of locals, the parameters first, each as its type and the index after its last.
+    pub fn locals(&self, body: usize) -> Result<Vec<(ValType, u32)>> {
+        let types = self.types();
+        let params = types[types.core_function_at(self.index(body))].unwrap_func().params();
+        let mut runs = Vec::from_iter(params.iter().copied().zip(1..));
+        let mut total = params.len() as u32;
+        for run in self.bodies[body].get_locals_reader()? {
             let (count, ty) = run?;
-            locals += count;
-            runs.push((ty, locals));
+            total += count;
+            runs.push((ty, total));
         }
-        let function = Function { types, locals: &runs, operators: &operators };
-        let judgement = analysis::judge_loops(&function, callees, backend, options);
-        let offset = |position| loops[loops.partition_point(|&(at, _)| at < position)].1;
-        let offsets = judgement.verdicts.iter().map(|&(position, _)| offset(position)).collect();
-        Ok(Some(Judged { locals, judgement, offsets }))
+        Ok(runs)
     }
 
-    fn name(&self, body: usize) -> Arc<str> {
-        let index = self.imported_functions() + body as u32;
-        let name = self.function_names.get(&index);
-        name.map_or_else(|| format!("func[{index}]").into(), |&name| name.into())
+    /// The name in the name section, and then those of the exports.
+    fn names(&self, index: u32) -> impl Iterator<Item = &str> {
+        let exported = self.names.exported.get(&index).into_iter().flatten();
+        self.names.declared.get(&index).into_iter().chain(exported).copied()
+    }
+
+    /// What remarks call a function.
+    pub fn name(&self, body: usize) -> Arc<str> {
+        let index = self.index(body);
+        self.names(index).next().map_or_else(|| format!("func[{index}]").into(), Arc::from)
+    }
+
+    /// The bodies of these functions, where the module has them.
+    pub fn find_bodies(&self, functions: &[FunctionId]) -> FxHashSet<usize> {
+        let is_wanted = |&body: &usize| {
+            let index = self.index(body);
+            functions.iter().any(|function| match function {
+                FunctionId::Name(wanted) => self.names(index).any(|name| name == wanted),
+                FunctionId::Index(wanted) => *wanted == index,
+            })
+        };
+        (0..self.bodies.len()).filter(is_wanted).collect()
     }
 }
 

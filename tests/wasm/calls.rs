@@ -1,12 +1,11 @@
 //! Loops that call small functions.
 
-use crate::limits::{count_checks, repeating};
-use crate::pair::{self, Pair};
+use crate::limits::repeating;
+use crate::pair::{self, Pair, count_checks};
 use cranelift_scalable::wasm::{Options, Reason};
-use wasmtime::OperatorCost;
 
 /// A loop that replaces each byte by what `$f`, with this body, makes of it.
-fn mapping(body: &str) -> String {
+pub fn mapping(body: &str) -> String {
     let byte = "(i32.add (local.get $p) (local.get $i))";
     let others = format!(
         "(global $calls (mut i32) (i32.const 0))
@@ -19,30 +18,18 @@ fn mapping(body: &str) -> String {
         .replace("(func $run", &others)
 }
 
-const ADD_ONE: &str = "(local.set $zero (i32.add (local.get $zero) (i32.const 1)))
+pub const ADD_ONE: &str = "(local.set $zero (i32.add (local.get $zero) (i32.const 1)))
     (return (i32.add (local.get $x) (local.get $zero)))";
 
 #[test]
 fn a_kernel_runs_a_callee_until_that_does_what_no_kernel_can() {
     let source = mapping(&format!("(if (local.get $x) (then (return (call $count)))) {ADD_ONE}"));
-    let mut pair = Pair::new(pair::config().epoch_interruption(true), source, &Options::default());
-    let checks = count_checks(&mut pair.ours);
+    let mut pair = Pair::new(&pair::config(), source, &Options::default());
+    let checks = count_checks(&mut pair.ours.store);
     pair.write(8990, &[5, 5]);
     pair.call("run", &[0, 0, 9000]).unwrap();
     assert!(checks() < 50);
     assert_eq!(pair.ours.bytes()[8989..8993], [1, 1, 2, 1]);
-}
-
-#[test]
-fn a_call_costs_its_fuel() {
-    let mut options = Options::default();
-    options.operator_cost =
-        OperatorCost { Call: 100, Return: 50, LocalSet: 0, ..OperatorCost::new() };
-    let mut config = pair::config();
-    config.consume_fuel(true).operator_cost(options.operator_cost.clone());
-    let mut pair = Pair::new(&config, mapping(ADD_ONE), &options);
-    pair.call("run", &[0, 0, 9000]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
 }
 
 #[test]

@@ -1,9 +1,13 @@
 //! What an embedder sees of a prepared module.
 
 use crate::limits::{increment, repeating};
-use crate::pair::{self, PAGE, Pair, Side};
-use cranelift_scalable::wasm::{Options, Prepared, Reason};
-use wasmtime::{Engine, Linker, Memory, MemoryType, Module, Store, Val, WasmBacktrace};
+use crate::pair::{self, PAGE, Pair, Side, count_checks};
+use cranelift_scalable::Target;
+use cranelift_scalable::wasm::{FunctionId, Options, Prepared, Reason};
+use wasmtime::{
+    Config, Engine, Inlining, Instance, Linker, Memory, MemoryType, Module,
+    PoolingAllocationConfig, Store, StoreLimits, StoreLimitsBuilder, Strategy, Trap, WasmBacktrace,
+};
 
 /// Sets the first `$n` bytes of a memory to their addresses.
 fn fill(memory: &str) -> String {
@@ -35,9 +39,11 @@ fn imports_start_tables_and_names_survive() {
         fill("$imported"),
         fill("$own"),
     );
-    let engine = Engine::default();
+    let engine = Engine::new(&pair::config()).unwrap();
     let prepared = prepare(&engine, source);
+    assert_eq!((prepared.module().imports().len(), prepared.module().exports().len()), (2, 2));
     let mut store = Store::new(&engine, ());
+    let checks = count_checks(&mut store);
     let memory = Memory::new(&mut store, MemoryType::new(1, None)).unwrap();
     let mut linker = Linker::new(&engine);
     linker
@@ -45,9 +51,9 @@ fn imports_start_tables_and_names_survive() {
         .unwrap()
         .define(&store, "host", "memory", memory)
         .unwrap();
-    let instance = prepared.instantiate_pre(&linker).unwrap().instantiate(&mut store).unwrap();
+    let instance = linker.instantiate(&mut store, prepared.module()).unwrap();
 
-    assert_eq!(prepared.compiled_kernel_count(), 2);
+    assert!(checks() < 20);
     assert!(prepared.remarks()[0].to_string().starts_with("fill: vectorized the loop at 0x"));
     assert!(memory.data(&store)[..5000].iter().zip(0..).all(|(&byte, at)| byte == at as u8));
     let peek = instance.get_typed_func::<(), u32>(&mut store, "peek").unwrap();
@@ -60,69 +66,174 @@ fn imports_start_tables_and_names_survive() {
     assert_eq!(prepared.module().name(), Some("guest"));
 }
 
-#[test]
-fn a_module_without_imports_or_exports_gets_them() {
-    let source = format!(
-        "(module (memory 1) (start $start)
-        (func $start (local $n i32) (local.set $n (i32.const 5000)) {}
-            (if (i32.ne (i32.load8_u (i32.const 300)) (i32.const 44)) (then unreachable))))",
-        fill("")
-    );
-    assert_eq!(
-        Pair::new(&pair::config(), source, &Options::default()).prepared.compiled_kernel_count(),
-        1
-    );
+/// Checks that `run` of [`increment`] works, and does so with its kernel.
+#[track_caller]
+fn check_kernel<T>(store: &mut Store<T>, instance: Instance) {
+    let checks = count_checks(store);
+    let run = instance.get_typed_func::<(u32, u32, u32), u32>(&mut *store, "run").unwrap();
+    assert_eq!(run.call(store, (0, 0, 5000)).unwrap(), 5000);
+    assert!(checks() < 10);
 }
 
 #[test]
-fn added_names_collide_with_nothing() {
-    let engine = Engine::default();
-    let first = prepare(&engine, increment(1));
-    // Whichever namespaces come next, this module has them.
-    let taken = (0..2000).map(|number| {
-        format!(r#"(export "cranelift-scalable.{number}.kernels.memory0" (memory 0))"#)
-    });
-    let second = prepare(
-        &engine,
-        increment(1).replace("(func $run", &(String::from_iter(taken) + "(func $run")),
-    );
-    assert!(second.remarks()[0].outcome.is_ok());
-    assert_eq!(second.module().exports().len(), 2003);
+fn a_linker_takes_a_module_whose_memory_stays_private() {
+    let engine = Engine::new(&pair::config()).unwrap();
+    let prepared = prepare(&engine, increment(1).replace(r#"(export "memory")"#, ""));
+    assert_eq!(Vec::from_iter(prepared.module().exports().map(|it| it.name())), ["run"]);
+    let (mut linker, mut store) = (Linker::new(&engine), Store::new(&engine, ()));
+    linker.module(&mut store, "library", prepared.module()).unwrap();
+    let user = r#"(module (func (export "run") (import "library" "run") (param i32 i32 i32) (result i32)))"#;
+    let instance = linker.instantiate(&mut store, prepare(&engine, user).module()).unwrap();
+    check_kernel(&mut store, instance);
+}
 
-    let mut linker = Linker::new(&engine);
-    for prepared in [first, second] {
-        prepared.add_to_linker(&mut linker).unwrap();
-        let mut side = Side::new(&linker.instantiate_pre(prepared.module()).unwrap());
-        assert_eq!(side.call("run", &[0, 0, 5000]), Ok(vec![5000]));
+#[test]
+fn instances_may_come_from_a_pool() {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_memories(2).total_tables(2).total_stacks(2).total_core_instances(2);
+    let engine = Engine::new(pair::config().allocation_strategy(pool)).unwrap();
+    let prepared = prepare(&engine, increment(1));
+    for _ in 0..4 {
+        let Side { mut store, instance, .. } = Side::new(prepared.module());
+        check_kernel(&mut store, instance);
+        let memory = instance.get_memory(&mut store, "memory").unwrap();
+        assert_eq!(memory.data(&store)[4999..5001], [1, 0]);
     }
 }
 
 #[test]
-fn only_its_own_module_may_call_a_kernel() {
+fn a_call_hook_sees_no_kernel() {
     let engine = Engine::default();
     let prepared = prepare(&engine, increment(1));
-    let (mut linker, mut store) = (Linker::new(&engine), Store::new(&engine, ()));
-    prepared.add_to_linker(&mut linker).unwrap();
-    let import = prepared.module().imports().next().unwrap();
-    let kernel =
-        linker.get(&mut store, import.module(), import.name()).unwrap().into_func().unwrap();
-    let ty = kernel.ty(&store);
-    let mut arguments: Vec<_> = ty.params().filter_map(|ty| ty.default_value()).collect();
-    let mut results = vec![Val::I32(0); ty.results().len()];
-    for (number, message) in [(0, "outside the module"), (1, "no kernel 1"), (-1, "no kernel")] {
-        *arguments.last_mut().unwrap() = Val::I32(number);
-        let error = kernel.call(&mut store, &arguments, &mut results).unwrap_err();
-        assert!(format!("{error:#}").contains(message));
+    assert!(prepared.remarks()[0].outcome.is_ok());
+    let mut store = Store::new(&engine, Vec::new());
+    let instance = Instance::new(&mut store, prepared.module(), &[]).unwrap();
+    store.call_hook(|mut store, event| {
+        store.data_mut().push(format!("{event:?}"));
+        Ok(())
+    });
+    let run = instance.get_typed_func::<(u32, u32, u32), u32>(&mut store, "run").unwrap();
+    run.call(&mut store, (0, 0, 5000)).unwrap();
+    assert_eq!(store.data(), &["CallingWasm", "ReturningFromWasm"]);
+}
+
+#[test]
+fn a_kernel_has_just_the_memory_that_a_limiter_allows() {
+    let engine = Engine::new(&pair::config()).unwrap();
+    let grow = "(drop (memory.grow (i32.const 1))) (drop (memory.grow (i32.const 1))) (block $out";
+    let prepared = prepare(&engine, increment(1).replace("(block $out", grow));
+    let limits = StoreLimitsBuilder::new().memory_size(2 * PAGE as usize).instances(1).build();
+    let mut store = Store::new(&engine, limits);
+    store.limiter(|limits: &mut StoreLimits| limits);
+    let instance = Instance::new(&mut store, prepared.module(), &[]).unwrap();
+    let checks = count_checks(&mut store);
+    let run = instance.get_typed_func::<(u32, u32, u32), u32>(&mut store, "run").unwrap();
+    let error = run.call(&mut store, (0, 0, 3 * PAGE)).unwrap_err();
+    assert_eq!(error.downcast_ref(), Some(&Trap::MemoryOutOfBounds));
+    assert!(checks() < 10);
+    let memory = instance.get_memory(&mut store, "memory").unwrap();
+    assert_eq!(memory.data(&store), vec![1; 2 * PAGE as usize]);
+}
+
+#[test]
+fn preparing_gives_the_same_artifact_each_time() {
+    let binary = crate::programs::clang("-O2", &["tests/wasm/fields.c"]);
+    let [parallel, serial] = [true, false].map(|is_parallel| {
+        let engine = Engine::new(Config::new().parallel_compilation(is_parallel)).unwrap();
+        Prepared::precompile(&engine, &binary, &Options::default()).unwrap()
+    });
+    assert!(parallel.remarks().iter().any(|remark| remark.outcome.is_ok()));
+    assert!(parallel.artifact() == serial.artifact());
+    assert!(
+        prepare(&Engine::default(), &binary).module().serialize().unwrap() == serial.artifact()
+    );
+}
+
+// Only the command turns on the code generators for other machines.
+#[cfg(feature = "cli")]
+#[test]
+fn kernels_use_what_the_engines_machine_has() {
+    let [x86, arm] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"];
+    let precompile = |triple, flags: &[&str], target| {
+        let (mut config, mut options) = (Config::new(), Options::default());
+        config.target(triple).unwrap();
+        for flag in flags {
+            // SAFETY: the code is not run.
+            unsafe { config.cranelift_flag_enable(flag) };
+        }
+        options.target = target;
+        let prepared = Prepared::precompile(&Engine::new(&config)?, increment(1), &options)?;
+        assert!(prepared.remarks()[0].outcome.is_ok(), "{:?}", prepared.remarks());
+        assert!(Engine::detect_precompiled(prepared.artifact()).is_some());
+        wasmtime::Result::<_>::Ok(prepared.target())
+    };
+    assert_eq!(precompile(x86, &["x86-64-v2"], Target::Native).unwrap(), Target::Portable);
+    assert_eq!(precompile(x86, &["x86-64-v3", "has_avx"], Target::Native).unwrap(), Target::Avx2);
+    assert_eq!(precompile(arm, &[], Target::Portable).unwrap(), Target::Portable);
+    assert_eq!(precompile(arm, &[], Target::Sve2).unwrap(), Target::Sve2);
+    let error = precompile(x86, &["x86-64-v2"], Target::Avx2).unwrap_err();
+    assert!(error.to_string().contains("needs the ISA flag"), "{error}");
+    assert!(precompile("aarch64-apple-darwin", &[], Target::Sve).is_err());
+}
+
+#[test]
+fn other_engines_get_the_module_as_it_was() {
+    let mut cases = vec![
+        (Config::new().debug_info(true).clone(), Reason::Debugging),
+        (Config::new().compiler_inlining(Inlining::Yes).clone(), Reason::Inlining),
+        (Config::new().strategy(Strategy::Winch).clone(), Reason::Compiler),
+    ];
+    if cfg!(feature = "cli") {
+        for triple in ["pulley64", "s390x-unknown-linux-gnu"] {
+            cases.push((Config::new().target(triple).unwrap().clone(), Reason::Compiler));
+        }
+    }
+    let binary = wat::parse_str(increment(1)).unwrap();
+    for (config, reason) in cases {
+        let engine = Engine::new(&config).unwrap();
+        let prepared = Prepared::precompile(&engine, &binary, &Options::default()).unwrap();
+        assert_eq!(prepared.remarks()[0].outcome.as_ref().err(), Some(&reason));
+        assert_eq!(prepared.target(), Target::Portable);
+        assert_eq!(prepared.artifact().len(), engine.precompile_module(&binary).unwrap().len());
     }
 }
 
 #[test]
-fn threads_share_a_module_that_is_then_dropped() {
+fn functions_may_be_skipped() {
+    let source = increment(1).replace("(func $run", "(func $inner");
+    let source = source.replace("(module", r#"(module (import "host" "first" (func))"#);
+    let name = |name: &str| FunctionId::Name(name.into());
+    for (function, is_skipped) in [
+        (name("inner"), true),
+        (name("run"), true),
+        (FunctionId::Index(1), true),
+        (name("memory"), false),
+        (FunctionId::Index(0), false),
+    ] {
+        let mut options = Options::default();
+        options.skip.push(function);
+        let prepared = Prepared::new(&Engine::default(), &source, &options).unwrap();
+        let reason = prepared.remarks()[0].outcome.as_ref().err();
+        assert_eq!(reason, is_skipped.then_some(&Reason::Skipped), "{:?}", options.skip);
+    }
+}
+
+#[test]
+fn loops_that_are_alike_share_a_kernel() {
+    let source =
+        format!("(module (memory 1) {})", format!("(func (param $n i32) {})", fill("")).repeat(3));
+    let prepared = prepare(&Engine::default(), source);
+    assert!(prepared.remarks().iter().all(|remark| remark.outcome.is_ok()));
+    assert_eq!(prepared.module().functions().len(), 3 + 1);
+}
+
+#[test]
+fn threads_share_a_module() {
     let engine = Engine::default();
-    let guest = prepare(&engine, increment(1)).instantiate_pre(&Linker::new(&engine)).unwrap();
+    let guest = prepare(&engine, increment(1));
     std::thread::scope(|scope| {
         for rounds in 1..5 {
-            let mut side = Side::new(&guest);
+            let mut side = Side::new(guest.module());
             scope.spawn(move || {
                 (0..rounds).for_each(|_| _ = side.call("run", &[0, 0, PAGE]).unwrap());
                 assert!(side.bytes().iter().all(|&byte| byte == rounds));
@@ -135,8 +246,13 @@ fn threads_share_a_module_that_is_then_dropped() {
 fn an_invalid_module_gets_wasmtimes_error() {
     let engine = Engine::default();
     let valid = wat::parse_str(increment(1)).unwrap();
-    // The rewrite would add the function and the local that two of these lack.
-    let edits = ["(call 1)", "(drop (local.get 5))", "(i32.const 0) (i64.eqz) (drop)"];
+    // The rewrite would add the function, the local and the global that three of these lack.
+    let edits = [
+        "(drop (call 1))",
+        "(drop (local.get 5))",
+        "(drop (global.get 1))",
+        "(i32.const 0) (i64.eqz) (drop)",
+    ];
     let edited = edits.map(|code| {
         wat::parse_str(increment(1).replace("(block $out", &format!("{code} (block $out")))
     });
@@ -152,14 +268,15 @@ fn a_malformed_name_section_does_no_harm() {
     let mut binary = wat::parse_str(increment(1)).unwrap();
     binary.extend(b"\x00\x0a\x04name\x01\x03\x05\x00\x7f");
     let mut pair = Pair::new(&pair::config(), binary, &Options::default());
-    pair.call("run", &[0, 0, 5000]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
+    pair.call_kernel("run", &[0, 0, 5000]).unwrap();
 }
 
 #[test]
 fn a_module_that_cannot_be_rewritten_still_loads() {
-    let mut pair =
-        Pair::new(pair::config().wasm_multi_value(false), increment(1), &Options::default());
+    // This has as many locals as Wasmtime allows.
+    let locals = format!("(local $sum i32) (local{})", " i32".repeat(50_000 - 5));
+    let source = increment(1).replace("(local $sum i32)", &locals);
+    let mut pair = Pair::new(&pair::config(), source, &Options::default());
     assert!(matches!(pair.prepared.remarks()[0].outcome, Err(Reason::Failed { .. })));
     pair.call("run", &[0, 0, 5000]).unwrap();
 }

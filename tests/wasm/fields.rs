@@ -73,7 +73,8 @@ fn a_list_may_run_over_its_own_length() {
         pair.write(length_at, &[0; 4]);
         _ = pair.call("run", &[100, length_at, 3000]);
     }
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
+    pair.write(96, &[0; 4]);
+    pair.call_kernel("run", &[100, 96, 3000]).unwrap();
 }
 
 #[test]
@@ -82,17 +83,14 @@ fn a_field_outside_the_memory_traps_only_if_the_loop_gets_to_it() {
     for length_at in [PAGE - 3, u32::MAX] {
         assert_eq!(pair.call("run", &[100, length_at, 3000]), Ok(vec![3000]));
     }
-    assert_eq!(pair.prepared.compiled_kernel_count(), 0);
     pair.write(42_000, &[1]);
     assert_eq!(pair.call("run", &[100, PAGE - 3, 3000]), Err(Trap::MemoryOutOfBounds));
-    assert_eq!(pair.call("run", &[100, PAGE - 4, 3000]), Ok(vec![3000]));
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
+    assert_eq!(pair.call_kernel("run", &[100, PAGE - 4, 3000]), Ok(vec![3000]));
 }
 
 #[test]
 fn an_epoch_callback_may_change_a_field() {
-    let mut ours =
-        Pair::new(pair::config().epoch_interruption(true), filter(), &Options::default()).ours;
+    let mut ours = Pair::new(&pair::config(), filter(), &Options::default()).ours;
     let memory = ours.memory();
     ours.bytes()[42_000] = 1;
     // The first checks are on entering the function, and then on the way to the kernel.
@@ -100,12 +98,12 @@ fn an_epoch_callback_may_change_a_field() {
     ours.store.set_epoch_deadline(0);
     ours.store.epoch_deadline_callback(move |mut store| {
         checks += 1;
-        memory.data_mut(&mut store)[0] += u8::from(checks <= 3);
+        memory.data_mut(&mut store)[0] += u8::from(checks <= 2);
         Ok(UpdateDeadline::Continue(0))
     });
     ours.call("run", &[100, 0, 3000]).unwrap();
-    assert_eq!(ours.bytes()[0], 4);
-    assert_eq!(ours.bytes()[112..114], 2000u16.to_le_bytes());
+    assert_eq!(ours.bytes()[0], 3);
+    assert_eq!(ours.bytes()[108..110], 2000u16.to_le_bytes());
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::limits::{increment, repeating};
 use crate::pair::{self, Pair};
-use cranelift_scalable::wasm::{Options, Reason};
+use cranelift_scalable::wasm::{Options, Prepared, Reason};
 
 const STORE: &str = "(i32.store8 (local.get $i) (local.get $sum))";
 
@@ -28,8 +28,7 @@ fn a_loop_may_have_only_so_much_of_anything() {
 
 #[test]
 fn a_function_too_large_for_liveness_still_gets_its_kernel() {
-    let pair = run(&with_locals(&increment(1), 40_000));
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
+    run(&with_locals(&increment(1), 40_000)).call_kernel("run", &[0, 0, 5000]).unwrap();
 }
 
 #[test]
@@ -52,7 +51,7 @@ fn a_condition_may_use_its_parts_again_and_again() {
         let next = format!("(local.tee {counter} (i32.add (local.get {counter}) (i32.const 1)))");
         format!("(br_if 0 (i32.ne {next} (local.get $n)))")
     };
-    // The outermost loop gets no kernel, and so foresees the test of the two inside it.
+    // The outermost loop gets no kernel, and so predicts the test of the two inside it.
     let body = format!(
         "(drop (memory.grow (i32.const 0))) (local.set $j (i32.const 0))
         (loop (local.set $x (i32.ge_u (local.get $n) (i32.const 9))) {twice}
@@ -89,4 +88,30 @@ fn a_deep_nest_keeps_the_kernel_of_its_innermost_loop() {
     assert_eq!(outcomes.len(), DEPTH + 1);
     assert_eq!(outcomes[0].err(), Some(&Reason::TooLarge));
     assert!(outcomes[DEPTH].is_ok());
+}
+
+#[test]
+fn long_chains_of_operators_need_little_stack() {
+    let chain = |link: &str| format!("local.get $n {} local.set $sum", link.repeat(600));
+    let links = [
+        "i32.const 1 i32.add ",
+        "i32.const 0 local.get $p select ",
+        "i32.eqz ",
+        "i64.extend_i32_u i64.const 1 i64.shr_u i32.wrap_i64 ",
+        "local.get $i i32.mul ",
+        "local.get $p i32.and ",
+    ];
+    let engine = wasmtime::Engine::new(pair::config().parallel_compilation(false)).unwrap();
+    let prepare = move || {
+        for link in links {
+            // The chain leads to the loop's bound, to an address, and to a stored value.
+            let bound = "(br_if $out (i32.ge_u (local.get $i) (local.get $sum)))";
+            for rest in [bound, "(i32.store8 (local.get $sum) (local.get $i))", ""] {
+                let source = repeating(1, &format!("{} {rest} {STORE}", chain(link)));
+                let prepared = Prepared::new(&engine, source, &Options::default()).unwrap();
+                assert_eq!(prepared.remarks().len(), 1);
+            }
+        }
+    };
+    std::thread::Builder::new().stack_size(1 << 20).spawn(prepare).unwrap().join().unwrap();
 }

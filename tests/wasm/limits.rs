@@ -1,10 +1,8 @@
-//! The edges of the memory, fuel and epochs.
+//! The edges of the memory and of the stack, and epochs.
 
-use crate::pair::{self, PAGE, Pair, Side};
-use cranelift_scalable::wasm::{Options, Reason};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
-use wasmtime::{Config, OperatorCost, Trap, UpdateDeadline};
+use crate::pair::{self, PAGE, Pair, count_checks};
+use cranelift_scalable::wasm::Options;
+use wasmtime::{Trap, UpdateDeadline, Val};
 
 /// A module whose `run(p, q, n)` repeats `body` for `$i` from 0 to `n`.
 pub fn repeating(pages: u32, body: &str) -> String {
@@ -26,23 +24,10 @@ pub fn increment(pages: u32) -> String {
     repeating(pages, &format!("(i32.store8 {P} (i32.add (i32.load8_u {P}) (i32.const 1)))"))
 }
 
-/// Counts the times that Wasm code looks at the epoch, which it does in each iteration of a loop.
-pub fn count_checks(side: &mut Side) -> impl Fn() -> u32 + use<> {
-    let checks = Arc::new(AtomicU32::new(0));
-    let counted = Arc::clone(&checks);
-    side.store.set_epoch_deadline(0);
-    side.store.epoch_deadline_callback(move |_| {
-        counted.fetch_add(1, Ordering::Relaxed);
-        Ok(UpdateDeadline::Continue(0))
-    });
-    move || checks.swap(0, Ordering::Relaxed)
-}
-
 /// A pair, and a count of what is left for the Wasm code of our side.
 fn watched(source: &str) -> (Pair, impl Fn() -> u32 + use<>) {
-    let mut pair = Pair::new(pair::config().epoch_interruption(true), source, &pair::forced());
-    pair.stock.store.set_epoch_deadline(1);
-    let checks = count_checks(&mut pair.ours);
+    let mut pair = Pair::new(&pair::config(), source, &pair::forced());
+    let checks = count_checks(&mut pair.ours.store);
     (pair, checks)
 }
 
@@ -119,10 +104,9 @@ fn conversions_trap_exactly_outside_their_range() {
                     let narrow = u64::from((edge as f32).to_bits().wrapping_add_signed(nudge));
                     let wide = edge.to_bits().wrapping_add_signed(nudge.into());
                     pair.write(8 * 40, &(if float == "f32" { narrow } else { wide }).to_le_bytes());
-                    _ = pair.call("run", &[0, 0, 100]);
+                    _ = pair.call_kernel("run", &[0, 0, 100]);
                 }
             }
-            assert_eq!(pair.prepared.compiled_kernel_count(), 1);
         }
     }
 }
@@ -130,8 +114,8 @@ fn conversions_trap_exactly_outside_their_range() {
 #[test]
 fn searches_stop_calling_their_kernel_while_they_are_short() {
     let source = repeating(1, &format!("(br_if $out (i32.load8_u {P}))"));
-    let mut pair = Pair::new(pair::config().epoch_interruption(true), source, &Options::default());
-    let checks = count_checks(&mut pair.ours);
+    let mut pair = Pair::new(&pair::config(), source, &Options::default());
+    let checks = count_checks(&mut pair.ours.store);
     pair.write(60_000, &[1]);
     // How many of these searches were left to the Wasm loop.
     let mut unaided = |length: u32, searches| {
@@ -142,7 +126,7 @@ fn searches_stop_calling_their_kernel_while_they_are_short() {
         (0..searches).filter(search).count()
     };
     assert_eq!(unaided(1000, 3), 0);
-    assert!(unaided(20, 100) >= 90);
+    assert!(unaided(8, 100) >= 90);
     assert!(unaided(1000, 100) < 50);
     assert_eq!(unaided(1000, 3), 0);
 }
@@ -151,8 +135,7 @@ fn searches_stop_calling_their_kernel_while_they_are_short() {
 fn an_epoch_callback_may_run_the_loop_that_it_interrupts() {
     // `$q` is no variable of the loop, and is needed after it.
     let source = increment(1).replace("(local.get $sum))))", "(local.get $q))))");
-    let mut config = pair::config();
-    let mut ours = Pair::new(config.epoch_interruption(true), source, &Options::default()).ours;
+    let mut ours = Pair::new(&pair::config(), source, &Options::default()).ours;
     let run = ours.instance.get_typed_func::<(u32, u32, u32), u32>(&mut ours.store, "run").unwrap();
     ours.store.set_epoch_deadline(0);
     ours.store.epoch_deadline_callback(move |mut store| {
@@ -210,9 +193,8 @@ fn a_nest_with_bounds_checks_takes_one_call_unless_one_will_fail() {
 #[test]
 fn a_call_does_bounded_work() {
     const LENGTH: u32 = 256 * PAGE;
-    let mut pair =
-        Pair::new(pair::config().epoch_interruption(true), increment(256), &Options::default());
-    let checks = count_checks(&mut pair.ours);
+    let mut pair = Pair::new(&pair::config(), increment(256), &Options::default());
+    let checks = count_checks(&mut pair.ours.store);
     pair.call("run", &[0, 0, LENGTH]).unwrap();
     assert!((LENGTH / 200_000..LENGTH / 10_000).contains(&checks()));
 
@@ -224,56 +206,80 @@ fn a_call_does_bounded_work() {
     assert_eq!(pair.ours.call("run", &[0, 0, LENGTH]), Err(Trap::Interrupt));
 }
 
-fn fueled() -> Config {
-    let mut config = pair::config();
-    config.consume_fuel(true);
-    config
-}
-
 #[test]
-fn fuel_is_charged_closely_and_buys_no_more_iterations() {
-    let mut pair = Pair::new(&fueled(), increment(16), &Options::default());
-    pair.call("run", &[0, 0, 16 * PAGE]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
-    assert!(pair.ours.spent() < pair.stock.spent() / 100 * 102);
-
-    let [stock, ours] = [&mut pair.stock, &mut pair.ours].map(|side| {
-        side.store.set_fuel(100_000).unwrap();
-        assert_eq!(side.call("run", &[0, 0, 16 * PAGE]), Err(Trap::OutOfFuel));
-        side.bytes().iter().take_while(|&&byte| byte == 2).count()
+fn a_kernel_sees_a_global_that_an_epoch_callback_has_set() {
+    let byte = "(i32.load8_u (i32.and (local.get $i) (i32.const 1023)))";
+    let body = format!(
+        "(local.set $sum (i32.add (local.get $sum) (i32.mul {byte} (local.get $i))))
+        (br_if $out (global.get $stop))"
+    );
+    let global = r#"(global $stop (export "stop") (mut i32) (i32.const 0)) (func $run"#;
+    let source = repeating(1, &body).replace("(func $run", global);
+    let mut ours = Pair::new(&pair::config(), source, &pair::forced()).ours;
+    let stop = ours.instance.get_global(&mut ours.store, "stop").unwrap();
+    let mut checks = 0;
+    ours.store.set_epoch_deadline(0);
+    ours.store.epoch_deadline_callback(move |store| {
+        checks += 1;
+        stop.set(store, Val::I32((checks >= 5).into()))?;
+        Ok(if checks < 10 { UpdateDeadline::Continue(0) } else { UpdateDeadline::Interrupt })
     });
-    assert!((stock / 10 * 9..=stock).contains(&ours), "{ours} iterations against {stock}");
+    let iterations = ours.call("run", &[0, 0, u32::MAX]).unwrap()[0];
+    assert!((1000..1 << 21).contains(&iterations), "{iterations}");
 }
 
 #[test]
-fn fuel_follows_the_hosts_operator_costs() {
-    let mut options = Options::default();
-    options.operator_cost = OperatorCost { I32Store8: 200, LocalGet: 3, ..OperatorCost::new() };
-    let mut pair =
-        Pair::new(fueled().operator_cost(options.operator_cost.clone()), increment(1), &options);
-    pair.call("run", &[0, 0, PAGE]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
-
-    options.operator_cost.LocalGet = 0;
-    let pair =
-        Pair::new(fueled().operator_cost(options.operator_cost.clone()), increment(1), &options);
-    assert_eq!(pair.prepared.remarks()[0].outcome.as_ref().err(), Some(&Reason::FreeOperators));
+fn a_kernel_leaves_the_loop_to_wasm_where_its_frame_would_pass_the_stack_limit() {
+    let descend = r#"(func $descend (export "descend") (param $depth i32) (result i32)
+        (if (result i32) (local.get $depth)
+            (then (call $descend (i32.sub (local.get $depth) (i32.const 1))))
+            (else (call $run (i32.const 0) (i32.const 0) (i32.const 1000)))))
+        (func $run"#;
+    let source = increment(1).replace("(func $run", descend);
+    let mut ours = Pair::new(pair::config().max_wasm_stack(1 << 13), source, &pair::forced()).ours;
+    let checks = count_checks(&mut ours.store);
+    // For each depth that fits, whether the kernel ran.
+    let mut runs = Vec::new();
+    for depth in 0.. {
+        match ours.call("descend", &[depth]) {
+            Ok(result) => assert_eq!(result, [1000]),
+            Err(Trap::StackOverflow) => break,
+            Err(trap) => panic!("{trap}"),
+        }
+        runs.push(checks() - depth < 1000);
+    }
+    assert_eq!(ours.bytes()[999], runs.len() as u8);
+    runs.dedup();
+    assert_eq!(runs, [true, false]);
 }
 
-// Only WASI turns on Wasmtime's `async` feature.
-#[cfg(feature = "cli")]
 #[test]
-fn a_guest_still_yields_at_its_fuel_interval() {
-    use std::task::{Context, Waker};
+fn without_guards_a_kernel_keeps_as_far_from_the_end_as_a_processor_runs_ahead() {
+    let mut config = pair::config();
+    config.memory_reservation(0).memory_guard_size(0);
+    let mut pair = Pair::new(&config, increment(4), &pair::forced());
+    let checks = count_checks(&mut pair.ours.store);
+    pair.call("run", &[0, 0, 2 * PAGE]).unwrap();
+    assert!(checks() < 10);
+    pair.call("run", &[0, 0, 4 * PAGE]).unwrap();
+    assert!((4096..2 * PAGE).contains(&checks()));
+}
 
-    let Side { mut store, instance } =
-        Pair::new(&fueled(), increment(64), &Options::default()).ours;
-    store.fuel_async_yield_interval(Some(5_000_000)).unwrap();
-    let run = instance.get_typed_func::<(u32, u32, u32), u32>(&mut store, "run").unwrap();
-    let mut call = Box::pin(run.call_async(&mut store, (0, 0, 64 * PAGE)));
-    let mut context = Context::from_waker(Waker::noop());
-    let yields = (0..).take_while(|_| call.as_mut().poll(&mut context).is_pending()).count();
-    assert!(yields >= 8, "{yields} yields");
+#[test]
+fn a_stride_that_could_leap_the_guards_is_left_to_wasm() {
+    let address = "(i32.add (local.get $p) (i32.mul (local.get $i) (local.get $q)))";
+    let body = format!("(local.set $sum (i32.add (local.get $sum) (i32.load8_u {address})))");
+    let mut pair = Pair::new(&pair::config(), repeating(1024, &body), &pair::forced());
+    let (top, far) = (1024 * PAGE - 1, 1u32 << 21);
+    for (start, stride, is_safe) in [
+        (0, 100, true),
+        (top, 100u32.wrapping_neg(), true),
+        (0, far, false),
+        (top, far.wrapping_neg(), false),
+    ] {
+        let call = |pair: &mut Pair| _ = pair.call("run", &[start, stride, 30]).unwrap();
+        assert_eq!(pair.runs_a_kernel(call), is_safe, "a stride of {stride}");
+    }
 }
 
 #[test]
@@ -281,7 +287,6 @@ fn nans_are_canonical_if_the_engine_says_so() {
     let body = format!("(f32.store {Q_WORD} (f32.add (f32.load {Q_WORD}) (f32.const 1)))");
     let mut pair = Pair::new(&pair::config(), repeating(1, &body), &Options::default());
     pair.write(0, &0xffa1_2345u32.to_le_bytes().repeat(1000));
-    pair.call("run", &[0, 0, 1000]).unwrap();
-    assert_eq!(pair.prepared.compiled_kernel_count(), 1);
+    pair.call_kernel("run", &[0, 0, 1000]).unwrap();
     assert_eq!(pair.ours.bytes()[..4000], 0x7fc0_0000u32.to_le_bytes().repeat(1000));
 }

@@ -9,7 +9,7 @@ use cranelift_scalable::Target;
 const CALLS: u32 = 40;
 
 /// Bytes that make wild indices and NaNs, or mostly small integers, or mostly plain floats.
-fn contents(random: &mut Random) -> Vec<u8> {
+pub fn contents(random: &mut Random) -> Vec<u8> {
     let (kind, rarity) = (random.below(3), random.pick(&[50, 2000]));
     let words = (0..1021).map(|_| match kind {
         1 if !random.one_in(rarity) => 1 + random.below(900),
@@ -19,7 +19,7 @@ fn contents(random: &mut Random) -> Vec<u8> {
     words.flat_map(u32::to_le_bytes).collect::<Vec<_>>().repeat(17)[..PAGE as usize].to_vec()
 }
 
-fn arguments(random: &mut Random, size: u32) -> [u32; 5] {
+pub fn arguments(random: &mut Random, size: u32) -> [u32; 5] {
     let n = match random.below(20) {
         0 => random.pick(&[0, 1, 2, 3, 1200, 5000, u32::MAX, 1 << 31]),
         1..8 => 12 * random.below(30),
@@ -40,44 +40,61 @@ fn arguments(random: &mut Random, size: u32) -> [u32; 5] {
     [pointers[0], pointers[1], pointers[2], n, random.below(9)]
 }
 
-/// Gives whether a kernel ran.
-fn check(seed: u64) -> bool {
+/// Gives whether a kernel ran, if the engine has the epochs that show it.
+fn check(seed: u64) -> Option<bool> {
     let random = &mut Random(seed);
     let source = generate::module(random);
     let mut config = pair::config();
-    config.consume_fuel(random.one_in(3)).epoch_interruption(random.one_in(5));
+    let (has_fuel, has_epochs) = (random.one_in(2), random.one_in(2));
+    config.consume_fuel(has_fuel).epoch_interruption(has_epochs);
+    if has_fuel && random.one_in(3) {
+        config.operator_cost(crate::fuel::uneven_costs());
+    }
     if random.one_in(3) {
         // The memory then moves as it grows.
         config.memory_reservation(0).memory_reservation_for_growth(0);
+        if random.one_in(4) {
+            config.memory_guard_size(u64::from(PAGE));
+        }
     }
     let mut options = pair::forced();
     options.force = !random.one_in(3);
     options.target = if random.one_in(5) { Target::Portable } else { Target::Native };
     let mut pair = Pair::new(&config, &source, &options);
 
+    assert!(pair.failures().is_empty(), "seed {seed}: {:#?}\n{source}", pair.failures());
+
+    let mut has_run = false;
     for call in 0..CALLS * u32::from(pair.taken() > 0) {
-        if call % 15 == 14 {
+        if has_fuel {
+            pair.set_fuel(if call % 3 == 0 { random.below(8000u32).into() } else { u64::MAX });
+        }
+        if call % 15 == 13 {
             pair.call("grow", &[]).unwrap();
         }
         let (size, contents) = (pair.stock.bytes().len() as u32, contents(random));
         (0..size).step_by(PAGE as usize).for_each(|page| pair.write(page, &contents));
-        if let Err(difference) = pair.compare("run", &arguments(random, size)) {
-            panic!("seed {seed}: {difference}\n{source}\n{:#?}", pair.prepared.remarks());
+        let arguments = arguments(random, size);
+        let compare = |pair: &mut Pair| {
+            if let Err(difference) = pair.compare("run", &arguments) {
+                panic!("seed {seed}: {difference}\n{source}\n{:#?}", pair.prepared.remarks());
+            }
+        };
+        if has_epochs && !has_run && arguments[3] < 1000 {
+            has_run = pair.runs_a_kernel(compare);
+        } else {
+            compare(&mut pair);
         }
     }
-    let has_run = pair.prepared.compiled_kernel_count() > 0;
-    pair.prepared
-        .compile_kernels()
-        .unwrap_or_else(|error| panic!("seed {seed}: {error}\n{source}"));
-    has_run
+    has_epochs.then_some(has_run)
 }
 
 #[test]
 fn generated_loops_agree() {
-    let seeds = seeds(150);
-    let with_kernels = seeds.clone().filter(|&seed| check(seed)).count();
-    println!("{with_kernels} of {seeds:?} ran a kernel");
-    assert!(2 * with_kernels >= seeds.count(), "only {with_kernels} modules ran a kernel");
+    let watched = Vec::from_iter(seeds(150).filter_map(check));
+    let with_kernels = watched.iter().filter(|&&has_run| has_run).count();
+    println!("{with_kernels} of {} ran a kernel", watched.len());
+    assert!(3 * with_kernels >= watched.len(), "only {with_kernels} modules ran a kernel");
 }
 
 #[test]
@@ -110,9 +127,8 @@ fn a_byte_in_memory_is_ordered_by_its_extension_and_the_comparison() {
         for body in [always, sometimes] {
             let mut pair = Pair::new(&pair::config(), repeating(1, &body), &pair::forced());
             pair.write(1000, &[0x7f, 0xff, 0x80]);
-            pair.call("run", &[4000, 0, 3000]).unwrap();
+            pair.call_kernel("run", &[4000, 0, 3000]).unwrap();
             assert_eq!(pair.ours.bytes()[4000], greatest, "{body}");
-            assert_eq!(pair.prepared.compiled_kernel_count(), 1, "{body}");
         }
     }
 }

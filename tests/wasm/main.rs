@@ -1,12 +1,15 @@
 //! Modules with kernels behave as they do in stock Wasmtime.
 
+mod backtraces;
 mod calls;
 #[cfg(feature = "cli")]
 mod command;
 #[path = "../common/mod.rs"]
 pub mod common;
+mod components;
 mod embedding;
 mod fields;
+mod fuel;
 mod generate;
 mod hostile;
 mod limits;

@@ -2,18 +2,24 @@
 
 use crate::common::random::Random;
 use crate::pair::{self, PAGE, Pair};
-use cranelift_scalable::wasm::Options;
+use cranelift_scalable::wasm::{FunctionId, Options};
 use std::collections::BTreeSet;
 use std::process::Command;
 
-fn compile(level: &str, files: &[&str]) -> Pair {
+pub fn clang(level: &str, files: &[&str]) -> Vec<u8> {
     let mut clang = Command::new("clang-22");
     clang.current_dir(env!("CARGO_MANIFEST_DIR")).args(files);
     clang.args(["--target=wasm32", level, "-ffp-contract=off", "-fno-math-errno", "-nostdlib"]);
     clang.args(["-fuse-ld=lld", "-Wl,--no-entry,--export-all,--initial-memory=1048576", "-o-"]);
     let output = clang.output().expect("clang-22 is installed");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Pair::new(&pair::config(), output.stdout, &Options::default())
+    output.stdout
+}
+
+fn compile(level: &str, files: &[&str]) -> Pair {
+    let pair = Pair::new(&pair::config(), clang(level, files), &Options::default());
+    assert!(pair.failures().is_empty(), "{:#?}", pair.failures());
+    pair
 }
 
 /// The functions that have a kernel.
@@ -23,19 +29,26 @@ fn taken(pair: &Pair) -> BTreeSet<String> {
 }
 
 fn benchmark(level: &str) {
-    const LOOPS: u32 = 22;
-    let mut pair = compile(level, &["benches/kernels.c", "benches/driver.c"]);
-    // Scatters and gathers do not pay on every processor.
-    assert!(taken(&pair).len() >= 16, "{:#?}", pair.prepared.remarks());
-    (0..LOOPS).for_each(|kernel| _ = pair.call("run", &[kernel, 3, 2]).unwrap());
-    assert_eq!(pair.prepared.compiled_kernel_count(), 0, "a short loop made a host call");
-
-    for kernel in 0..LOOPS {
-        for n in [1021, 4096] {
-            pair.call("run", &[kernel, n, 2]).unwrap();
+    const LOOPS: &str = "saxpy add_uniform cond_uniform cond_store widen_i8_i64 cond_widen sum_u16 \
+        dot_i8 gather_sext scatter cond_gather_sum filter_sum max_i32 count_byte hash_u32 \
+        add_sat_u8 rgb_to_gray complex_mul stencil3 poly_f64 reverse matmul";
+    let binary = clang(level, &["benches/kernels.c", "benches/driver.c"]);
+    // With no kernels in the driver, one that runs is the loop's own.
+    let mut options = Options::default();
+    options.skip.push(FunctionId::Name("run".into()));
+    for has_fuel in [false, true] {
+        let mut pair = Pair::new(pair::config().consume_fuel(has_fuel), &binary, &options);
+        let taken = taken(&pair);
+        // Scatters and gathers do not pay on every processor.
+        assert!(taken.len() >= 16, "{:#?}", pair.prepared.remarks());
+        for (kernel, name) in (0..).zip(LOOPS.split_whitespace()) {
+            for n in [3, 64, 4096] {
+                pair.call("run", &[kernel, n, 2]).unwrap();
+            }
+            let run = |pair: &mut Pair| _ = pair.call("run", &[kernel, 1021, 1]).unwrap();
+            assert_eq!(pair.runs_a_kernel(run), taken.contains(name), "{name} at {level}");
         }
     }
-    assert!(pair.prepared.compiled_kernel_count() >= taken(&pair).len());
 }
 
 #[test]
@@ -49,6 +62,7 @@ fn benchmark_agrees_small() {
 }
 
 /// Each function of the file takes three arrays and a length, or is the `_inner` part of one that does.
+/// Gives those in which a kernel ran.
 fn cases(level: &str, file: &str) -> BTreeSet<String> {
     let mut pair = compile(level, &[file]);
     let (random, size) = (&mut Random(1), pair.stock.bytes().len() as u32);
@@ -56,17 +70,18 @@ fn cases(level: &str, file: &str) -> BTreeSet<String> {
     let contents: Vec<_> = floats.collect();
     let start = size - contents.len() as u32;
     let [a, b, c] = [0, 1, 2].map(|array| start + array * PAGE + 4096);
-    let taken = taken(&pair);
-    for name in taken.iter().map(|name| name.trim_end_matches("_inner")) {
-        for arguments in
-            [[a, b, c, 1021], [a, a, c, 512], [a + 8, a, c, 600], [a, size - 900, c, 999]]
-        {
-            pair.write(start, &contents);
-            _ = pair.call(name, &arguments);
-        }
-    }
-    pair.prepared.compile_kernels().unwrap();
-    taken
+    let mut ran = taken(&pair);
+    ran.retain(|name| {
+        pair.runs_a_kernel(|pair| {
+            for arguments in
+                [[a, b, c, 1021], [a, a, c, 512], [a + 8, a, c, 600], [a, size - 900, c, 999]]
+            {
+                pair.write(start, &contents);
+                _ = pair.call(name.trim_end_matches("_inner"), &arguments);
+            }
+        })
+    });
+    ran
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Modules from `wasm-smith` load and behave as in stock Wasmtime.
 //!
 //! Such a module hardly ever has a loop that is worth a kernel, and would not be rewritten. So
-//! some of its functions are given one, which moves every kind of function index.
+//! some of its functions are given one, which adds to every kind of module.
 
 use crate::common::random::{Random, seeds};
 use crate::pair::{self, Outcome, bits};
@@ -11,7 +11,7 @@ use cranelift_scalable::wasm::Prepared;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use wasmtime::{Engine, Extern, Linker, Module, Store, StoreLimits, StoreLimitsBuilder, Trap, Val};
 
-const FUEL: u64 = 1_000_000;
+const FUEL: u64 = 100_000;
 
 fn generate(seed: u64) -> Option<Vec<u8>> {
     let random = &mut Random(seed);
@@ -43,26 +43,27 @@ fn generate(seed: u64) -> Option<Vec<u8>> {
 }
 
 /// What could be seen of each export in turn: its name, and its results or a hash of its contents.
-fn observe(original: &Module, prepared: Option<&Prepared>) -> Vec<(String, Outcome)> {
-    let module = prepared.map_or(original, Prepared::module);
+/// Also gives how often the code looked at the epoch.
+fn observe(module: &Module) -> (Vec<(String, Outcome)>, u32) {
     let limits = StoreLimitsBuilder::new().memory_size(1 << 20).table_elements(1000).build();
     let mut store = Store::new(module.engine(), limits);
     store.limiter(|limits: &mut StoreLimits| limits);
     store.set_fuel(FUEL).unwrap();
     let mut linker = Linker::new(module.engine());
-    prepared.inspect(|prepared| prepared.add_to_linker(&mut linker).unwrap());
+    let checks = pair::count_checks(&mut store);
     // Errors that are no traps, such as uncaught exceptions, count as one kind.
     let trap = |error: wasmtime::Error| error.downcast().unwrap_or(Trap::UnhandledTag);
     let defined = linker.define_unknown_imports_as_default_values(&mut store, module);
     let instance = match defined.and_then(|()| linker.instantiate(&mut store, module)) {
         Ok(instance) => instance,
-        Err(error) => return vec![("instantiation".into(), Err(trap(error)))],
+        Err(error) => return (vec![("instantiation".into(), Err(trap(error)))], checks()),
     };
 
-    let mut exports: Vec<_> = original.exports().collect();
+    let mut exports: Vec<_> = module.exports().collect();
     exports.sort_by_key(|export| export.ty().func().is_none());
     let look = |name: &str| match instance.get_export(&mut store, name).unwrap() {
         Extern::Func(function) => {
+            store.set_fuel(FUEL).unwrap();
             let ty = function.ty(&store);
             let Some(arguments) =
                 Option::<Vec<_>>::from_iter(ty.params().map(|ty| ty.default_value()))
@@ -71,7 +72,7 @@ fn observe(original: &Module, prepared: Option<&Prepared>) -> Vec<(String, Outco
             };
             let mut results = vec![Val::I32(0); ty.results().len()];
             function.call(&mut store, &arguments, &mut results).map_err(trap)?;
-            Ok(results.iter().map(bits).collect())
+            Ok(results.iter().map(bits).chain(store.get_fuel()).collect())
         }
         Extern::Global(global) => Ok(vec![bits(&global.get(&mut store))]),
         Extern::Memory(memory) => {
@@ -82,7 +83,7 @@ fn observe(original: &Module, prepared: Option<&Prepared>) -> Vec<(String, Outco
         _ => Ok(Vec::new()),
     };
     let names = || exports.iter().map(|export| export.name());
-    names().map(String::from).zip(names().map(look)).collect()
+    (names().map(String::from).zip(names().map(look)).collect(), checks())
 }
 
 #[test]
@@ -101,14 +102,15 @@ fn smith_modules_agree() {
                 matches!(remark.outcome, Err(cranelift_scalable::wasm::Reason::Failed { .. }));
             assert!(!failed, "seed {seed}: {remark}");
         }
-        // With kernels, fuel and stack may run out at another point.
-        let ran_out =
-            |seen: &(_, Outcome)| matches!(seen.1, Err(Trap::OutOfFuel | Trap::StackOverflow));
-        let both = observe(&stock, None).into_iter().zip(observe(&stock, Some(&prepared)));
+        // With kernels, the stack may run out at another point.
+        let ran_out = |seen: &(_, Outcome)| matches!(seen.1, Err(Trap::StackOverflow));
+        let [(expected, all_checks), (actual, checks)] = [&stock, prepared.module()].map(observe);
+        assert_eq!(actual.len(), expected.len(), "seed {seed}");
+        let both = expected.into_iter().zip(actual);
         for (expected, actual) in both.take_while(|(a, b)| !ran_out(a) && !ran_out(b)) {
             assert_eq!(actual, expected, "seed {seed}");
         }
-        with_kernels += usize::from(prepared.compiled_kernel_count() > 0);
+        with_kernels += usize::from(checks < all_checks);
     }
     println!("{with_kernels} of {seeds:?} ran a kernel");
     assert!(5 * with_kernels >= seeds.count(), "only {with_kernels} modules ran a kernel");

@@ -1,7 +1,6 @@
 //! A loop around short loops runs without their stubs, and with them once they are long.
 
-use crate::limits::count_checks;
-use crate::pair::{self, Pair};
+use crate::pair::{self, Pair, count_checks};
 use cranelift_scalable::wasm::Options;
 use wasmtime::Trap;
 
@@ -36,32 +35,13 @@ fn nest(length: &str, after: &str) -> String {
 
 /// A pair, and a count of the iterations that are left to the Wasm code of our side.
 fn watched(source: &str) -> (Pair, impl Fn() -> u32 + use<>) {
-    let mut pair = Pair::new(pair::config().epoch_interruption(true), source, &Options::default());
-    let checks = count_checks(&mut pair.ours);
+    let mut pair = Pair::new(&pair::config(), source, &Options::default());
+    let checks = count_checks(&mut pair.ours.store);
     (pair, checks)
 }
 
 fn list(pair: &mut Pair, lengths: &[u16]) {
     pair.write(0, &Vec::from_iter(lengths.iter().flat_map(|length| length.to_le_bytes())));
-}
-
-/// The fuel that stubs and choices add to a call.
-fn overhead(pair: &mut Pair, arguments: &[u32]) -> u64 {
-    let excess = |pair: &Pair| pair.ours.spent() - pair.stock.spent();
-    let before = excess(pair);
-    pair.call("run", arguments).unwrap();
-    excess(pair) - before
-}
-
-fn fueled(source: &str) -> Pair {
-    Pair::new(pair::config().consume_fuel(true), source, &Options::default())
-}
-
-#[test]
-fn short_rows_of_one_length_are_tested_once() {
-    let mut pair = fueled(&nest("(local.get $n)", ""));
-    assert_eq!(overhead(&mut pair, &[5000, 3]), overhead(&mut pair, &[2, 3]));
-    assert_eq!(pair.prepared.compiled_kernel_count(), 0);
 }
 
 #[test]
@@ -81,10 +61,10 @@ fn rows_that_grow_get_their_kernel_in_time() {
 
 #[test]
 fn rows_that_stay_short_lose_their_stubs() {
-    let mut pair = fueled(&nest(LISTED, ""));
-    list(&mut pair, &[3; 10_000]);
-    assert!(overhead(&mut pair, &[10_000, 0]) > 10_000);
-    assert!(overhead(&mut pair, &[10_000, 0]) < 200);
+    let (mut pair, checks) = watched(&nest(LISTED, ""));
+    list(&mut pair, &[&[3; 5000][..], &[2000]].concat());
+    pair.call("run", &[5001, 0]).unwrap();
+    assert!(checks() > 5000 * 4 + 2000);
 }
 
 #[test]
@@ -118,13 +98,13 @@ fn both_versions_leave_as_the_loop_did() {
             for (way, result) in results.clone() {
                 assert_eq!(pair.call("run", &[4224 + way, n.into()]), Ok(vec![result]));
             }
-            assert_eq!(pair.prepared.compiled_kernel_count(), usize::from(n > 1));
+            assert_eq!(pair.runs_a_kernel(|pair| _ = pair.call("run", &[9, n.into()])), n > 1);
         }
     }
 }
 
 #[test]
-fn foreseeing_a_length_does_not_trap() {
+fn predicting_a_length_does_not_trap() {
     let is_large = "(i32.ge_u (local.get $n) (i32.const 2))";
     let is_huge = "(i32.ge_u (local.get $n) (local.get $rows))";
     for (divisor, others) in [("(local.get $n)", [2, 7]), (is_large, [2, !0]), (is_huge, [3, !0])] {
@@ -135,9 +115,10 @@ fn foreseeing_a_length_does_not_trap() {
         );
         let mut pair = Pair::new(&pair::config(), source, &Options::default());
         assert_eq!(pair.call("run", &[3, 0]), Err(Trap::IntegerDivisionByZero));
-        for n in others {
-            pair.call("run", &[3, n]).unwrap();
-        }
-        assert!(pair.prepared.compiled_kernel_count() > 0);
+        assert!(pair.runs_a_kernel(|pair| {
+            for n in others {
+                pair.call("run", &[3, n]).unwrap();
+            }
+        }));
     }
 }

@@ -38,13 +38,13 @@ impl<'a> Hints<'a> {
 
     /// Invariants in terms of what the variables hold at the head of a loop around this one, if
     /// they follow from that. None of the results can trap.
-    pub fn foresee(mut self, graph: &mut Graph, exprs: &[Expr], outer: Block) -> Option<Vec<Expr>> {
+    pub fn predict(mut self, graph: &mut Graph, exprs: &[Expr], outer: Block) -> Option<Vec<Expr>> {
         self.horizon = Some(outer);
-        let foreseen = Vec::from_iter(exprs.iter().map(|&expr| self.expand(graph, expr)));
-        let parts = graph.reachable(foreseen.iter().copied(), |_| false);
+        let predicted = Vec::from_iter(exprs.iter().map(|&expr| self.expand(graph, expr)));
+        let parts = graph.reachable(predicted.iter().copied(), |_| false);
         let is_unknown =
             |&part: &Expr| matches!(graph.node(part), Node::Defined(_) | Node::Field(_));
-        (!parts.iter().any(is_unknown)).then_some(foreseen)
+        (!parts.iter().any(is_unknown)).then_some(predicted)
     }
 
     /// An invariant in terms of what came before the loop.

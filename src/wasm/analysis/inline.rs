@@ -11,11 +11,13 @@ use super::Function;
 use super::flow::{Flow, Position};
 use super::screen;
 use crate::wasm::operators::{is_call, number_type};
+use crate::wasm::scan;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use wasmparser::types::TypesRef;
 use wasmparser::{BlockType, FunctionBody, Ieee32, Ieee64, Operator, ValType};
+use wasmtime_environ::OperatorCostStrategy;
 
 /// The most bytes and the most locals of a callee.
 const LARGEST_BODY: usize = 1024;
@@ -29,6 +31,7 @@ const LARGEST_SHARE: usize = 4096;
 pub(in crate::wasm) struct Callees<'a> {
     types: TypesRef<'a>,
     bodies: &'a [FunctionBody<'a>],
+    costs: Option<&'a OperatorCostStrategy>,
     read: Vec<OnceLock<Option<Callee<'a>>>>,
 }
 
@@ -39,13 +42,25 @@ struct Callee<'a> {
     params: usize,
     result: BlockType,
     operators: Vec<Operator<'a>>,
+    /// What each operator of the function itself costs.
+    fuel: Vec<u16>,
     /// The operators and the entries of tables that a copy adds.
     size: usize,
 }
 
 impl<'a> Callees<'a> {
-    pub fn new(types: TypesRef<'a>, bodies: &'a [FunctionBody<'a>]) -> Self {
-        Self { types, bodies, read: bodies.iter().map(|_| OnceLock::new()).collect() }
+    pub fn new(
+        types: TypesRef<'a>,
+        bodies: &'a [FunctionBody<'a>],
+        costs: Option<&'a OperatorCostStrategy>,
+    ) -> Self {
+        Self { types, bodies, costs, read: bodies.iter().map(|_| OnceLock::new()).collect() }
+    }
+
+    /// What each of these operators costs. It is empty if the engine counts no fuel.
+    pub fn fuel_of(&self, operators: &[Operator]) -> Vec<u16> {
+        let Some(costs) = self.costs else { return Vec::new() };
+        operators.iter().map(|operator| costs.cost(operator) as u16).collect()
     }
 
     fn of(&self, operator: &Operator) -> Option<(u32, &Callee<'a>)> {
@@ -71,8 +86,10 @@ impl<'a> Callees<'a> {
         if locals.len() > MOST_LOCALS || locals.iter().any(|&ty| number_type(ty).is_none()) {
             return None;
         }
-        let operators = as_block(body)?;
-        let function = Function { types: self.types, locals: &[], operators: &operators };
+        let (operators, _) = scan::operators(body).ok()?;
+        let (fuel, operators) = (self.fuel_of(&operators), as_block(operators)?);
+        let function =
+            Function { types: self.types, locals: &[], operators: &operators, fuel: &fuel };
         let comes_back = Flow::new(&function, &[]).reaches_its_end();
         let entries = |operator: &Operator| match operator {
             Operator::BrTable { targets } => targets.len() as usize,
@@ -80,16 +97,23 @@ impl<'a> Callees<'a> {
         };
         let size =
             operators.len() + 2 * locals.len() + operators.iter().map(entries).sum::<usize>();
-        comes_back.then_some(Callee { locals, params: ty.params().len(), result, operators, size })
+        comes_back.then_some(Callee {
+            locals,
+            params: ty.params().len(),
+            result,
+            operators,
+            fuel,
+            size,
+        })
     }
 }
 
 /// The operators of a body, for a block of its own. What no kernel can do becomes a `return`, which
 /// leaves any loop, so that a kernel stops there. A call to a panic stays fatal, though: a loop
 /// with such an exit is expected to run for its count.
-fn as_block<'a>(body: &FunctionBody<'a>) -> Option<Vec<Operator<'a>>> {
+fn as_block(body: Vec<Operator>) -> Option<Vec<Operator>> {
     use Operator::{Block, Br, End, If, Loop, Return, Try, TryTable, Unreachable};
-    let mut reader = body.get_operators_reader().ok()?.into_iter().flatten().peekable();
+    let mut reader = body.into_iter().peekable();
     let (mut operators, mut labels) = (Vec::new(), 1);
     while let Some(operator) = reader.next() {
         labels += u32::from(matches!(operator, Block { .. } | If { .. }));
@@ -109,6 +133,8 @@ fn as_block<'a>(body: &FunctionBody<'a>) -> Option<Vec<Operator<'a>>> {
 pub(super) struct Inlined<'a> {
     pub locals: Vec<(ValType, u32)>,
     pub operators: Vec<Operator<'a>>,
+    /// What Wasmtime charges in place of each, if it counts fuel.
+    pub fuel: Vec<u16>,
     /// The positions of the blocks that stand for those calls.
     pub calls: Vec<Position>,
     /// The position that each operator has, or that its call has, in the function itself.
@@ -122,17 +148,22 @@ impl<'a> Inlined<'a> {
         if chosen.is_empty() {
             return None;
         }
-        let (operators, calls, origins) = Default::default();
-        let mut inlined = Self { locals: function.locals.to_vec(), operators, calls, origins };
+        let (operators, fuel, calls, origins) = Default::default();
+        let mut inlined =
+            Self { locals: function.locals.to_vec(), operators, fuel, calls, origins };
         let mut first_locals = FxHashMap::default();
         for (position, operator) in function.operators.iter().enumerate() {
+            let cost = function.fuel.get(position).copied();
             match chosen.get(&position) {
                 Some(&(index, callee)) => {
                     let first =
                         first_locals.entry(index).or_insert_with(|| inlined.declare(callee));
-                    inlined.write_out(callee, *first);
+                    inlined.write_out(callee, *first, cost);
                 }
-                None => inlined.operators.push(operator.clone()),
+                None => {
+                    inlined.operators.push(operator.clone());
+                    inlined.fuel.extend(cost);
+                }
             }
             inlined.origins.resize(inlined.operators.len(), position);
         }
@@ -146,11 +177,18 @@ impl<'a> Inlined<'a> {
         first
     }
 
-    fn write_out(&mut self, callee: &Callee<'a>, first: u32) {
+    /// `cost` is that of the `call`, if the engine counts fuel.
+    fn write_out(&mut self, callee: &Callee<'a>, first: u32, cost: Option<u16>) {
         use Operator::{Block, LocalGet, LocalSet, LocalTee};
         for (index, &ty) in callee.locals.iter().enumerate().rev() {
             self.operators.extend((index >= callee.params).then(|| zero(ty)));
             self.operators.push(LocalSet { local_index: first + index as u32 });
+        }
+        if let Some(cost) = cost {
+            // Passing the arguments is free, and entering a function costs one unit.
+            self.fuel.resize(self.operators.len(), 0);
+            self.fuel.push(cost + 1);
+            self.fuel.extend(&callee.fuel);
         }
         self.calls.push(self.operators.len());
         self.operators.push(Block { blockty: callee.result });

@@ -4,7 +4,7 @@
 //! variables become selections. Exits count as not taken.
 
 use super::flow::{Block, Edge};
-use super::lift::Lifter;
+use super::lift::{InnerLoop, Lifter};
 use super::{Result, total};
 use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
@@ -12,9 +12,9 @@ use crate::wasm::operators;
 use crate::wasm::program::{Address, Statement, Weight};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::I32;
 use std::collections::BTreeMap;
 use wasmparser::{BlockType, MemArg, Operator};
-use wasmtime::OperatorCost;
 
 /// Where paths meet, each variable may need a selection for each of them.
 const MOST_EXPRESSIONS: usize = 1 << 14;
@@ -45,6 +45,8 @@ pub(super) struct Exit {
     pub to: Block,
     /// How many statements come before it.
     pub position: usize,
+    /// How many charges do.
+    pub charged: usize,
 }
 
 #[derive(Default)]
@@ -54,6 +56,8 @@ pub(super) struct Iteration {
     /// The variables at the start of the next iteration.
     pub next: Vec<Expr>,
     pub weight: Weight,
+    /// The fuel for each block and inner loop in turn, as an `i32` that is zero unless that is run.
+    pub charges: Vec<Expr>,
     /// How many loads and stores were of held fields, and so are not in the body.
     pub held_accesses: usize,
 }
@@ -117,33 +121,41 @@ impl Walk<'_, '_> {
     fn inner_loop(&mut self, header: Block, Path { when, state }: Path) -> Result<()> {
         let possible = invariant_part(self.lifter.graph, when);
         let reached = self.lifter.graph.and(self.reached, possible);
-        let (inner, to, state) = self.lifter.inner_loop(header, self.depth + 1, reached, state)?;
+        let InnerLoop { inner, exit, state, fuel } =
+            self.lifter.inner_loop(header, self.depth + 1, reached, state)?;
+        self.charge(when, fuel);
         // A test at the top runs once more than the rest of its loop.
-        self.found.weight.fuel += inner.weight.fuel;
+        self.found.weight.work += inner.weight.work;
+        self.found.weight.checks_midway = true;
         self.found.body.push(Statement::Loop { inner, when });
-        self.arrive(to, Path { when, state });
+        self.arrive(exit, Path { when, state });
         Ok(())
     }
 
     fn block(&mut self, block: Block, mut path: Path) {
         let operators = self.lifter.flow.operators_of(block);
         let positions = self.lifter.flow.blocks[block].operators.clone();
-        let mut selector = None;
+        let (mut selector, mut fuel) = (None, 0);
         for (position, operator) in positions.zip(operators) {
+            let cost = self.lifter.costs.get(position).map_or(0, |&cost| u64::from(cost));
             self.found.weight.operators += 1;
-            self.found.weight.fuel += self.lifter.costs.cost(operator).unsigned_abs();
+            self.found.weight.work += cost.max(1);
+            fuel += cost;
             if let Operator::If { .. } | Operator::BrIf { .. } | Operator::BrTable { .. } = operator
             {
                 selector = Some(path.state.pop());
             }
             if self.lifter.flow.inlined.binary_search(&position).is_ok() {
-                self.found.weight.fuel += fuel_of_a_call(self.lifter.costs);
+                self.found.weight.checks_midway = true;
             }
             if let Operator::If { .. } | Operator::Block { .. } = operator {
                 self.lifter.heights.insert(position, path.state.stack.len());
             }
             self.operator(operator, &mut path);
         }
+
+        let fuel = self.lifter.graph.int(I32, fuel);
+        self.charge(path.when, fuel);
 
         let edges = self.lifter.flow.blocks[block].edges.clone();
         let is_table = matches!(operators.last(), Some(Operator::BrTable { .. }));
@@ -164,6 +176,10 @@ impl Walk<'_, '_> {
         }
     }
 
+    fn charge(&mut self, when: Expr, fuel: Expr) {
+        self.found.charges.push(self.lifter.graph.only_if(when, fuel));
+    }
+
     fn holds(&self, block: Block) -> bool {
         self.blocks.binary_search(&block).is_ok()
     }
@@ -172,7 +188,8 @@ impl Walk<'_, '_> {
         if self.holds(to) {
             self.waiting.entry(to).or_default().push(path);
         } else {
-            self.found.exits.push(Exit { path, to, position: self.found.body.len() });
+            let (position, charged) = (self.found.body.len(), self.found.charges.len());
+            self.found.exits.push(Exit { path, to, position, charged });
         }
     }
 
@@ -257,12 +274,6 @@ impl Walk<'_, '_> {
             _ => {}
         }
     }
-}
-
-/// What a call costs beside the function's operators. Wasmtime charges a unit for entering one.
-fn fuel_of_a_call(costs: &OperatorCost) -> u64 {
-    let operators = [Operator::Call { function_index: 0 }, Operator::Return];
-    1 + operators.iter().map(|operator| costs.cost(operator).unsigned_abs()).sum::<u64>()
 }
 
 /// Joins paths that exclude each other, first those that parted at one branch.

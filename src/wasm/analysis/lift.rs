@@ -16,10 +16,9 @@ use crate::wasm::expr::{Depth, Expr, Field, Graph, Node, Variable};
 use crate::wasm::kernel::BUDGET;
 use crate::wasm::program::{Address, Carried, Home, Loop, Passed, Program, Statement};
 use cranelift_codegen::ir::Opcode;
-use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::types::{I32, I64};
 use rustc_hash::FxHashMap;
 use wasmparser::Operator;
-use wasmtime::OperatorCost;
 
 /// How many loops deep a kernel may be.
 const MOST_LOOPS: usize = 3;
@@ -42,7 +41,8 @@ pub(super) struct Lifter<'a> {
     pub graph: &'a mut Graph,
     pub flow: &'a Flow<'a>,
     pub region: &'a Region,
-    pub costs: &'a OperatorCost,
+    /// What each operator costs, if the engine counts fuel.
+    pub costs: &'a [u16],
     pub fields: &'a Fields,
     /// The height of the operand stack under each construct that has been opened.
     pub heights: FxHashMap<Position, usize>,
@@ -55,13 +55,25 @@ struct Analyzed {
     /// The slot of each such variable, with its value at the start of an iteration.
     changing: Vec<(usize, Expr)>,
     carried: Vec<Carried>,
+    /// What the charges that vary came to, once the loop has ended.
+    varying_fuel: Expr,
+}
+
+/// An inner loop, with what follows from running it.
+pub(super) struct InnerLoop {
+    pub inner: Loop<Address>,
+    /// The block that comes next, and the state there.
+    pub exit: Block,
+    pub state: State,
+    /// What it cost in all.
+    pub fuel: Expr,
 }
 
 pub(super) fn lift(
     graph: &mut Graph,
     flow: &Flow,
     region: &Region,
-    costs: &OperatorCost,
+    costs: &[u16],
 ) -> Result<(Program<Address>, Length)> {
     let attempt = |graph: &mut Graph, fields: &Fields| {
         let (heights, premise) = (FxHashMap::default(), graph.bool(true));
@@ -96,7 +108,7 @@ impl Lifter<'_> {
             state.slots.iter().chain(&guesses).map(|&before| (before, before)).collect();
 
         let always = self.graph.bool(true);
-        let Analyzed { mut iteration, changing, carried } =
+        let Analyzed { mut iteration, changing, carried, varying_fuel } =
             self.analyze(&region.blocks, 0, always, state)?;
         let (count, length) = self.count_root(&mut iteration);
         let done = self.graph.counter(0);
@@ -106,22 +118,23 @@ impl Lifter<'_> {
         }
         let passed = |(before, after)| {
             let home = match self.graph.node(before) {
-                Node::Input(Variable::Local(local)) => Home::Local(local),
+                Node::Input(variable) => Home::Slot(variable),
                 Node::Field(field) if held.contains(&field) => Home::Held(field),
-                Node::Input(Variable::Global(_)) | Node::Field(_) => Home::Nowhere,
+                Node::Field(field) => Home::Guessed(field),
                 _ => return None,
             };
             Some(Passed { home, ty: self.graph.ty(before), before, after })
         };
         let variables = slots.into_iter().filter_map(passed).collect();
+        let fuel = self.total_fuel(&iteration.charges, done, varying_fuel);
         let root = Loop { count, carried, body: iteration.body, weight: iteration.weight };
-        Ok((Program { root, variables, premise: self.premise }, length))
+        Ok((Program { root, variables, premise: self.premise, fuel }, length))
     }
 
     /// Counts the exits that can be counted, and makes the kernel stop at the others.
     fn count_root(&mut self, iteration: &mut Iteration) -> (Expr, Length) {
         let (mut count, mut length) = (None, Length::Counted);
-        for Exit { path, to, position } in iteration.exits.iter().rev() {
+        for Exit { path, to, position, .. } in iteration.exits.iter().rev() {
             let stay = self.graph.not(path.when);
             if self.graph.is_invariant(stay) {
                 self.require(stay);
@@ -139,24 +152,23 @@ impl Lifter<'_> {
         }
     }
 
-    /// Lifts a loop that runs to its end inside the kernel. Gives the block and the state that
-    /// follow it.
+    /// Lifts a loop that runs to its end inside the kernel.
     pub fn inner_loop(
         &mut self,
         header: Block,
         depth: Depth,
         reached: Expr,
         state: State,
-    ) -> Result<(Loop<Address>, Block, State)> {
+    ) -> Result<InnerLoop> {
         let blocks = self.flow.members(header, usize::MAX).filter(|_| depth < MOST_LOOPS);
         let blocks = blocks.ok_or(Reason::IrregularNest)?;
-        let Analyzed { iteration, mut carried, .. } =
+        let Analyzed { iteration, mut carried, varying_fuel, .. } =
             self.analyze(&blocks, depth, reached, state)?;
-        let Iteration { mut body, exits, weight, .. } = iteration;
+        let Iteration { mut body, exits, weight, charges, .. } = iteration;
         let has_several = exits.len() > 1;
         let (checks, exits): (Vec<_>, Vec<_>) =
             exits.into_iter().partition(|exit| has_several && self.flow.is_fatal(exit.to));
-        let Ok([Exit { path, to, position }]) = <[_; 1]>::try_from(exits) else {
+        let Ok([Exit { path, to, position, charged }]) = <[_; 1]>::try_from(exits) else {
             return Err(Reason::IrregularNest);
         };
 
@@ -172,6 +184,17 @@ impl Lifter<'_> {
         if !is_bottom_tested && (position > 0 || has_several) {
             return Err(Reason::IrregularNest);
         }
+        // In the iteration that leaves, the kernel runs all of the body or none of it. Wasm runs
+        // just the part before the exit, so the charges that the two differ in must be known.
+        let (before_exit, after_exit) = charges.split_at(charged);
+        let in_doubt = if is_bottom_tested { after_exit } else { before_exit };
+        if !in_doubt.iter().all(|&charge| self.graph.is_invariant(charge)) {
+            return Err(Reason::IrregularNest);
+        }
+        let whole_iterations = self.total_fuel(&charges, stays, varying_fuel);
+        let last_iteration = self.invariant_fuel(before_exit);
+        let fuel = self.graph.add(whole_iterations, last_iteration);
+
         body.extend(checks.iter().map(|check| Statement::StopIf(check.path.when)));
         let count = self.graph.with(Opcode::Iadd, stays, is_bottom_tested.into());
         let count = self.graph.only_if(reached, count);
@@ -192,7 +215,39 @@ impl Lifter<'_> {
                 None => return Err(Reason::IrregularNest),
             };
         }
-        Ok((Loop { count, carried, body, weight }, to, state))
+        Ok(InnerLoop { inner: Loop { count, carried, body, weight }, exit: to, state, fuel })
+    }
+
+    /// The sum of those charges that are the same in every iteration.
+    fn invariant_fuel(&mut self, charges: &[Expr]) -> Expr {
+        let mut sum = self.graph.int(I32, 0);
+        for &charge in charges {
+            if self.graph.is_invariant(charge) {
+                sum = self.graph.add(sum, charge);
+            }
+        }
+        sum
+    }
+
+    /// The fuel for a number of iterations, given what their varying charges came to.
+    fn total_fuel(&mut self, charges: &[Expr], iterations: Expr, varying: Expr) -> Expr {
+        let (each, iterations) = (self.invariant_fuel(charges), self.graph.resize(I32, iterations));
+        let invariant = self.graph.mul(iterations, each);
+        self.graph.add(invariant, varying)
+    }
+
+    /// Has a loop sum the charges that vary, if there are any. Gives the sum after the loop.
+    fn carry_fuel(&mut self, charges: &[Expr], carried: &mut Vec<Carried>, depth: Depth) -> Expr {
+        let graph = &mut *self.graph;
+        let zero = graph.int(I32, 0);
+        let varying = Vec::from_iter(charges.iter().copied().filter(|&it| !graph.is_invariant(it)));
+        if varying.is_empty() {
+            return zero;
+        }
+        let sum = Carried::new(graph, zero, depth);
+        let next = varying.into_iter().fold(sum.current, |sum, charge| graph.add(sum, charge));
+        carried.push(Carried { next, ..sum });
+        sum.last
     }
 
     /// What `value` is in the given iteration of the loop at `depth`, if that has a closed form.
@@ -274,8 +329,9 @@ impl Lifter<'_> {
         let complete =
             |(slot, carried): (usize, _)| Carried { next: iteration.next[slot], ..carried };
         let mut carried = others.into_iter().map(complete).collect();
+        let varying_fuel = self.carry_fuel(&iteration.charges, &mut carried, depth);
         narrow::split_variables(self.graph, depth, &mut iteration, &mut carried, &mut changing);
-        Ok(Analyzed { iteration, changing, carried })
+        Ok(Analyzed { iteration, changing, carried, varying_fuel })
     }
 
     /// A carried value as `initial + step * counter`, if it is one.

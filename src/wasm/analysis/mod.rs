@@ -30,7 +30,7 @@ mod words;
 pub(super) use flow::Position;
 pub(super) use inline::Callees;
 pub(super) use trigger::Trigger;
-pub(super) use versions::{Choice, Omen, Versioned};
+pub(super) use versions::{Choice, Predicate, Versioned};
 
 use super::expr::{Graph, Variable};
 use super::kernel::{self, Backend};
@@ -56,7 +56,7 @@ type Result<T> = core::result::Result<T, Reason>;
 const LARGEST_TRIGGER: usize = 256;
 
 /// The most locals that a stub keeps out of the way of its call.
-const MOST_BYSTANDERS: usize = 64;
+const MOST_LIVE_THROUGH: usize = 64;
 
 /// A valid function.
 pub(super) struct Function<'a> {
@@ -64,6 +64,8 @@ pub(super) struct Function<'a> {
     /// Runs of locals, the parameters first, each as its type and the index after its last.
     pub locals: &'a [(ValType, u32)],
     pub operators: &'a [Operator<'a>],
+    /// What each operator costs. It is empty if the engine counts no fuel.
+    pub fuel: &'a [u16],
 }
 
 impl Function<'_> {
@@ -86,10 +88,10 @@ pub(super) struct Site {
     pub graph: Graph,
     pub trigger: Trigger,
     /// What tells a [`Versioned`] loop, around this one or this one itself, to run its stubs.
-    pub omen: Option<Omen>,
+    pub predicate: Option<Predicate>,
     pub program: Program<Route>,
     /// Locals that hold a number for later, and that the kernel is not given.
-    pub bystanders: Vec<(u32, Type)>,
+    pub live_through: Vec<(u32, Type)>,
     pub memory: u32,
     pub page_size_log2: u32,
     pub taken: Taken,
@@ -121,10 +123,11 @@ pub(super) fn judge_loops(
     options: &Options,
 ) -> Judgement {
     let flow = Flow::new(function, &[]);
-    if let Some(Inlined { locals, operators, calls, origins }) =
+    if let Some(Inlined { locals, operators, fuel, calls, origins }) =
         Inlined::of(function, &flow, callees)
     {
-        let function = Function { locals: &locals, operators: &operators, ..*function };
+        let function =
+            Function { locals: &locals, operators: &operators, fuel: &fuel, ..*function };
         let flow = Flow::new(&function, &calls);
         // Otherwise the callees' locals would seem to be live.
         if flow.liveness().is_some() {
@@ -132,6 +135,13 @@ pub(super) fn judge_loops(
         }
     }
     judge_all(function, &flow, backend, options)
+}
+
+/// Refuses every loop, for a reason that is not its own.
+pub(super) fn refuse_loops(function: &Function, reason: &Reason) -> Judgement {
+    let flow = Flow::new(function, &[]);
+    let verdicts = flow.headers().map(|header| (flow.opener(header), Err(reason.clone())));
+    Judgement { verdicts: verdicts.collect(), versioned: Vec::new() }
 }
 
 fn judge_all(function: &Function, flow: &Flow, backend: &Backend, options: &Options) -> Judgement {
@@ -142,8 +152,10 @@ fn judge_all(function: &Function, flow: &Flow, backend: &Backend, options: &Opti
         judge.verdicts.insert(header, verdict);
     }
     let mut verdicts = judge.verdicts;
+    // The choice between two versions would cost fuel, and giving that back takes a call.
+    let keeps_one = options.force || backend.settings().costs.is_some();
     let versioned =
-        if options.force { Vec::new() } else { versions::find(function, flow, &mut verdicts) };
+        if keeps_one { Vec::new() } else { versions::find(function, flow, &mut verdicts) };
     let verdicts = verdicts.into_iter().map(|(header, verdict)| (flow.opener(header), verdict));
     Judgement { verdicts: verdicts.collect(), versioned }
 }
@@ -163,7 +175,7 @@ impl Judge<'_> {
         let (inner_loops, inherited) = self.inner_verdicts(&region)?;
 
         let mut graph = Graph::new();
-        let (program, length) = lift::lift(&mut graph, flow, &region, &options.operator_cost)?;
+        let (program, length) = lift::lift(&mut graph, flow, &region, function.fuel)?;
         let workload = Workload::of(&program.root);
         let mut hints = Hints::new(function, flow, header);
         let trigger = |graph: &mut Graph, hints: &mut Hints, gain, per_vector| {
@@ -188,10 +200,10 @@ impl Judge<'_> {
         if graph.reachable(trigger.conditions(), |_| false).len() > LARGEST_TRIGGER {
             return Err(Reason::TooLarge);
         }
-        let (omen, taken) = (None, Taken { vectorization, inner_loops });
-        let (bystanders, memory) = (self.bystanders(header, &region), region.memory);
+        let (predicate, taken) = (None, Taken { vectorization, inner_loops });
+        let (live_through, memory) = (self.live_through(header, &region), region.memory);
         let page_size_log2 = function.types.memory_at(memory).page_size_log2();
-        Ok(Site { graph, trigger, omen, program, bystanders, memory, page_size_log2, taken })
+        Ok(Site { graph, trigger, predicate, program, live_through, memory, page_size_log2, taken })
     }
 
     /// Judges a loop by its accesses, and has its kernel decline where they overlap too closely.
@@ -212,7 +224,7 @@ impl Judge<'_> {
         Gain::of(graph, &program.root, self.backend.target()).ok_or(Reason::IrregularAccesses)
     }
 
-    fn bystanders(&self, header: Block, region: &Region) -> Vec<(u32, Type)> {
+    fn live_through(&self, header: Block, region: &Region) -> Vec<(u32, Type)> {
         // Beside other calls, more code is all that they would bring.
         if self.flow.has_calls {
             return Vec::new();
@@ -221,7 +233,7 @@ impl Judge<'_> {
         let others = live.filter(|&local| !region.uses(Variable::Local(local)));
         let typed =
             |local| Some((local, number_type(self.function.type_of(Variable::Local(local)))?));
-        others.take(MOST_BYSTANDERS).filter_map(typed).collect()
+        others.take(MOST_LIVE_THROUGH).filter_map(typed).collect()
     }
 
     /// Counts the loops inside a region, and gives the way in which one of them is vectorized.

@@ -38,7 +38,7 @@ pub(super) fn route(
     hints: &mut Hints,
     program: Program<Address>,
 ) -> Result<Program<Route>> {
-    let Program { root, variables, premise } = program;
+    let Program { root, variables, premise, fuel } = program;
     let is_nest = root.inner_loops().next().is_some();
     let tallies = root.carried.iter().filter_map(|carried| Tally::of(graph, carried)).collect();
     let mut router = Router { graph, hints, arrays: Vec::new(), tallies, premise, is_nest };
@@ -49,7 +49,7 @@ pub(super) fn route(
         router.require(premise);
         words::widen_loads(router.graph, &mut root);
     }
-    Ok(Program { root, variables, premise: router.premise })
+    Ok(Program { root, variables, premise: router.premise, fuel })
 }
 
 impl Router<'_, '_> {

@@ -10,7 +10,7 @@ use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
-/// The work from which vectors make up for a host call.
+/// The work from which vectors make up for a call.
 const WORTH_A_CALL: u64 = 3000;
 
 /// The same where they gain little.
@@ -25,7 +25,7 @@ pub(in crate::wasm) struct Trigger {
     pub is_long: Vec<Expr>,
     /// That the kernel will run.
     pub can_run: Vec<Expr>,
-    /// For a loop that may leave before its count, the fuel from which a call has paid.
+    /// For a loop that may leave before its count, the work from which a call has paid.
     pub break_even: Option<u32>,
 }
 
@@ -71,7 +71,7 @@ impl Workload {
         for conditions in [&mut is_long, &mut can_run] {
             conditions.retain(|&condition| !graph.is_true(condition));
         }
-        let break_even = (least * self.weight.fuel).min(BUDGET) as u32;
+        let break_even = (least * self.weight.work).min(BUDGET) as u32;
         Trigger { is_long, can_run, break_even: (length != Length::Counted).then_some(break_even) }
     }
 

@@ -27,14 +27,14 @@ pub(in crate::wasm) struct Versioned {
 /// How the version is chosen. One hands over to the other at the head of the loop, and never back.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::wasm) enum Choice {
-    /// The plain one runs until an [`Omen`] holds.
-    Foreseen,
+    /// The plain one runs until a [`Predicate`] holds.
+    Predicted,
     /// The one with stubs runs for as long as their calls pay for them.
     OnTrial,
 }
 
 /// Says, at the head of a versioned loop, that a loop in the coming iteration will be long.
-pub(in crate::wasm) struct Omen {
+pub(in crate::wasm) struct Predicate {
     /// They must all hold.
     pub conditions: Vec<Expr>,
     /// Whether it may differ between iterations, as in a triangular nest.
@@ -47,7 +47,7 @@ struct Finder<'a> {
     verdicts: &'a mut Verdicts,
 }
 
-/// Gives the outermost loops that gain by it, in order, and gives sites their omens.
+/// Gives the outermost loops that gain by it, in order, and gives sites their predicates.
 pub(super) fn find(function: &Function, flow: &Flow, verdicts: &mut Verdicts) -> Vec<Versioned> {
     let headers = Vec::from_iter(verdicts.keys().copied());
     let mut finder = Finder { function, flow, verdicts };
@@ -77,30 +77,38 @@ impl Finder<'_> {
         let mut leaders = sites;
         leaders.dedup_by(|later, earlier| self.encloses(*earlier, *later));
 
-        let omens: Option<Vec<_>> = leaders.iter().map(|&site| self.omen(site, outer)).collect();
-        if let Some(omens) = omens {
-            if omens.iter().any(|omen| omen.conditions.is_empty()) {
+        let predicates: Option<Vec<_>> =
+            leaders.iter().map(|&site| self.predicate(site, outer)).collect();
+        if let Some(predicates) = predicates {
+            if predicates.iter().any(|predicate| predicate.conditions.is_empty()) {
                 return None;
             }
-            self.give_omens(loops, leaders.into_iter().zip(omens));
-            return Some(Choice::Foreseen);
+            self.give_predicates(loops, leaders.into_iter().zip(predicates));
+            return Some(Choice::Predicted);
         }
         // A loop that grows would fail its trial before it got long.
         let drifts = |site| {
             let around = loops.iter().filter(|&&it| it < site && flow.last_latch(it) >= Some(site));
-            around.max().and_then(|&parent| self.omen(site, parent)).is_some_and(|it| it.drifts)
+            around
+                .max()
+                .and_then(|&parent| self.predicate(site, parent))
+                .is_some_and(|it| it.drifts)
         };
         (!leaders.into_iter().any(drifts)).then_some(Choice::OnTrial)
     }
 
-    fn give_omens(&mut self, loops: &[Block], omens: impl Iterator<Item = (Block, Omen)>) {
-        for (site, omen) in omens {
-            self.site(site).omen = Some(omen);
+    fn give_predicates(
+        &mut self,
+        loops: &[Block],
+        predicates: impl Iterator<Item = (Block, Predicate)>,
+    ) {
+        for (site, predicate) in predicates {
+            self.site(site).predicate = Some(predicate);
         }
-        // Stubs now run only in long loops, and the outermost after its omen has held.
+        // Stubs now run only in long loops, and the outermost after its predicate has held.
         for (&header, verdict) in self.verdicts.range_mut(loops[0]..=loops[loops.len() - 1]) {
             let Ok(site) = verdict else { continue };
-            site.bystanders.clear();
+            site.live_through.clear();
             site.trigger.is_long.retain(|_| header != loops[0]);
         }
     }
@@ -123,11 +131,11 @@ impl Finder<'_> {
         members.is_some_and(|members| members.binary_search(&inner).is_ok())
     }
 
-    fn omen(&mut self, header: Block, outer: Block) -> Option<Omen> {
+    fn predicate(&mut self, header: Block, outer: Block) -> Option<Predicate> {
         let (flow, hints) = (self.flow, Hints::new(self.function, self.flow, header));
         let Site { graph, trigger, .. } = self.site(header);
         if header == outer {
-            return Some(Omen { conditions: trigger.is_long.clone(), drifts: false });
+            return Some(Predicate { conditions: trigger.is_long.clone(), drifts: false });
         }
         // No count tells how long a search is.
         if trigger.break_even.is_some() {
@@ -135,7 +143,7 @@ impl Finder<'_> {
         }
         let signed = |&condition: &Expr| as_signed(graph, condition, &mut { LARGEST_TRIGGER });
         let is_long = Vec::from_iter(trigger.is_long.iter().map(signed));
-        let mut conditions = hints.foresee(graph, &is_long, outer)?;
+        let mut conditions = hints.predict(graph, &is_long, outer)?;
         conditions.retain(|&condition| !graph.is_true(condition));
         let parts = graph.reachable(conditions.iter().copied(), |_| false);
         let drifts = parts.iter().any(|&part| match graph.node(part) {
@@ -144,7 +152,7 @@ impl Finder<'_> {
             }
             _ => false,
         });
-        (parts.len() <= LARGEST_TRIGGER).then_some(Omen { conditions, drifts })
+        (parts.len() <= LARGEST_TRIGGER).then_some(Predicate { conditions, drifts })
     }
 
     fn site(&mut self, header: Block) -> &mut Site {

@@ -10,17 +10,22 @@
 //!   every chance.
 //! - An address in a bitmap moves by a word at most, so it is checked as if it always did.
 //! - Any other address is clamped, and the kernel runs no iteration unless the clamp fits.
+//! - A field is read on entry only if it is inside the memory.
 //!
 //! Accesses are also kept away from held fields. That only ever takes room away.
+//!
+//! A processor that mispredicts a branch may run a loop past its count, or past failed checks. The
+//! module [`speculation`](super::speculation) says how such accesses are kept in Wasmtime's guards.
 //!
 //! None of this overflows an `i64`. Anchors, distances, offsets and the size are at most 2^32,
 //! strides at most 2^31, and counts at most `BUDGET + 1`.
 
 use super::BUDGET;
+use super::speculation::{Guarded, Guarding, Limits};
 use crate::wasm::expr::{Expr, Field, Grant, Graph};
 use crate::wasm::operators::{Layout, Op};
 use crate::wasm::program::{
-    Address, Bits, Carried, Loop, Packed, Passed, Program, Route, Statement, Strided, Strides,
+    Address, Bits, Carried, Home, Loop, Packed, Passed, Program, Route, Statement, Strided, Strides,
 };
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -30,16 +35,29 @@ use smallvec::{SmallVec, smallvec};
 /// A loop that is safe to run.
 pub(super) struct Confined {
     pub root: Loop<Expr>,
-    /// The fuel that one of its iterations costs.
-    pub fuel: Expr,
+    /// The most work that one of its iterations does.
+    pub work: Expr,
+    /// How many iterations the budget allows.
+    pub affordable: Expr,
+    /// The fields to read first, each after those that its address depends on.
+    pub fields: Vec<FieldRead>,
+    /// The values to define once the count is known.
+    pub guarded: Vec<Guarded>,
     /// These are inside the memory only if its count is not zero.
     pub held: Vec<Held>,
+}
+
+/// The read of a field, from a host address that is inside the memory only if it `fits`.
+pub(super) struct FieldRead {
+    pub value: Expr,
+    pub layout: Layout,
+    pub place: Expr,
+    pub fits: Expr,
 }
 
 /// A held field at its host address.
 pub(super) struct Held {
     pub place: Expr,
-    pub before: Expr,
     pub after: Expr,
 }
 
@@ -60,6 +78,7 @@ struct Span {
 
 struct Confiner<'a> {
     graph: &'a mut Graph,
+    guarding: Guarding,
     /// Those that are held.
     fields: Vec<Field>,
     spans: Vec<Span>,
@@ -69,38 +88,65 @@ struct Confiner<'a> {
     least_size: u64,
 }
 
-pub(super) fn confine(graph: &mut Graph, program: &Program<Route>) -> Confined {
-    let mut confiner = Confiner::new(graph, program);
-    let (mut root, fuel) = confiner.confine_root(program.root.clone());
+pub(super) fn confine(graph: &mut Graph, program: &Program<Route>, limits: Limits) -> Confined {
+    let mut confiner = Confiner::new(graph, program, limits);
+    let (mut root, work) = confiner.confine_root(program.root.clone());
     let held = program.held().map(|(field, passed)| confiner.held(field, passed)).collect();
-    let Confiner { spans, least_size, fields, .. } = confiner;
+    let Confiner { spans, least_size, fields: held_fields, guarding, .. } = confiner;
 
-    let (size, budget) = (graph.granted(Grant::Size), graph.granted(Grant::Budget));
-    let affordable = graph.binary(Opcode::Udiv, budget, fuel);
+    let size = graph.granted(Grant::Size);
+    let budget =
+        if limits.counts_fuel { graph.granted(Grant::Budget) } else { graph.int(I64, BUDGET) };
+    let within_budget = graph.binary(Opcode::Udiv, budget, work);
+    // If fuel is checked only at its head, an iteration that starts with any left runs to its end.
+    let affordable = graph.with(Opcode::Iadd, within_budget, (!root.weight.checks_midway).into());
     let (mut count, mut may_run) = (graph.min(root.count, affordable), program.premise);
+    let fields = field_reads(graph, program);
+    for field in &fields {
+        may_run = graph.and(may_run, field.fits);
+    }
     if least_size > 0 {
         let fits = graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, size, least_size);
         may_run = graph.and(may_run, fits);
     }
     for span in spans {
-        let (fits, most) = span.check(graph, &fields);
+        let (fits, most) = span.check(graph, &held_fields, limits);
         may_run = graph.and(may_run, fits);
         count = most.map_or(count, |most| graph.min(count, most));
     }
     root.count = graph.only_if(may_run, count);
-    Confined { root, fuel, held }
+    Confined { root, work, affordable, fields, guarded: guarding.guarded, held }
 }
 
 /// The loop that [`confine`] gives, with an unchecked count. It is to be looked at, and never run.
-pub(super) fn sketch(graph: &mut Graph, program: &Program<Route>) -> Confined {
-    let (root, fuel) = Confiner::new(graph, program).confine_root(program.root.clone());
-    let root = Loop { count: graph.granted(Grant::Budget), ..root };
-    Confined { root, fuel, held: Vec::new() }
+pub(super) fn sketch(graph: &mut Graph, program: &Program<Route>, limits: Limits) -> Confined {
+    let mut confiner = Confiner::new(graph, program, limits);
+    let (root, work) = confiner.confine_root(program.root.clone());
+    let (guarded, affordable) = (confiner.guarding.guarded, graph.granted(Grant::Budget));
+    let (root, fields) = (Loop { count: affordable, ..root }, field_reads(graph, program));
+    Confined { root, work, affordable, fields, guarded, held: Vec::new() }
+}
+
+fn field_reads(graph: &mut Graph, program: &Program<Route>) -> Vec<FieldRead> {
+    let (base, size) = (graph.granted(Grant::Base), graph.granted(Grant::Size));
+    let mut reads = Vec::new();
+    for passed in &program.variables {
+        let (Home::Held(field) | Home::Guessed(field)) = passed.home else { continue };
+        assert!(graph.is_invariant(field.address) && graph.ty(field.address) == I32);
+        let address = graph.resize(I64, field.address);
+        let [start, end] =
+            [field.offset.into(), field.reach()].map(|it| graph.with(Opcode::Iadd, address, it));
+        let (place, fits) =
+            (graph.add(base, start), graph.compare(IntCC::UnsignedLessThanOrEqual, end, size));
+        reads.push(FieldRead { value: passed.before, layout: field.layout, place, fits });
+    }
+    reads.sort_unstable_by_key(|read| read.value);
+    reads
 }
 
 impl Span {
     /// Whether the first outermost iteration stays in the memory, and if so how many do.
-    fn check(self, graph: &mut Graph, held: &[Field]) -> (Expr, Option<Expr>) {
+    fn check(self, graph: &mut Graph, held: &[Field], limits: Limits) -> (Expr, Option<Expr>) {
         let (anchor, strides, counts) = self.key;
         let (anchor, size) = (graph.resize(I64, anchor), graph.granted(Grant::Size));
         let mut low = graph.with(Opcode::Iadd, anchor, self.low.cast_unsigned());
@@ -115,7 +161,9 @@ impl Span {
             let up = graph.only_if(rises, travel);
             (low, high) = (graph.add(low, down), graph.add(high, up));
         }
-        let mut above = graph.sub(size, high);
+        let [margin_below, margin_above] = limits.margins(graph, &strides);
+        let above = graph.sub(size, high);
+        let (mut low, mut above) = (graph.sub(low, margin_below), graph.sub(above, margin_above));
         for &field in held.iter().filter(|&&field| Some(field) != self.field) {
             let start = graph.with(Opcode::Iadd, anchor, self.start.cast_unsigned());
             [low, above] = keep_clear(graph, field, [start, high], [low, above]);
@@ -160,28 +208,29 @@ fn count_up(graph: &mut Graph, tally: Expr, conditions: &[Expr]) -> Expr {
 }
 
 /// A stride as an `i64`, and whether it is negative.
-fn direction(graph: &mut Graph, stride: Expr) -> (Expr, Expr) {
+pub(super) fn direction(graph: &mut Graph, stride: Expr) -> (Expr, Expr) {
     let stride = graph.unary(Op::Convert(Opcode::Sextend, I64), stride);
     (stride, graph.compare_with(IntCC::SignedLessThan, stride, 0))
 }
 
 impl<'a> Confiner<'a> {
-    fn new(graph: &'a mut Graph, program: &Program<Route>) -> Self {
+    fn new(graph: &'a mut Graph, program: &Program<Route>, limits: Limits) -> Self {
         let fields = program.held().map(|(field, _)| field).collect();
-        Self { graph, fields, spans: Vec::new(), tallies: Vec::new(), least_size: 0 }
+        let guarding = Guarding::new(&program.root, limits);
+        Self { graph, guarding, fields, spans: Vec::new(), tallies: Vec::new(), least_size: 0 }
     }
 
     fn confine_root(&mut self, root: Loop<Route>) -> (Loop<Expr>, Expr) {
-        let (mut root, fuel) = self.confine_loop(root, &Counts::new());
+        let (mut root, work) = self.confine_loop(root, &Counts::new());
         root.carried.extend(self.tallies.iter().map(|&(_, carried)| carried));
-        (root, fuel)
+        (root, work)
     }
 
-    /// Gives the loop, and the fuel for one iteration: at least 1, or over the budget.
+    /// Gives the loop, and the work for one iteration: at least 1, or over the budget.
     fn confine_loop(&mut self, source: Loop<Route>, counts: &Counts) -> (Loop<Expr>, Expr) {
         let Loop { count, carried, body: statements, weight } = source;
         self.assert_invariant(count, I64);
-        let mut fuel = self.graph.int(I64, weight.fuel.clamp(1, BUDGET + 1));
+        let mut work = self.graph.int(I64, weight.work.clamp(1, BUDGET + 1));
         let mut body = Vec::new();
         for statement in statements {
             match statement {
@@ -210,13 +259,13 @@ impl<'a> Confiner<'a> {
                     let counts = counts.iter().copied().chain([inner.count]).collect();
                     let (inner, each) = self.confine_loop(inner, &counts);
                     let all = self.graph.mul(inner.count, each);
-                    let sum = self.graph.add(fuel, all);
-                    fuel = self.graph.at_most(sum, BUDGET + 1);
+                    let sum = self.graph.add(work, all);
+                    work = self.graph.at_most(sum, BUDGET + 1);
                     body.push(Statement::Loop { inner, when });
                 }
             }
         }
-        (Loop { count, carried, body, weight }, fuel)
+        (Loop { count, carried, body, weight }, work)
     }
 
     /// Whether a store puts a running value at one address. No lane has that value to blend.
@@ -253,9 +302,11 @@ impl<'a> Confiner<'a> {
         let start = route.start();
         let Strided { anchor, distance, strides, .. } = route;
         assert_eq!(strides.len(), counts.len() + 1, "a stride for each loop");
-        let mut address = self.host_address(anchor);
+        self.assert_invariant(anchor, I32);
+        let (mut address, rest) = self.guarding.pointer(self.graph, anchor, start);
         for (depth, &stride) in strides.iter().enumerate() {
             self.assert_invariant(stride, I32);
+            let stride = self.guarding.stride(self.graph, stride);
             let (stride, _) = direction(self.graph, stride);
             let counter = self.graph.counter(depth);
             let travel = self.graph.mul(counter, stride);
@@ -264,7 +315,7 @@ impl<'a> Confiner<'a> {
         let key = (anchor, strides, counts.clone());
         let (low, high) = (distance.into(), start + i64::from(width));
         self.cover(Span { key, low, high, start, field: None });
-        self.graph.with(Opcode::Iadd, address, start.cast_unsigned())
+        self.graph.with(Opcode::Iadd, address, rest)
     }
 
     fn packed(&mut self, route: Packed, width: u32) -> Expr {
@@ -274,7 +325,8 @@ impl<'a> Confiner<'a> {
         let start = self.rising(anchor, offset, most, width);
         let tally = self.tally(&conditions);
         let tally = count_up(self.graph, tally, &conditions[..passed]);
-        let travel = self.graph.with(Opcode::Imul, tally, stride.into());
+        let stride = self.guarding.pace(self.graph, stride.into(), most.into());
+        let travel = self.graph.mul(tally, stride);
         self.graph.add(start, travel)
     }
 
@@ -296,9 +348,7 @@ impl<'a> Confiner<'a> {
         let key = (field.address, smallvec![self.graph.int(I32, 0)], Counts::new());
         let (start, high) = (field.offset.into(), field.reach().cast_signed());
         self.cover(Span { key, low: 0, high, start, field: Some(field) });
-        let address = self.host_address(field.address);
-        let place = self.graph.with(Opcode::Iadd, address, field.offset.into());
-        Held { place, before, after }
+        Held { place: self.host_address(field.address, field.offset), after }
     }
 
     /// A host address, to which an access may add up to `pace * (counter + 1)`.
@@ -306,8 +356,7 @@ impl<'a> Confiner<'a> {
         let key = (anchor, smallvec![self.graph.int(I32, pace.into())], Counts::new());
         let high = i64::from(pace) + i64::from(offset) + i64::from(width);
         self.cover(Span { key, low: 0, high, start: offset.into(), field: None });
-        let start = self.host_address(anchor);
-        self.graph.with(Opcode::Iadd, start, offset.into())
+        self.host_address(anchor, offset)
     }
 
     /// A host address inside the memory, and whether Wasm's own access would trap or meet a held
@@ -316,9 +365,10 @@ impl<'a> Confiner<'a> {
         let graph = &mut *self.graph;
         let reach = u64::from(offset) + u64::from(width);
         self.least_size = self.least_size.max(reach);
-        let (base, size) = (graph.granted(Grant::Base), graph.granted(Grant::Size));
+        let (size, zero) = (graph.granted(Grant::Size), graph.int(I32, 0));
         let highest = graph.with(Opcode::Isub, size, reach);
         let highest = graph.resize(I32, highest);
+        let highest = self.guarding.guard(graph, highest, zero);
         let mut must_stop = graph.compare(IntCC::UnsignedGreaterThan, operand, highest);
         for field in &self.fields {
             // How far the last byte is past the field's first.
@@ -332,14 +382,15 @@ impl<'a> Confiner<'a> {
 
         let clamped = graph.binary(Opcode::Umin, operand, highest);
         let clamped = graph.resize(I64, clamped);
-        let address = graph.add(base, clamped);
-        (graph.with(Opcode::Iadd, address, offset.into()), graph.and(when, must_stop))
+        let (pointer, rest) = self.guarding.pointer(graph, zero, offset.into());
+        let address = graph.add(pointer, clamped);
+        (graph.with(Opcode::Iadd, address, rest), graph.and(when, must_stop))
     }
 
-    fn host_address(&mut self, anchor: Expr) -> Expr {
+    fn host_address(&mut self, anchor: Expr, offset: u32) -> Expr {
         self.assert_invariant(anchor, I32);
-        let (base, anchor) = (self.graph.granted(Grant::Base), self.graph.resize(I64, anchor));
-        self.graph.add(base, anchor)
+        let (pointer, rest) = self.guarding.pointer(self.graph, anchor, offset.into());
+        self.graph.with(Opcode::Iadd, pointer, rest)
     }
 
     /// How many of these conditions have held in the iterations before the current one.

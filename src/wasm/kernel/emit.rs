@@ -1,13 +1,11 @@
 //! Writes a confined loop as scalar CLIF, for the vectorizer to take from there.
-//!
-//! The function is `fn(values, base, size, budget)`. Its variables are in the first `ValRaw`s at
-//! `values`, 32 bits in each. Each value of its report comes with the index to write it at.
 
-use super::bounds::{Confined, Held};
+use super::bounds::{Confined, FieldRead, Held};
+use super::speculation::Guarded;
 use crate::wasm::expr::{Depth, Expr, Grant, Graph, Node};
+use crate::wasm::image::global_size;
 use crate::wasm::operators::{Layout, Op};
-use crate::wasm::program::{Loop, Passed, Statement};
-use core::mem::replace;
+use crate::wasm::program::{Loop, Program, Route, Statement};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -15,10 +13,9 @@ use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
 use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, Endianness, Function, InstBuilder, InstructionData, MemFlagsData,
-    Opcode, Type, Value, ValueDef,
+    Opcode, Signature, Type, Value, ValueDef,
 };
 use cranelift_codegen::isa::CallConv;
-use wasmtime::ValRaw;
 
 struct Emitter<'a> {
     graph: &'a Graph,
@@ -39,16 +36,21 @@ struct Retreat {
     stops: usize,
 }
 
+/// That of a kernel's body: `fn(slots, base, size, budget) -> (report, fuel)`.
+pub(super) fn signature() -> Signature {
+    let (params, returns) = (vec![AbiParam::new(I64); 4], vec![AbiParam::new(I32); 2]);
+    Signature { params, returns, call_conv: CallConv::SystemV }
+}
+
 pub(super) fn emit(
     graph: &mut Graph,
-    Confined { root, held, .. }: &Confined,
-    variables: &[Passed],
-    report: &[(usize, Expr)],
-    convention: CallConv,
+    confined: &Confined,
+    program: &Program<Route>,
+    report: Expr,
 ) -> Function {
+    let Confined { root, fields, guarded, held, .. } = confined;
     let mut func = Function::new();
-    func.signature.call_conv = convention;
-    func.signature.params = vec![AbiParam::new(I64); 4];
+    func.signature = signature();
     let [base, size, budget] =
         [Grant::Base, Grant::Size, Grant::Budget].map(|it| graph.granted(it));
     let counters: Vec<_> = (0..depth_of(root)).map(|depth| graph.counter(depth)).collect();
@@ -60,27 +62,36 @@ pub(super) fn emit(
     let entry = emitter.block([I64; 4]);
     emitter.enter(entry);
     let params = emitter.params(entry);
-    emitter.bind([size, budget], &params[2..]);
-    let placed = variables.iter().scan(0, |next, it| Some((replace(next, *next + it.slots()), it)));
-    for (slot, variable) in placed.clone() {
-        let value = emitter.read_slots(variable.ty, params[0], slot);
+    let slots = params[0];
+    emitter.bind([base, size, budget], &params[1..]);
+    for (slot, (_, variable)) in program.slots().enumerate() {
+        let value = emitter.cursor.ins().load(variable.ty, flags(), slots, slot_offset(slot));
         emitter.bind([variable.before], &[value]);
     }
-    // Past a failed check, even a mispredicted branch has no address near the memory.
-    let (count, null) = (emitter.value(root.count), emitter.cursor.ins().iconst(I64, 0));
-    let guarded = emitter.cursor.ins().select_spectre_guard(count, params[1], null);
-    emitter.bind([base], &[guarded]);
+    for &FieldRead { value, layout, place, fits } in fields {
+        let (fits, place) = (emitter.condition(fits), emitter.value(place));
+        let address = emitter.cursor.ins().select_spectre_guard(fits, place, slots);
+        let loaded = emitter.load(layout, address);
+        emitter.bind([value], &[loaded]);
+    }
+    let count = emitter.value(root.count);
+    for &Guarded { name, value, otherwise } in guarded {
+        let (value, otherwise) = (emitter.value(value), emitter.value(otherwise));
+        let chosen = emitter.cursor.ins().select_spectre_guard(count, value, otherwise);
+        emitter.bind([name], &[chosen]);
+    }
 
-    let is_current = emitter.are_current(held, count, params[0]);
-    let done = emitter.emit_loop(root, 0, is_current);
+    let done = emitter.emit_loop(root, 0, None);
     emitter.bind([counters[0]], &[done]);
-    let changes = placed.filter(|(_, it)| it.after != it.before).map(|(slot, it)| (slot, it.after));
-    for (slot, result) in changes.chain(report.iter().copied()) {
-        let value = emitter.value(result);
-        emitter.write_slots(value, params[0], slot);
+    for (slot, (_, variable)) in program.slots().enumerate() {
+        if variable.after != variable.before {
+            let value = emitter.value(variable.after);
+            emitter.write_slot(value, slots, slot);
+        }
     }
     emitter.write_back(held, done);
-    emitter.cursor.ins().return_(&[]);
+    let results = [report, program.fuel].map(|result| emitter.value(result));
+    emitter.cursor.ins().return_(&results);
     func
 }
 
@@ -88,13 +99,13 @@ fn depth_of(it: &Loop<Expr>) -> usize {
     1 + it.inner_loops().map(depth_of).max().unwrap_or(0)
 }
 
-/// Wasm memories and `ValRaw`s are little-endian on every host.
+/// Wasm memories are little-endian, and so are the globals of the architectures that take kernels.
 fn flags() -> MemFlagsData {
     MemFlagsData::new().with_notrap().with_endianness(Endianness::Little)
 }
 
 fn slot_offset(slot: usize) -> i32 {
-    (slot * size_of::<ValRaw>()) as i32
+    (slot * global_size()) as i32
 }
 
 fn arguments(values: impl IntoIterator<Item = Value>) -> Vec<BlockArg> {
@@ -188,20 +199,6 @@ impl Emitter<'_> {
         }
     }
 
-    /// Whether the held fields are still as they were passed. An epoch's callback may have changed
-    /// them. Unless there is a `count`, the address `harmless` is read in their place.
-    fn are_current(&mut self, held: &[Held], count: Value, harmless: Value) -> Option<Value> {
-        held.iter().fold(None, |others, &Held { place, before, .. }| {
-            let (ty, place, before) =
-                (self.graph.ty(before).as_int(), self.value(place), self.value(before));
-            let address = self.cursor.ins().select_spectre_guard(count, place, harmless);
-            let found = self.cursor.ins().load(ty, flags(), address, 0);
-            let passed = self.reinterpret(ty, before);
-            let is_same = self.cursor.ins().icmp(IntCC::Equal, found, passed);
-            Some(others.map_or(is_same, |others| self.cursor.ins().band(others, is_same)))
-        })
-    }
-
     /// Stores the held fields, if any iteration was `done`.
     fn write_back(&mut self, held: &[Held], done: Value) {
         if held.is_empty() {
@@ -240,28 +237,14 @@ impl Emitter<'_> {
         self.cursor.ins().store(flags(), value, address, 0);
     }
 
-    fn read_slots(&mut self, ty: Type, slots: Value, first: usize) -> Value {
-        if ty.bits() == 32 {
-            return self.cursor.ins().load(ty, flags(), slots, slot_offset(first));
+    /// Writes all 64 bits, so that the stub's load can take them straight from the store.
+    fn write_slot(&mut self, value: Value, slots: Value, slot: usize) {
+        let ty = self.cursor.func.dfg.value_type(value).as_int();
+        let mut bits = self.reinterpret(ty, value);
+        if ty == I32 {
+            bits = self.cursor.ins().uextend(I64, bits);
         }
-        let [low, high] = [first, first + 1]
-            .map(|slot| self.cursor.ins().uload32(flags(), slots, slot_offset(slot)));
-        let half = self.cursor.ins().iconst(I64, 32);
-        let high = self.cursor.ins().ishl(high, half);
-        let bits = self.cursor.ins().bor(low, high);
-        self.reinterpret(ty, bits)
-    }
-
-    fn write_slots(&mut self, value: Value, slots: Value, first: usize) {
-        if self.cursor.func.dfg.value_type(value).bits() == 32 {
-            self.cursor.ins().store(flags(), value, slots, slot_offset(first));
-            return;
-        }
-        let (bits, half) = (self.reinterpret(I64, value), self.cursor.ins().iconst(I64, 32));
-        let high = self.cursor.ins().ushr(bits, half);
-        for (part, slot) in [bits, high].into_iter().zip(first..) {
-            self.cursor.ins().istore32(flags(), part, slots, slot_offset(slot));
-        }
+        self.cursor.ins().store(flags(), bits, slots, slot_offset(slot));
     }
 
     fn reinterpret(&mut self, ty: Type, value: Value) -> Value {

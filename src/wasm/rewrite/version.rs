@@ -1,10 +1,11 @@
 //! The Wasm code that chooses between the two versions of a loop.
 
-use super::Code;
 use super::added::{Added, Scratch};
+use super::glue::{Code, Glue};
 use super::invariant::Writer;
-use crate::wasm::analysis::{Choice, Omen, Position, Site, Versioned};
+use crate::wasm::analysis::{Choice, Position, Predicate, Site, Versioned};
 use crate::wasm::expr::Expr;
+use crate::wasm::plan::Caller;
 use core::ops::Range;
 use wasm_encoder::{BlockType, Instruction, ValType};
 
@@ -14,9 +15,9 @@ const FIRST_CREDIT: i64 = 1 << 12;
 /// The iterations that it is given each time after it has failed.
 const SECOND_CHANCE: i64 = 4;
 
-/// A kernel earns an iteration for each 2^6 units of fuel that it spends. That much gains more than
+/// A kernel earns an iteration for each 2^6 units of work that it does. That much gains more than
 /// the stubs of an iteration lose.
-const FUEL_AN_ITERATION_LOG2: i32 = 6;
+const WORK_AN_ITERATION_LOG2: i32 = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Version {
@@ -51,10 +52,10 @@ pub(super) struct Switch {
 }
 
 impl Switch {
-    /// `sites` are those in the loop.
+    /// `loops` are those in it that have kernels.
     pub fn new(
         &Versioned { ref operators, choice }: &Versioned,
-        sites: &[(Position, Site)],
+        loops: &[Caller],
         locals: &mut Scratch,
         globals: &mut Added,
     ) -> Self {
@@ -64,8 +65,8 @@ impl Switch {
             let (first, at_head) = (Version::WithStubs, credit.spend());
             return Self { operators, first, before, at_head, credit: Some(credit) };
         }
-        for (_, site) in sites {
-            let Some(Omen { conditions, drifts }) = &site.omen else { continue };
+        for Caller { site, .. } in loops {
+            let Some(Predicate { conditions, drifts }) = &site.predicate else { continue };
             let (code, second) = if *drifts { (&mut at_head, 1) } else { (&mut before, 0) };
             code.extend(branch_if(site, conditions, second, locals));
         }
@@ -75,17 +76,22 @@ impl Switch {
 
 /// Code that branches to a label if all the conditions hold. It has just one such branch, so that
 /// Cranelift comes to the code after it first, and treats that as if the label's were not there.
-/// An omen reads no field, so the writer adds no branch of its own.
+/// A predicate reads no field, so the writer adds no branch of its own.
 fn branch_if(site: &Site, conditions: &[Expr], label: u32, locals: &mut Scratch) -> Code {
     use Instruction::{BrIf, Else, End, I32Const, If};
-    let mut writer = Writer::new(site, conditions.to_vec(), locals);
+    locals.release_all();
+    let (mut writer, mut glue) = (Writer::new(site, conditions.to_vec(), locals), Glue::default());
     for (index, &condition) in conditions.iter().enumerate() {
-        writer.code.extend((index > 0).then_some(If(BlockType::Result(ValType::I32))));
-        writer.write(condition);
+        if index > 0 {
+            glue.extend([If(BlockType::Result(ValType::I32))]);
+        }
+        writer.write(condition, &mut glue);
     }
-    writer.code.extend(conditions[1..].iter().flat_map(|_| [Else, I32Const(0), End]));
-    writer.code.push(BrIf(label));
-    writer.code
+    for _ in 1..conditions.len() {
+        glue.extend([Else, I32Const(0), End]);
+    }
+    glue.extend([BrIf(label)]);
+    glue.finish()
 }
 
 /// The global that says how many more iterations a loop on trial may run with its stubs. It starts
@@ -103,10 +109,10 @@ impl Credit {
         [count_down, is_spent, leave].concat()
     }
 
-    /// Takes the fuel of a call from the stack, and adds what that earns.
-    pub fn earn(self) -> Code {
+    /// Takes the work of a call from the stack, and adds what that earns.
+    pub fn earn(self, glue: &mut Glue) {
         use Instruction::{GlobalGet, GlobalSet, I32Const, I32ShrU, I64Add, I64ExtendI32U};
-        let earned = [I32Const(FUEL_AN_ITERATION_LOG2), I32ShrU, I64ExtendI32U];
-        [earned, [GlobalGet(self.0), I64Add, GlobalSet(self.0)]].concat()
+        glue.extend([I32Const(WORK_AN_ITERATION_LOG2), I32ShrU, I64ExtendI32U]);
+        glue.extend([GlobalGet(self.0), I64Add, GlobalSet(self.0)]);
     }
 }

@@ -1,0 +1,156 @@
+//! Keeps the accesses that a processor makes after a mispredicted branch away from the host's data.
+//!
+//! Wasmtime's own code can then reach the memory and the empty address space around it. A kernel's
+//! addresses are 64-bit sums with no check of their own, so two things need care:
+//!
+//! - **A loop may seem to go on.** It gets only as far as the processor runs ahead. Where the guards
+//!   are shorter than the distance that an address then moves, the difference becomes a margin that
+//!   the kernel keeps from the ends of the memory.
+//! - **The checks on entry may seem to pass.** So if they fail, conditional moves set each pointer to
+//!   a harmless place, and each long or unknown stride to zero. That place is the start of the memory
+//!   where the guards are long enough, and otherwise null, as it is for Wasmtime's own checks.
+
+use super::bounds::direction;
+use crate::wasm::expr::{Expr, Grant, Graph, signed};
+use crate::wasm::image::Guards;
+use crate::wasm::program::{Loop, Route, Statement};
+use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::ir::types::{I32, I64};
+use rustc_hash::FxHashMap;
+
+/// How many turns of a loop a processor may run ahead. That is 1,024 instructions of a loop with only
+/// a load, an addition, a comparison and a branch, which is more than any reorder buffer holds.
+const TURNS_AHEAD: u64 = 256;
+
+/// The longest constant stride that is not set to zero. The vectorizer needs to see such strides.
+const SHORT_STRIDE: u64 = 256;
+
+/// How far apart the accesses through one pointer may be, if that may be set to null.
+const NEAR_NULL: u64 = 1 << 20;
+
+/// What an engine and a target allow a kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub guards: Guards,
+    /// The most iterations in a vector.
+    pub most_lanes: u64,
+    pub counts_fuel: bool,
+}
+
+impl Limits {
+    /// How far an address with these strides must keep from the start and from the end of the memory.
+    pub fn margins(self, graph: &mut Graph, strides: &[Expr]) -> [Expr; 2] {
+        let zero = graph.int(I64, 0);
+        let (mut fall, mut rise) = (zero, zero);
+        for (depth, &stride) in strides.iter().enumerate() {
+            let lanes = if depth + 1 == strides.len() { self.most_lanes } else { 1 };
+            let (stride, falls) = direction(graph, stride);
+            let travel = graph.with(Opcode::Imul, stride, TURNS_AHEAD * lanes);
+            let (down, up) = (graph.select(falls, travel, zero), graph.select(falls, zero, travel));
+            (fall, rise) = (graph.sub(fall, down), graph.add(rise, up));
+        }
+
+        let Guards { before, reservation, after } = self.guards;
+        let (size, reservation) = (graph.granted(Grant::Size), graph.int(I64, reservation));
+        let unused = graph.sub(reservation, size);
+        let unused = graph.binary(Opcode::Smax, unused, zero);
+        [(fall, before, zero), (rise, after, unused)].map(|(travel, guard, spare)| {
+            if graph.as_const(travel).is_some_and(|travel| travel <= guard) {
+                return zero;
+            }
+            let room = graph.with(Opcode::Iadd, spare, guard);
+            let excess = graph.sub(travel, room);
+            graph.binary(Opcode::Smax, excess, zero)
+        })
+    }
+
+    /// How far the short strides of a nest, and the width of an access, may take it from its pointer.
+    fn short_travel(self) -> u64 {
+        const OUTER_LOOPS_AND_WIDTH: u64 = 3;
+        SHORT_STRIDE * TURNS_AHEAD * (self.most_lanes + OUTER_LOOPS_AND_WIDTH)
+    }
+}
+
+/// An invariant that is `value` if the kernel is to run any iteration, and `otherwise` if not.
+#[derive(Clone, Copy)]
+pub(super) struct Guarded {
+    pub name: Expr,
+    pub value: Expr,
+    pub otherwise: Expr,
+}
+
+/// Makes the guarded values of a kernel.
+pub(super) struct Guarding {
+    pub guarded: Vec<Guarded>,
+    /// Whether the harmless place is the start of the memory.
+    has_long_guards: bool,
+    /// How far past a pointer its accesses may start.
+    spread: u64,
+    /// Where the first of the strided accesses from each anchor starts.
+    lowest: FxHashMap<Expr, i64>,
+}
+
+impl Guarding {
+    pub fn new(root: &Loop<Route>, limits: Limits) -> Self {
+        let (Guards { before, reservation, after }, travel) =
+            (limits.guards, limits.short_travel());
+        let has_long_guards = before >= travel && reservation + after >= travel + NEAR_NULL;
+        let spread = if has_long_guards { reservation + after - travel } else { NEAR_NULL };
+
+        let (mut lowest, mut loops) = (FxHashMap::default(), vec![root]);
+        while let Some(it) = loops.pop() {
+            loops.extend(it.inner_loops());
+            for statement in &it.body {
+                if let Statement::Load { place, .. } | Statement::Store { place, .. } = statement
+                    && let Route::Strided(strided) = place
+                {
+                    let start = lowest.entry(strided.anchor).or_insert(i64::MAX);
+                    *start = strided.start().min(*start);
+                }
+            }
+        }
+        Self { guarded: Vec::new(), has_long_guards, spread, lowest }
+    }
+
+    /// The host address of `anchor + start`, as a guarded pointer and a constant to add. Accesses
+    /// share a pointer where they can, so that the vectorizer knows how far apart they are.
+    pub fn pointer(&mut self, graph: &mut Graph, anchor: Expr, start: i64) -> (Expr, u64) {
+        let lowest = self.lowest.get(&anchor).map_or(start, |&lowest| lowest.min(start));
+        let rest = start.abs_diff(lowest) % self.spread;
+        let (base, anchor) = (graph.granted(Grant::Base), graph.resize(I64, anchor));
+        let address = graph.add(base, anchor);
+        let address = graph.with(Opcode::Iadd, address, start.cast_unsigned().wrapping_sub(rest));
+        let harmless = if self.has_long_guards { base } else { graph.int(I64, 0) };
+        (self.guard(graph, address, harmless), rest)
+    }
+
+    /// The stride to use in an address, as an `i32`.
+    pub fn stride(&mut self, graph: &mut Graph, stride: Expr) -> Expr {
+        match graph.as_const(stride) {
+            Some(bits) if signed(I32, bits).unsigned_abs() <= SHORT_STRIDE => stride,
+            _ => {
+                let zero = graph.int(I32, 0);
+                self.guard(graph, stride, zero)
+            }
+        }
+    }
+
+    /// A step as an `i64`, for an address that such steps move by at most `most` in an iteration.
+    pub fn pace(&mut self, graph: &mut Graph, step: u64, most: u64) -> Expr {
+        let (step, zero) = (graph.int(I64, step), graph.int(I64, 0));
+        if most <= SHORT_STRIDE { step } else { self.guard(graph, step, zero) }
+    }
+
+    pub fn guard(&mut self, graph: &mut Graph, value: Expr, otherwise: Expr) -> Expr {
+        let known = self.guarded.iter().find(|it| (it.value, it.otherwise) == (value, otherwise));
+        match known {
+            Some(known) => known.name,
+            None if value == otherwise => value,
+            None => {
+                let name = graph.define(graph.ty(value), 0);
+                self.guarded.push(Guarded { name, value, otherwise });
+                name
+            }
+        }
+    }
+}
