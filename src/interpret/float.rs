@@ -19,8 +19,9 @@ fn decode(ty: Type, bits: u128) -> f64 {
     }
 }
 
-/// The nearest `f16`, `f32` or `f64`.
+/// The nearest `f16`, `f32` or `f64`. A NaN is quiet, which Rust's arithmetic does not promise.
 pub(super) fn encode(ty: Type, value: f64) -> u128 {
+    let value = if value.is_nan() { f64::from_bits(value.to_bits() | 1 << 51) } else { value };
     match ty {
         F16 => encode_half(value).into(),
         F32 => (value as f32).to_bits().into(),

@@ -42,16 +42,16 @@ fn on_memory(state: &mut State, libcall: LibCall, [a, b, len]: [u64; 3]) -> Step
         LibCall::Memcmp if len == 0 => 0,
         LibCall::Memcpy | LibCall::Memmove | LibCall::Memset if len == 0 => a.into(),
         LibCall::Memcmp => {
-            let first = memory.access(flags, a, len)?.to_vec();
-            first[..].cmp(memory.access(flags, b, len)?) as i128 as u128
+            let first = memory.readable(flags, a, len)?.to_vec();
+            first[..].cmp(memory.readable(flags, b, len)?) as i128 as u128
         }
         LibCall::Memcpy | LibCall::Memmove => {
-            let source = memory.access(flags, b, len)?.to_vec();
-            memory.access(flags, a, len)?.copy_from_slice(&source);
+            let source = memory.readable(flags, b, len)?.to_vec();
+            memory.writable(flags, a, len)?.copy_from_slice(&source);
             a.into()
         }
         LibCall::Memset => {
-            memory.access(flags, a, len)?.fill(b as u8);
+            memory.writable(flags, a, len)?.fill(b as u8);
             a.into()
         }
         _ => return Ok(None),

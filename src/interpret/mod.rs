@@ -123,7 +123,25 @@ impl Interpreter {
     ///
     /// It ends at a multiple of 4096, and is far from every other.
     pub fn allocate(&mut self, bytes: &[u8]) -> u64 {
-        self.state.memory.allocate_buffer(bytes)
+        self.allocate_across(bytes, &[])
+    }
+
+    /// Makes an allocation that holds `low` and then `high`, and gives its address.
+    ///
+    /// `high` starts at a multiple of 4096.
+    pub fn allocate_across(&mut self, low: &[u8], high: &[u8]) -> u64 {
+        self.state.memory.allocate_buffer([low, high].concat(), low.len())
+    }
+
+    /// Makes the `len` bytes at `address` read-only, so that a store to any of them faults.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless one allocation holds them all.
+    pub fn protect(&mut self, address: u64, len: usize) -> Result<()> {
+        self.state.memory.protect(address, len).ok_or_else(|| {
+            Error::invalid(format_args!("no allocation holds {len} bytes at {address:#x}"))
+        })
     }
 
     /// The `len` bytes at `address`, if one allocation holds them all.

@@ -14,6 +14,11 @@ pub fn is_selected(variable: &str, name: &str) -> bool {
     env::var(variable).map_or(true, |list| list.split(',').any(matches))
 }
 
+/// The command under test.
+pub fn sclif() -> Command {
+    Command::new(env::var_os("SCLIF_COMMAND").unwrap_or(env!("CARGO_BIN_EXE_sclif").into()))
+}
+
 /// An empty folder for a test's files.
 pub fn folder(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
@@ -37,7 +42,7 @@ pub fn run(header: &str, tests: &[impl AsRef<str>], path: &Path) -> BTreeMap<usi
     }
     fs::write(path, text).unwrap();
 
-    let output = Command::new(env!("CARGO_BIN_EXE_sclif")).arg("test").arg(path).output().unwrap();
+    let output = sclif().arg("test").arg(path).output().unwrap();
     let mut blamed = BTreeMap::new();
     if output.status.success() {
         return blamed;

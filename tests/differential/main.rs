@@ -5,7 +5,9 @@
 //! | `operations` | Each operation alone, on each type that it takes. |
 //! | `vector_functions` | All types and operations, with branches, calls and register pressure. |
 //! | `integer_chains` | Long chains of integer operations that change width. |
-//! | `scalar_loops`, `reassociated_sums` | Loops for the vectorizer, which stock Cranelift runs too. |
+//! | `scalar_loops` | Loops for the vectorizer, with their faults. Stock Cranelift runs them too. |
+//! | `nested_loops` | The same with inner loops, over matrices. |
+//! | `reassociated_sums`, `loops_without_faults` | The same for the options that promise less. |
 //! | `division` | Division by constants, once it is folded, against Rust's. |
 //!
 //! A run is the same each time, unless these variables change it:
@@ -14,6 +16,7 @@
 //! |---|---|
 //! | `SCLIF_SEEDS` | Which programs to run, as `FIRST..END`. |
 //! | `SCLIF_TARGETS` | Which targets to run them on, such as `sve*,portable-aarch64`. |
+//! | `SCLIF_COMMAND` | Another `sclif` to run them with, such as an optimized build. |
 //! | `SCLIF_SHRINK` | How many failures to shrink. The rest are left as they are. |
 //!
 //! Each failure is left in a filetest. Keep it in `filetests/regressions` once it is mended.
@@ -44,9 +47,9 @@ mod values;
 mod vectors;
 mod writer;
 
+use loops::Style;
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::Command;
 use suite::Suite;
 
 /// Stock Cranelift, which is given a scalar function as it stands.
@@ -54,15 +57,16 @@ const STOCK: &str = "portable passthrough opt_level=none";
 
 const LOOPS: Suite = Suite {
     name: "loops",
-    generate: |recipe, name| loops::generate(recipe, name, loops::Sums::Ordered),
+    generate: |recipe, name| loops::generate(recipe, name, Style::Plain),
     settings: &[
         "force-vectorize",
         "force-vectorize fold-tail",
-        "force-vectorize strict-faults",
+        "force-vectorize enable_nan_canonicalization",
         "vectorize",
     ],
     other_targets: &[("stock", STOCK)],
-    default_count: 64,
+    is_lean: true,
+    default_count: 96,
 };
 
 #[test]
@@ -77,6 +81,7 @@ fn vector_functions() {
             "enable_pinned_reg preserve_frame_pointers",
         ],
         other_targets: &[],
+        is_lean: false,
         default_count: 96,
     };
     suite.run();
@@ -95,6 +100,7 @@ fn integer_chains() {
             ("portable-riscv64", "portable riscv64"),
             ("portable-riscv64v", "portable riscv64 has_v"),
         ],
+        is_lean: false,
         default_count: 32,
     };
     suite.run();
@@ -106,10 +112,36 @@ fn scalar_loops() {
 }
 
 #[test]
+fn nested_loops() {
+    let suite = Suite {
+        name: "nests",
+        generate: |recipe, name| loops::generate(recipe, name, Style::Nests),
+        default_count: 16,
+        ..LOOPS
+    };
+    suite.run();
+}
+
+#[test]
+fn loops_without_faults() {
+    let suite = Suite {
+        name: "inexact",
+        generate: |recipe, name| loops::generate(recipe, name, Style::NoFaults),
+        settings: &[
+            "force-vectorize no-strict-faults",
+            "force-vectorize fold-tail no-strict-faults",
+        ],
+        default_count: 12,
+        ..LOOPS
+    };
+    suite.run();
+}
+
+#[test]
 fn reassociated_sums() {
     let suite = Suite {
         name: "sums",
-        generate: |recipe, name| loops::generate(recipe, name, loops::Sums::Exact),
+        generate: |recipe, name| loops::generate(recipe, name, Style::ExactSums),
         settings: &["force-vectorize reassociate", "force-vectorize fold-tail reassociate"],
         default_count: 12,
         ..LOOPS
@@ -122,7 +154,7 @@ fn reassociated_sums() {
 fn most_loops_are_vectorized() {
     let path = batch::folder("differential/remarks").join("loops.clif");
     fs::write(&path, LOOPS.seeds().map(|seed| LOOPS.program(seed)).collect::<String>()).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sclif"));
+    let mut command = batch::sclif();
     command.args(["compile", "--target=sve", "--emit=clif", "--force-vectorize", "--remarks"]);
     let remarks = String::from_utf8(command.arg(&path).output().unwrap().stderr).unwrap();
 

@@ -25,6 +25,9 @@ const TARGETS: [(&str, &[&str]); 5] = [
 /// Which passes run. The targets of a batch take these in turn, so each program meets them all.
 const PASSES: [&str; 3] = ["opt_level=speed", "opt_level=none no-optimize", "opt_level=none"];
 
+/// The vector lengths of SVE that targets take in turn, where a suite does not need them all.
+const LENGTHS: [&str; 4] = ["vl=128,512", "vl=256,2048", "vl=384", "vl=128,256"];
+
 /// A kind of program, and how to run it.
 pub struct Suite {
     pub name: &'static str,
@@ -33,6 +36,8 @@ pub struct Suite {
     pub settings: &'static [&'static str],
     /// More targets, each with its name, which take no settings.
     pub other_targets: &'static [(&'static str, &'static str)],
+    /// Whether to save time with fewer vector lengths, and fewer checks of the back ends.
+    pub is_lean: bool,
     pub default_count: u64,
 }
 
@@ -56,6 +61,9 @@ impl Suite {
             let targets = self.targets(number);
             let programs: Vec<_> = seeds.iter().map(|&seed| self.program(seed)).collect();
             for (index, message) in batch::run(&header(&targets), &programs, &scratch) {
+                if rests_on_a_dropped_store(&programs[index], &targets, &scratch) {
+                    continue;
+                }
                 let (seed, is_shown) = (seeds[index], failed < to_shrink);
                 let shrunk = is_shown.then(|| self.shrink(seed, &targets, &scratch)).flatten();
                 let (filetest, message) =
@@ -88,7 +96,13 @@ impl Suite {
         let mut random = Random(batch);
         let usual = TARGETS.iter().zip(batch as usize..).map(|(&(name, setups), turn)| {
             let settings = self.settings[turn % self.settings.len()];
-            (name, format!("{} {} {settings}", random.pick(setups), PASSES[turn % PASSES.len()]))
+            let line =
+                format!("{} {} {settings}", random.pick(setups), PASSES[turn % PASSES.len()]);
+            let lengths = if name.starts_with("sve") { random.pick(&LENGTHS) } else { "" };
+            match self.is_lean && !random.one_in(8) {
+                true => (name, format!("{line} enable_verifier=false {lengths}")),
+                false => (name, format!("{line} regalloc_checker")),
+            }
         });
         let others = self.other_targets.iter().map(|&(name, line)| (name, line.to_owned()));
         let selected = usual.chain(others).filter(|it| batch::is_selected("SCLIF_TARGETS", it.0));
@@ -107,9 +121,20 @@ impl Suite {
     }
 }
 
+/// Cranelift's optimizer drops a store of the value that memory already holds, and with it a fault
+/// that the interpreter has. Says whether a program fails only for that: stock Cranelift fails it
+/// too, and no target does once that optimizer is off.
+fn rests_on_a_dropped_store(program: &str, targets: &[String], scratch: &Path) -> bool {
+    let fails = |targets: &[String]| !batch::run(&header(targets), &[program], scratch).is_empty();
+    let unoptimized = targets.iter().map(|line| line.replace("opt_level=speed", "opt_level=none"));
+    program.contains("readonly")
+        && fails(&["portable passthrough opt_level=speed".into()])
+        && !fails(&unoptimized.collect::<Vec<_>>())
+}
+
 fn header(targets: &[String]) -> String {
     let lines: String = targets.iter().map(|target| format!("target {target}\n")).collect();
-    format!("test run\nset regalloc_checker\n{lines}\n")
+    format!("test run\n{lines}\n")
 }
 
 /// A complaint without the middle, which holds long lists of lanes.

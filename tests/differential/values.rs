@@ -95,6 +95,11 @@ fn float(random: &mut Random, lane: Lane) -> u64 {
     magnitude ^ random.below(2) << (lane.bits() - 1)
 }
 
+pub fn signalling_nan(random: &mut Random, lane: Lane) -> u64 {
+    let sign = random.below(2) << (lane.bits() - 1);
+    sign | from_f64(lane, f64::INFINITY) | (1 + random.below(0xffff))
+}
+
 fn from_f64(lane: Lane, value: f64) -> u64 {
     match lane.bits() {
         32 => (value as f32).to_bits().into(),

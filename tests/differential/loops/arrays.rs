@@ -1,11 +1,12 @@
-//! The arrays of a loop, and its accesses to them.
+//! The arrays of a loop, their flags, and which of their bytes each call needs.
 
-use super::counter::wrap;
-use super::{CALLS, Hazard, Known, Loops};
+use super::{CALLS, Known, Loops, Style};
 use crate::calls::Argument;
-use crate::scalars::{Expressions, load_opcode, store_opcode};
-use crate::types::{I64, INTS, Lane, Ty};
-use crate::writer::{ADDRESS, Generator, Value, Writer, emit, put};
+use crate::scalars::Expressions;
+use crate::types::{I64, Lane};
+use crate::writer::{ADDRESS, Generator, Value, Writer};
+use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 
 /// A call whose accesses span more, as when a wide index wraps, is dropped.
@@ -13,7 +14,7 @@ pub const MOST_BYTES: i64 = 40_000;
 
 /// How an access finds its element.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Walk {
+pub enum Walk {
     /// A pointer moves by `stride` elements.
     Bumped,
     /// The index is `stride` times the counter.
@@ -28,38 +29,140 @@ enum Walk {
 
 /// Which arithmetic is done in the counter's own type, where it may wrap.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Scaling {
+pub enum Scaling {
     None,
     Elements,
     Bytes,
 }
 
+/// What most arrays of one program have in common.
+pub struct Habits {
+    /// How many elements they have for each iteration.
+    stride: i64,
+    /// What the flags may say about traps. The empty word is Cranelift's default.
+    traps: &'static [&'static str],
+    has_regions: bool,
+    has_movable_loads: bool,
+}
+
+impl Habits {
+    pub fn new(writer: &mut Writer) -> Self {
+        let traps: [&[_]; 6] = [
+            &[""],
+            &[""],
+            &["", "user2", "user3", "user4"],
+            &["", "user2", "notrap", "notrap"],
+            &["", "notrap"],
+            &["notrap"],
+        ];
+        Self {
+            stride: writer.pick(&[1, 1, 1, 1, 1, 1, 1, -1, -1, 2, 3, 4]),
+            traps: writer.pick(&traps),
+            has_regions: writer.one_in(4),
+            has_movable_loads: writer.one_in(2),
+        }
+    }
+}
+
+/// The flags of each access to an array.
+#[derive(Clone, Copy)]
+pub struct Flags {
+    trap: &'static str,
+    region: Option<usize>,
+    is_read_only: bool,
+    pub can_move: bool,
+    pub is_aligned: bool,
+}
+
+impl Flags {
+    pub fn may_trap(self) -> bool {
+        self.trap != "notrap"
+    }
+
+    pub fn trap_with(&mut self, code: &'static str) {
+        (self.trap, self.can_move) = (code, false);
+    }
+}
+
+impl fmt::Display for Flags {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let words = [
+            (!self.trap.is_empty(), self.trap),
+            (self.is_aligned, "aligned"),
+            (self.is_read_only, "readonly"),
+            (self.can_move, "can_move"),
+        ];
+        for (_, word) in words.iter().filter(|(is_set, _)| *is_set) {
+            write!(f, " {word}")?;
+        }
+        self.region.map_or(Ok(()), |number| write!(f, " region{number}"))
+    }
+}
+
+/// What one call needs of an array.
+#[derive(Clone, Default)]
+pub struct Use {
+    /// The offset from the base of the first access, which an index may put anywhere.
+    pub first: Option<i64>,
+    /// The bytes that may be touched, counted from the first access.
+    pub extent: Range<i64>,
+    /// The bytes whose values the generator relies on, counted likewise.
+    pub planted: BTreeMap<i64, u8>,
+    /// The offset from the base of an access that must fault.
+    pub missing: Option<i64>,
+}
+
+impl Use {
+    /// How far an offset from the base is from the first access.
+    pub fn distance(&self, offset: i64) -> i64 {
+        offset.wrapping_sub(self.first.unwrap_or(offset)).clamp(-MOST_BYTES, MOST_BYTES)
+    }
+
+    /// Notes that these bytes around `offset` may be touched.
+    pub fn cover(&mut self, offset: i64, bytes: Range<i64>) {
+        self.first.get_or_insert(offset);
+        let (distance, Range { start, end }) = (self.distance(offset), self.extent.clone());
+        self.extent = start.min(distance + bytes.start)..end.max(distance + bytes.end);
+    }
+}
+
+#[derive(Clone)]
 pub struct Array {
     pub base: Value,
     /// The position of its parameter.
     pub param: usize,
     /// The array whose base and bytes it shares, which is mostly itself.
     pub owner: usize,
+    pub is_view: bool,
     pub element: Lane,
-    walk: Walk,
-    stride: i64,
+    pub walk: Walk,
+    pub stride: i64,
     /// A parameter that multiplies the stride.
-    factor: Option<Known>,
+    pub factor: Option<Known>,
     /// A parameter that is added to the index.
-    origin: Option<Known>,
+    pub origin: Option<Known>,
+    /// How many elements an iteration of an inner loop moves on by.
+    pub pitch: Option<Known>,
+    /// How far an outer loop moves the base.
+    pub row_bytes: i64,
     /// Whether accesses reach into other iterations' elements.
-    has_neighbours: bool,
+    pub has_neighbours: bool,
     pub is_written: bool,
-    flags: String,
-    /// For each call, the bytes from the base that may be touched.
-    pub extents: Vec<Option<Range<i64>>>,
-    /// For each call, the first of those to be touched.
-    pub starts: Vec<Option<i64>>,
+    /// Whether no other array may overlap it.
+    pub is_apart: bool,
+    /// Whether the loop is skipped if the base is null.
+    pub is_tested: bool,
+    pub flags: Flags,
+    pub uses: [Use; CALLS],
 }
 
 impl Array {
     pub fn is_bumped(&self) -> bool {
         self.walk == Walk::Bumped
+    }
+
+    pub fn moves(&self) -> bool {
+        matches!(self.walk, Walk::Bumped | Walk::Counted { .. })
     }
 
     /// `pointer` after so many copies of the body.
@@ -71,82 +174,160 @@ impl Array {
         writer.binary("iadd", pointer, bytes)
     }
 
-    /// How far an outer loop moves the base.
-    pub fn row_bytes(&self) -> i64 {
-        (self.param as i64 % 3) * 5 * self.element.bytes()
-    }
-
-    pub fn has_region(&self) -> bool {
-        self.flags.contains("region") || self.flags.contains("readonly")
+    /// Gives an element its first value, and says whether it had no other.
+    pub fn plant(&mut self, call: usize, offset: i64, value: i64) -> bool {
+        let used = &mut self.uses[call];
+        let mut bytes = (used.distance(offset)..).zip(value.to_le_bytes());
+        let mut bytes = bytes.by_ref().take(self.element.bytes() as usize);
+        bytes.all(|(at, byte)| *used.planted.entry(at).or_insert(byte) == byte)
     }
 }
 
 impl Loops {
     pub(super) fn choose_arrays(&mut self) {
-        let is_trusted = self.hazard != Hazard::Fault && self.one_in(2);
-        let (has_regions, can_move) = (self.one_in(6), self.one_in(2) && self.guard.is_none());
         for number in 0..self.pick(&[1, 2, 2, 2, 2, 3, 3, 4]) {
             let is_written = if number == 0 { !self.one_in(5) } else { self.one_in(4) };
-            let mut flags = if is_trusted { " notrap" } else { "" }.to_owned();
-            if has_regions {
-                self.writer.body.preamble.push(format!("region{number} = {number} \"m{number}\""));
-                flags += &format!(" region{number}");
-            } else if !is_written && !can_move && self.one_in(10) {
-                flags += " readonly";
-            }
-            self.apart(|this| this.add_array(is_written, flags));
-            // Only an address that changes keeps such a load from moving out of the loop.
-            let array = &mut self.arrays[number];
-            let moves = matches!(array.walk, Walk::Bumped | Walk::Counted { .. });
-            if is_trusted && can_move && moves && !is_written && array.owner == number {
-                array.flags += " can_move";
-            }
+            self.apart(|this| this.add_data_array(is_written));
+        }
+        // A field behind a pointer, which tempts a compiler to load it before the loops.
+        self.maybe(if self.rows > 1 { 2 } else { 12 }, |this| {
+            let array = this.new_array(this.usual, Walk::Uniform, false);
+            this.arrays.push(array);
+        });
+        self.data_arrays = self.arrays.len();
+        self.bitmap =
+            self.maybe(8, |this| this.add_special_array(Lane::Int(8), Walk::Uniform, false));
+    }
+
+    pub(super) fn moving_walk(&mut self) -> Walk {
+        let scaling = self.pick(&[Scaling::None, Scaling::None, Scaling::Elements, Scaling::Bytes]);
+        let counted = Walk::Counted { is_signed: self.one_in(2), scaling };
+        if self.one_in(3) { Walk::Bumped } else { counted }
+    }
+
+    fn choose_flags(&mut self, is_written: bool) -> Flags {
+        let trap = self.pick(self.habits.traps);
+        let owners = self.arrays.iter().filter(|array| !array.is_view).count();
+        let region = self.habits.has_regions.then_some(owners);
+        if let Some(number) = region {
+            self.writer.body.preamble.push(format!("region{number} = {number} \"m{number}\""));
+        }
+        let can_move = trap == "notrap" && !is_written && self.habits.has_movable_loads;
+        let is_read_only = self.one_in(if can_move { 2 } else { 8 }) && !is_written;
+        Flags { trap, region, is_read_only, can_move, is_aligned: self.one_in(8) }
+    }
+
+    /// An array with a parameter of its own, whose elements follow one another.
+    fn new_array(&mut self, element: Lane, walk: Walk, is_written: bool) -> Array {
+        let flags = self.choose_flags(is_written);
+        Array {
+            param: self.writer.body.params.len(),
+            base: self.param(ADDRESS, vec![Argument::number(I64, 0); CALLS]),
+            owner: self.arrays.len(),
+            is_view: false,
+            element,
+            walk,
+            stride: 1,
+            factor: None,
+            origin: None,
+            pitch: None,
+            row_bytes: 0,
+            has_neighbours: false,
+            is_written,
+            is_apart: flags.region.is_some() || flags.is_read_only || flags.is_aligned,
+            is_tested: false,
+            flags,
+            uses: Default::default(),
         }
     }
 
-    fn add_array(&mut self, is_written: bool, flags: String) {
-        let scaling = self.pick(&[Scaling::None, Scaling::None, Scaling::Elements, Scaling::Bytes]);
-        let counted = Walk::Counted { is_signed: self.one_in(2), scaling };
+    /// Adds an array that has one purpose, and that nothing else overlaps.
+    pub(super) fn add_special_array(
+        &mut self,
+        element: Lane,
+        walk: Walk,
+        is_written: bool,
+    ) -> usize {
+        let array = self.new_array(element, walk, is_written);
+        let stride = if self.sometimes(4) { self.habits.stride } else { 1 };
+        self.arrays.push(Array { is_apart: true, stride, ..array });
+        self.arrays.len() - 1
+    }
+
+    /// Adds a written array that has one purpose, but may meet others where its integers do no harm.
+    pub(super) fn add_output_array(&mut self, element: Lane) -> usize {
+        let array = self.new_array(element, Walk::Uniform, true);
+        self.arrays.push(Array { is_apart: array.is_apart || element.is_float(), ..array });
+        self.arrays.len() - 1
+    }
+
+    fn add_data_array(&mut self, is_written: bool) {
         let rare = [Walk::Indexed, Walk::Indexed, Walk::Uniform, Walk::Uniform, Walk::Ring];
-        let (rare, common) =
-            (self.pick(&rare), if self.one_in(3) { Walk::Bumped } else { counted });
+        let (rare, common) = (self.pick(&rare), self.moving_walk());
         let walk = if self.sometimes(5) { rare } else { common };
         let stride = self.pick(&[-1, -1, 2, 2, 3, 3, 4, 4, 5, -2, -3]);
         let other = self.scalar_type().lane;
+        let element = if self.sometimes(3) { other } else { self.usual };
 
-        let is_view = self.sometimes(5) && self.arrays.first().is_some_and(|a| a.is_written);
-        let (owner, param, base, flags) = match self.arrays.first().filter(|_| is_view) {
-            Some(first) => (0, first.param, first.base, first.flags.clone()),
-            None => {
-                let param = self.writer.body.params.len();
-                let base = self.param(ADDRESS, vec![Argument::number(I64, 0); CALLS]);
-                (self.arrays.len(), param, base, flags)
-            }
+        let first = self.arrays.first().filter(|first| first.is_written && !first.flags.is_aligned);
+        let mut array = match first.cloned().filter(|_| self.sometimes(5)) {
+            Some(first) => Array { is_view: true, element, walk, is_written, ..first },
+            None => self.apart(|this| this.new_array(element, walk, is_written)),
         };
         let ty = if walk == Walk::Bumped { ADDRESS } else { self.counter.ty };
-        let array = Array {
-            element: if self.sometimes(3) { other } else { self.usual },
-            stride: if self.sometimes(3) { stride } else { self.usual_stride },
-            factor: self.maybe(8, |this| this.known(ty, &[1, 1, 1, 2, 3, 0, -1, 7])),
-            origin: self.maybe(5, |this| this.known(ty, &[0, 1, 2, 5, 16, 100, -1, -9])),
-            has_neighbours: self.sometimes(4) || is_view,
-            extents: vec![None; CALLS],
-            starts: vec![None; CALLS],
-            base,
-            owner,
-            param,
-            walk,
-            is_written,
-            flags,
-        };
+        array.stride = if self.sometimes(3) { stride } else { self.habits.stride };
+        array.factor = self.maybe(8, |this| this.known(ty, &[1, 1, 1, 2, 3, 0, -1, 7]));
+        array.origin = self.maybe(5, |this| this.known(ty, &[0, 1, 2, 5, 16, 100, -1, -9]));
+        array.has_neighbours = self.sometimes(4) || array.is_view;
+        array.row_bytes = self.pick(&[0, 5, 10]) * element.bytes();
+        array.pitch = None;
+        if self.style == Style::Nests || self.sometimes(3) {
+            self.apart(|this| this.make_matrix(&mut array));
+        }
         self.arrays.push(array);
+    }
+
+    /// Chooses how an inner loop walks the array.
+    fn make_matrix(&mut self, array: &mut Array) {
+        let is_nest = self.style == Style::Nests;
+        let ty = if array.is_bumped() { ADDRESS } else { self.counter.ty };
+        let unit = Known { value: self.constant(ADDRESS, 1), numbers: [1; CALLS] };
+        array.pitch = match self.below(if is_nest { 12 } else { 3 }) {
+            // A window that slides, as in a filter.
+            0 | 1 => Some(unit),
+            2 => Some(self.known(ADDRESS, &[0, 1, 2, 3, 8, -1, -5])),
+            // One element for each iteration of the outer loop.
+            3 | 4 => None,
+            // One for each iteration of the inner loop.
+            5 if !array.is_written => {
+                array.walk = Walk::Uniform;
+                Some(unit)
+            }
+            // The inner loop walks a row.
+            6 => {
+                array.factor = Some(self.known(ty, &[12, 13, 17, 20]));
+                Some(unit)
+            }
+            // It walks a column, and the rows have a little room between them, or overlap.
+            _ => {
+                let step = if array.is_bumped() { 1 } else { self.counter.step.abs() };
+                let widths = self.counter.trips.map(|trips| {
+                    trips as i64 * step * array.stride.abs() + self.pick(&[0, 0, 0, 1, 3, -1])
+                });
+                Some(self.known_param(ADDRESS, widths))
+            }
+        };
+    }
+
+    /// How many elements one round moves on by, if no parameter multiplies that.
+    pub(super) fn elements_per_round(&self, array: usize) -> i64 {
+        let Array { walk, stride, .. } = self.arrays[array];
+        stride * if matches!(walk, Walk::Counted { .. }) { self.counter.step } else { 1 }
     }
 
     /// How many fields a record of the array has.
     pub(super) fn fields(&self, array: usize) -> i64 {
-        let Array { walk, stride, .. } = self.arrays[array];
-        let step = if matches!(walk, Walk::Counted { .. }) { self.counter.step } else { 1 };
-        (stride * step).abs().min(5)
+        self.elements_per_round(array).abs().min(5)
     }
 
     /// Some element near that of this iteration.
@@ -154,139 +335,5 @@ impl Loops {
         let distance = self.pick(&[0, 0, 0, 1, 1, -1, -1, 2, -2, 3, 4, -4, 5, -7, 8, 16, -17]);
         let field = self.below(self.fields(array) as usize) as i64;
         field + if self.arrays[array].has_neighbours { distance } else { 0 }
-    }
-
-    /// Notes that an access is at `bytes(call, round, counter)` from the base, or `spread` more.
-    fn touch(&mut self, array: usize, spread: i64, bytes: impl Fn(usize, i64, i64) -> i64) {
-        let Array { owner, element, .. } = self.arrays[array];
-        let array = &mut self.arrays[owner];
-        let size = spread + element.bytes() + (self.rows - 1) * array.row_bytes();
-        for (call, values) in self.counter.values.iter().enumerate() {
-            for (round, &counter) in (0..).zip(values).take(self.reach[call]) {
-                let start = bytes(call, round, counter);
-                let first = *array.starts[call].get_or_insert(start);
-                let distance = start.wrapping_sub(first).clamp(-MOST_BYTES, MOST_BYTES);
-                let extent = array.extents[call].get_or_insert(0..0);
-                *extent = extent.start.min(distance)..extent.end.max(distance + size);
-            }
-        }
-    }
-
-    fn scale(&mut self, index: Value, factor: i64) -> Value {
-        match factor {
-            1 => index,
-            2.. if factor.count_ones() == 1 && !self.one_in(3) => {
-                self.with_constant("ishl", index, factor.ilog2().into())
-            }
-            _ => self.with_constant("imul", index, factor),
-        }
-    }
-
-    pub(super) fn plus(&mut self, value: Value, amount: i64) -> Value {
-        if amount == 0 { value } else { self.with_constant("iadd", value, amount) }
-    }
-
-    /// The counter of this copy of the body.
-    pub(super) fn current_counter(&mut self) -> Value {
-        let counter = self.state().counter;
-        self.plus(counter, self.copy * self.counter.step)
-    }
-
-    /// The flags and the address of an access to `field`.
-    fn address(&mut self, array: usize, field: i64) -> String {
-        let Array { base, element, walk, stride, factor, origin, .. } = self.arrays[array];
-        let times = |call: usize| factor.map_or(1, |factor| factor.numbers[call]);
-        let (size, bits) = (element.bytes(), self.counter.ty.bits());
-        let mut offset = field * size;
-        let distance = match walk {
-            Walk::Bumped => {
-                self.touch(array, 0, |call, round, _| round * times(call) * stride * size + offset);
-                let position = self.arrays[..array].iter().filter(|a| a.is_bumped()).count();
-                let mut pointer = self.state().pointers[position];
-                match factor {
-                    Some(_) => {
-                        pointer = self.arrays[array].bump(&mut self.writer, pointer, self.copy)
-                    }
-                    None => offset += self.copy * stride * size,
-                }
-                return format!("{} {pointer}{offset:+}", self.arrays[array].flags);
-            }
-            Walk::Uniform => {
-                self.touch(array, 0, |_, _, _| offset);
-                return format!("{} {base}{offset:+}", self.arrays[array].flags);
-            }
-            Walk::Counted { is_signed, scaling } => {
-                let inner = match scaling {
-                    Scaling::None => 1,
-                    Scaling::Elements => stride,
-                    Scaling::Bytes => stride * size,
-                };
-                let outer = stride * size / inner;
-                let unit = if scaling == Scaling::Bytes { size } else { 1 };
-                // The field may be part of the narrow index, too.
-                let is_inside = offset % outer == 0 && self.one_in(2);
-                let added = if is_inside { std::mem::take(&mut offset) / outer } else { 0 };
-                self.touch(array, 0, |call, _, counter| {
-                    let added = added + origin.map_or(0, |origin| origin.numbers[call] * unit);
-                    let index = counter.wrapping_mul(inner * times(call)).wrapping_add(added);
-                    wrap(index, bits, is_signed).wrapping_mul(outer).wrapping_add(offset)
-                });
-                let counter = self.current_counter();
-                let mut index = self.scale(counter, inner);
-                if let Some(factor) = factor {
-                    index = self.binary("imul", index, factor.value);
-                }
-                if let Some(origin) = origin {
-                    let origin = self.scale(origin.value, unit);
-                    index = self.binary("iadd", origin, index);
-                }
-                let index = self.plus(index, added);
-                let index = self.resize(index, I64, is_signed);
-                self.scale(index, outer)
-            }
-            Walk::Ring => {
-                self.touch(array, 0, |_, _, counter| (counter & 31) * size + offset);
-                let counter = self.current_counter();
-                let index = self.with_constant("band", counter, 31);
-                let index = self.resize(index, I64, false);
-                self.scale(index, size)
-            }
-            Walk::Indexed => {
-                let (most, is_negative) = (self.pick(&[3, 15, 127]), self.one_in(4));
-                let least = if is_negative { !most } else { 0 };
-                self.touch(array, most * size, |_, _, _| least * size + offset);
-                let ty = self.pick(&INTS).scalar();
-                let value = self.value(ty, 0);
-                let (opcode, bits) = if is_negative { ("bor", least) } else { ("band", most) };
-                let index = self.with_constant(opcode, value, bits);
-                let index = self.resize(index, I64, is_negative);
-                self.scale(index, size)
-            }
-        };
-        let (a, b) = self.pick(&[(base, distance), (base, distance), (distance, base)]);
-        let address = self.binary("iadd", a, b);
-        format!("{} {address}{offset:+}", self.arrays[array].flags)
-    }
-
-    /// A type that holds an element of the array.
-    pub(super) fn register_type(&mut self, array: usize) -> Ty {
-        let (element, wide) = (self.arrays[array].element, self.pick(&INTS));
-        let widens = !element.is_float() && wide.bits() > element.bits() && self.one_in(2);
-        if widens { wide } else { element }.scalar()
-    }
-
-    pub(super) fn load(&mut self, array: usize, field: i64, ty: Ty) -> Value {
-        let opcode = load_opcode(ty, self.arrays[array].element, self.one_in(2));
-        emit!(self, ty, "{opcode}{}", self.address(array, field))
-    }
-
-    pub(super) fn store(&mut self, array: usize, field: i64, value: Value) {
-        let (value, address) = (self.exact(value), self.address(array, field));
-        let (flags, address) = address.rsplit_once(' ').expect("the address follows the flags");
-        put!(
-            self,
-            "{}{flags} {value}, {address}",
-            store_opcode(value.ty, self.arrays[array].element)
-        );
     }
 }

@@ -1,7 +1,7 @@
 //! The statements and expressions inside a loop.
 
-use super::variables::Kind;
-use super::{Hazard, Known, Loops};
+use super::variables::Filter;
+use super::{Loops, Style};
 use crate::cases::{Case, Operand};
 use crate::opcode_info::Effect;
 use crate::opcodes::Op;
@@ -9,11 +9,14 @@ use crate::scalars::Expressions;
 use crate::table;
 use crate::types::{Lane, Ty};
 use crate::values::Range;
-use crate::writer::{BOOL, Block, Generator, Value, emit, put, types_of};
-use std::mem;
+use crate::writer::{BOOL, Block, Generator, Value, emit, put};
+use cranelift_codegen::ir::condcodes::IntCC;
 
 impl Expressions for Loops {
     fn value(&mut self, ty: Ty, depth: u32) -> Value {
+        if let Some(value) = self.unused.pop() {
+            return self.apart(|this| this.combined(value, ty, depth));
+        }
         self.value_part(ty, |this| match this.recall(ty) {
             Some(value) if this.one_in(4) => value,
             _ if depth == 0 || this.one_in(4) => this.leaf(ty),
@@ -32,37 +35,81 @@ impl Expressions for Loops {
 impl Loops {
     /// Writes one copy of the body, and gives values to check if it is the last to run.
     pub(super) fn body(&mut self) -> Vec<Value> {
-        let written = (0..self.arrays.len()).filter(|&array| self.arrays[array].is_written);
+        let written = (0..self.data_arrays).filter(|&array| self.arrays[array].is_written);
         let mut tasks: Vec<_> = written.map(Task::Store).collect();
-        tasks.extend((0..self.variables.len()).map(Task::Update));
+        let updated = (0..self.variables.len()).filter(|&index| self.variables[index].is_updated());
+        tasks.extend(updated.map(Task::Update));
+        let nested =
+            (self.style == Style::Nests && !tasks.is_empty()).then(|| self.below(tasks.len()));
+        if let Some(index) = nested {
+            tasks[index] = Task::Nested(Box::new(tasks[index].clone()));
+        }
         if !tasks.is_empty() && self.one_in(3) {
-            tasks.push(self.pick(&tasks));
+            tasks.push(tasks[self.below(tasks.len())].clone());
         }
-        tasks.extend(self.side_exit.map(Task::Leave));
-        tasks.extend((self.hazard == Hazard::Arithmetic && self.one_in(4)).then_some(Task::Trap));
+        tasks.extend(self.filter.map(Task::Append));
+        let leaves = self.one_in(4) || self.stop.is_none();
+        tasks.extend(self.side_exit.filter(|_| leaves).map(Task::Leave));
+        tasks.extend((self.has_traps && self.one_in(3)).then_some(Task::Trap));
         self.writer.random.keep(&mut tasks, usize::MAX);
-        for task in tasks {
-            self.part(|this| this.statement(task, 2));
+
+        // The arrays end where a stop says, so the shrinker cannot cut it here.
+        let anywhere = self.below(tasks.len() + 1);
+        let stop_at = if self.stop.is_some_and(|stop| stop.is_rotated()) { 0 } else { anywhere };
+        for position in 0..=tasks.len() {
+            let stop = self.stop.filter(|_| position == stop_at);
+            self.apart(|this| stop.map(|stop| this.stop_here(stop)));
+            if let Some(task) = tasks.get(position) {
+                self.part(|this| this.statement(task));
+            }
         }
+        self.apart(Self::load_next_mark);
+        self.unused.clear();
         let ty = self.scalar_type();
         if self.sometimes(4) { vec![self.value(ty, 1)] } else { Vec::new() }
     }
 
-    fn statement(&mut self, task: Task, nesting: u32) {
-        let kind =
-            if let Task::Update(index) = task { Some(self.variables[index].kind) } else { None };
-        let rarity = if matches!(kind, Some(Kind::Induction | Kind::Recurrence)) { 12 } else { 4 };
-        if nesting > 0 && self.sometimes(rarity) {
-            return self.branch(task, nesting - 1);
-        }
-        match task {
-            Task::Update(index) => self.update(index),
-            Task::Store(array) if self.fields(array) > 1 && self.one_in(2) => {
-                self.map_record(array)
+    /// Does `task`, perhaps under a condition or in a short loop.
+    pub(super) fn statement(&mut self, task: &Task) {
+        let rarity = match *task {
+            // The size of a filter's output rests on there being one store for each round.
+            Task::Append(_) => return self.plain_statement(task),
+            Task::Update(index) if self.variables[index].is_read() => 12,
+            Task::Nested(_) => 8,
+            _ if self.guard.is_some() && self.nesting == 0 && self.one_in(2) => {
+                return self.branch(task);
             }
-            Task::Store(array) => self.stores(array),
+            _ => 4,
+        };
+        let may_repeat = matches!(task, Task::Store(_) | Task::Update(_)) && self.inner.is_none();
+        if self.nesting < 2 && self.sometimes(rarity) {
+            self.branch(task);
+        } else if may_repeat && self.sometimes(20) {
+            self.inner_loop(task);
+        } else {
+            self.plain_statement(task);
+        }
+    }
+
+    pub(super) fn plain_statement(&mut self, task: &Task) {
+        match *task {
+            Task::Update(index) => self.update(index),
+            Task::Store(array) => {
+                self.always_stores |= self.nesting == 0 && self.arrays[array].moves();
+                if self.fields(array) > 1 && self.one_in(2) {
+                    self.map_record(array);
+                } else {
+                    self.stores(array);
+                }
+            }
+            Task::Nested(ref task) => self.inner_loop(task),
+            Task::Append(filter) => self.append(filter),
             Task::Leave(exit) => {
-                let (condition, next) = (self.rare_condition(), self.block());
+                let condition = match self.filter.filter(|_| !self.one_in(3)) {
+                    Some(filter) => self.is_full(filter),
+                    None => self.rare_condition(),
+                };
+                let next = self.block();
                 put!(self, "brif {condition}, {}, {next}", exit.with(&self.state().kept()));
                 self.start(next, &[]);
             }
@@ -98,7 +145,7 @@ impl Loops {
 
     /// Computes each field of a record alike from a field of another, as code on pixels does.
     fn map_record(&mut self, array: usize) {
-        let (source, count) = (self.below(self.arrays.len()), self.fields(array));
+        let (source, count) = (self.below(self.data_arrays), self.fields(array));
         let (ty, loaded) = (self.register_type(array), self.register_type(source));
         let mut order: Vec<_> = (0..count).map(|field| field % self.fields(source)).collect();
         if self.sometimes(3) {
@@ -134,51 +181,23 @@ impl Loops {
         }
     }
 
-    fn branch(&mut self, task: Task, nesting: u32) {
-        let mut reach = self.reach.clone();
-        let condition = match self.guard.filter(|_| !self.one_in(4)) {
-            // The arrays behind this guard end with the last iteration that passes it.
-            Some(Known { value: bound, numbers }) => {
-                reach =
-                    reach.iter().zip(numbers).map(|(&old, new)| old.min(new as usize)).collect();
-                let round = self.state().round;
-                emit!(self, BOOL, "icmp ult {}, {bound}", self.plus(round, self.copy))
-            }
-            None => self.apart(|this| this.condition(1)),
-        };
-        let [then, otherwise, join] = [(); 3].map(|()| self.block());
-        put!(self, "brif {condition}, {then}, {otherwise}");
-
-        // Each arm leaves room for its jump, whose arguments depend on both.
-        let (before, ty) = (self.state().variables.clone(), self.scalar_type());
-        let (has_else, yields) = (self.sometimes(2), self.sometimes(3));
-        let arms = [(then, true, reach), (otherwise, has_else, self.reach.clone())];
-        let arms = arms.map(|(block, does_task, reach)| {
-            let outer = mem::replace(&mut self.reach, reach);
-            self.start(block, &[]);
-            let extra = self.scoped(|this| {
-                this.part(|this| does_task.then(|| this.statement(task, nesting)));
-                yields.then(|| this.value(ty, 1))
-            });
-            self.reach = outer;
-            put!(self, "jump ");
-            let after = mem::replace(&mut self.state().variables, before.clone());
-            (self.writer.body.lines.len() - 1, after, extra)
+    fn branch(&mut self, task: &Task) {
+        let arms = self.apart(Self::fork);
+        let (ty, has_else, yields) = (self.scalar_type(), self.sometimes(2), self.sometimes(3));
+        self.join(arms, |this, arm| {
+            this.part(|this| (arm == 0 || has_else).then(|| this.statement(task)));
+            yields.then(|| this.value(ty, 1))
         });
-        let is_changed = |&index: &usize| arms.iter().any(|arm| arm.1[index] != before[index]);
-        let changed: Vec<_> = (0..before.len()).filter(is_changed).collect();
-        let mut passed = Vec::new();
-        for (line, after, extra) in arms {
-            passed = changed.iter().map(|&index| after[index]).chain(extra).collect();
-            self.writer.body.lines[line] += &join.with(&passed);
+    }
+
+    /// A value of type `ty` that depends on `value`.
+    fn combined(&mut self, value: Value, ty: Ty, depth: u32) -> Value {
+        let value = self.convert(value, ty);
+        if self.unused.is_empty() && self.one_in(2) {
+            return value;
         }
-        let params = self.start(join, &types_of(&passed));
-        for (&index, &param) in changed.iter().zip(&params) {
-            self.state().variables[index] = param;
-        }
-        if let Some(&extra) = params.get(changed.len()) {
-            self.offer(extra);
-        }
+        let other = self.value(ty, depth.min(1));
+        self.binary(if ty.lane.is_float() { "fadd" } else { "iadd" }, value, other)
     }
 
     fn leaf(&mut self, ty: Ty) -> Value {
@@ -187,14 +206,18 @@ impl Loops {
         let value = match self.below(12) {
             0 | 1 => return self.any_constant(ty, Range::Any),
             2 => return self.input(ty, 2),
-            3 => self.current_counter(),
+            3 => match self.inner.filter(|_| self.one_in(2)) {
+                Some(inner) => inner.index,
+                _ => self.current_counter(),
+            },
             4..=6 if !read.is_empty() => {
                 let index = self.pick(&read);
-                self.state().variables[index]
+                self.read(index)
             }
+            7 | 8 if let Some(bitmap) = self.bitmap => self.load_bit(bitmap),
             _ => {
                 // An array that is only read is the likelier.
-                let tries = [(); 2].map(|()| self.below(self.arrays.len()));
+                let tries = [(); 2].map(|()| self.below(self.data_arrays));
                 let array = tries[usize::from(self.arrays[tries[0]].is_written)];
                 let (field, loaded) = (self.any_field(array), self.register_type(array));
                 self.load(array, field, loaded)
@@ -226,6 +249,7 @@ impl Loops {
             5 if self.one_in(3) => return self.reinterpreted(ty, depth),
             6 if !ty.lane.is_float() => return self.division(ty, depth),
             7 if !ty.lane.is_float() && self.one_in(2) => return self.rearranged_bytes(ty, 0),
+            8 if !ty.lane.is_float() && self.one_in(2) => return self.near_clamp(ty, depth),
             _ => {}
         }
         let is_scalar = |case: &Case| !case.ty.is_vector() && case.op != Op::Vscale;
@@ -235,10 +259,20 @@ impl Loops {
             _ => unreachable!("scalar rows take only values"),
         };
         let mut operands: Vec<_> = case.operands.iter().map(operand).collect();
-        if case.op.info().effect == Effect::Traps && self.hazard != Hazard::Arithmetic {
+        if case.op.info().effect == Effect::Traps && !self.has_traps {
             table::disarm(self, case, &mut operands);
         }
         table::apply(self, case, &operands)
+    }
+
+    /// A minimum or a maximum with a constant, give or take one.
+    fn near_clamp(&mut self, ty: Ty, depth: u32) -> Value {
+        let (value, limit) = (self.value(ty, depth), self.pick(&[0, 1, 100, 127, -1]));
+        let (cc, error) = (self.pick(IntCC::all()), self.pick(&[-1, 0, 1]));
+        let test = emit!(self, BOOL, "icmp {cc} {value}, {}", self.constant(ty, limit + error));
+        let limit = self.constant(ty, limit);
+        let (a, b) = self.pick(&[(value, limit), (limit, value)]);
+        emit!(self, ty, "select {test}, {a}, {b}")
     }
 
     /// A division that a branch keeps from its zero divisors.
@@ -246,7 +280,7 @@ impl Loops {
         let (dividend, divisor) = (self.value(ty, depth), self.value(ty, 0));
         let divisor = self.with_constant("band", divisor, 31);
         let opcode = self.word("sdiv udiv srem urem");
-        if self.hazard == Hazard::Arithmetic {
+        if self.has_traps {
             return self.binary(opcode, dividend, divisor);
         }
         let [divides, join] = [(); 2].map(|()| self.block());
@@ -258,10 +292,13 @@ impl Loops {
 }
 
 /// What a statement does.
-#[derive(Clone, Copy)]
-enum Task {
+#[derive(Clone)]
+pub enum Task {
     Store(usize),
     Update(usize),
+    /// Another task, with an inner loop around it or before it.
+    Nested(Box<Task>),
+    Append(Filter),
     Leave(Block),
     Trap,
 }

@@ -17,10 +17,13 @@ pub const TRIPS: [&[i64]; 5] = [
 ];
 
 /// For the other calls, which try how the arrays may overlap.
-const OVERLAPPING_TRIPS: &[i64] = &[4, 8, 9, 16, 17, 18, 19, 35];
+const OVERLAPPING_TRIPS: &[i64] = &[4, 8, 9, 16, 17, 18, 19, 35, 41, 70];
 
 /// A call that would iterate more often is dropped.
 const MOST_ITERATIONS: usize = 600;
+
+/// The call that may be much longer.
+const LONG_CALL: usize = 10;
 
 /// Where the loop tests its counter.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +34,8 @@ pub enum Test {
     Guarded,
     /// At the bottom, on the value from before the step.
     BottomOld,
+    /// Nowhere, because a search ends the loop first.
+    Never,
 }
 
 pub struct Counter {
@@ -46,8 +51,8 @@ pub struct Counter {
     stays_while: IntCC,
     /// The first value and the limit in each call.
     bounds: Vec<[i64; 2]>,
-    /// For each call, the counter at each copy of the body that runs.
-    pub values: Vec<Vec<i64>>,
+    /// For each call, how many copies of the body the counter lets run.
+    pub trips: [usize; CALLS],
 }
 
 /// The low bits of `value`, extended.
@@ -56,7 +61,8 @@ pub fn wrap(value: i64, bits: u32, is_signed: bool) -> i64 {
 }
 
 impl Counter {
-    pub fn new(writer: &mut Writer) -> Self {
+    /// With `long_trips`, one call has about so many iterations.
+    pub fn new(writer: &mut Writer, long_trips: Option<i64>) -> Self {
         use IntCC::*;
         let bits = writer.pick(&[64, 64, 64, 64, 32, 32, 32, 32, 16, 8]);
         let stride = writer.pick(&[1, 1, 1, 1, 1, 1, 2, 3, 4, 8]);
@@ -74,21 +80,23 @@ impl Counter {
             is_swapped: writer.one_in(4),
             stays_while: if goes_down { cc.swap_args() } else { cc },
             bounds: Vec::new(),
-            values: Vec::new(),
+            trips: [0; CALLS],
         };
         let (anchor, fixed_trips) =
             (writer.below(3), writer.one_in(12).then(|| writer.below(TRIPS.len())));
         for call in 0..CALLS {
             let trips = TRIPS.get(call).copied().unwrap_or(OVERLAPPING_TRIPS);
+            let long_trips = long_trips.filter(|_| call == LONG_CALL && fixed_trips.is_none());
+            let most = MOST_ITERATIONS + long_trips.unwrap_or(0) as usize;
             let mut tries = (0..4).map(|_| {
                 let trips = fixed_trips.map_or_else(|| writer.pick(trips), |row| TRIPS[row][2]);
-                let bounds = counter.choose_bounds(writer, trips, anchor);
-                (bounds, counter.follow(bounds))
+                let bounds = counter.choose_bounds(writer, trips + long_trips.unwrap_or(0), anchor);
+                (bounds, counter.follow(bounds, most))
             });
-            let (bounds, values) = tries.find(|(_, values)| values.is_some()).unwrap_or_default();
-            writer.calls.0[call].is_dropped = values.is_none();
+            let (bounds, trips) = tries.find(|(_, trips)| trips.is_some()).unwrap_or_default();
+            writer.calls.0[call].is_dropped = trips.is_none();
             counter.bounds.push(bounds);
-            counter.values.push(values.unwrap_or_default());
+            counter.trips[call] = trips.unwrap_or(0);
         }
         counter
     }
@@ -132,20 +140,29 @@ impl Counter {
         }
     }
 
-    /// The values that the counter takes, unless they are too many.
-    fn follow(&self, [mut counter, limit]: [i64; 2]) -> Option<Vec<i64>> {
-        let mut values = Vec::new();
+    /// How many copies of the body run, unless they are more than `most`.
+    fn follow(&self, [mut counter, limit]: [i64; 2], most: usize) -> Option<usize> {
+        let mut trips = 0;
         let mut goes_on =
             matches!(self.test, Test::Bottom | Test::BottomOld) || self.stays(counter, limit);
-        while goes_on && values.len() <= MOST_ITERATIONS {
+        while goes_on && trips <= most {
             let old = counter;
-            for _ in 0..self.copies {
-                values.push(counter);
-                counter = counter.wrapping_add(self.step);
-            }
+            trips += self.copies as usize;
+            counter = counter.wrapping_add(self.step * self.copies);
             goes_on = self.stays(if self.test == Test::BottomOld { old } else { counter }, limit);
         }
-        (!goes_on).then_some(values)
+        (!goes_on).then_some(trips)
+    }
+
+    /// What gives the counter in a call and a round.
+    pub fn values(&self) -> impl Fn(usize, usize) -> i64 + use<> {
+        let firsts: [i64; CALLS] = std::array::from_fn(|call| self.bounds[call][0]);
+        let step = self.step;
+        move |call, round| firsts[call].wrapping_add(round as i64 * step)
+    }
+
+    pub fn limit(&self, call: usize) -> i64 {
+        self.bounds[call][1]
     }
 
     /// The first value and the limit. One that is the same in every call may be a constant.

@@ -1,41 +1,58 @@
 //! Random scalar loops, for the vectorizer.
 //!
-//! The generator follows the counter through each call, so it knows which elements each access
-//! can touch, and gives each array just those. It knows nothing of how loops are vectorized.
+//! The generator follows each call: it knows the counter in every iteration, and for some branches
+//! and exits which way they go. So it knows which elements each access can touch, gives each array
+//! just those, and writes only flags that are true. It knows nothing of how loops are vectorized.
+//!
+//! | Module | Writes |
+//! |---|---|
+//! | `outer` | An outer loop, and a guard that may skip the loop. |
+//! | `counter` | The counter and its test. |
+//! | `body`, `branches`, `inner` | Statements and expressions; branches and loops around them. |
+//! | `variables` | Reductions, recurrences and filters, in registers or in memory. |
+//! | `known` | Conditions and exits whose outcome the generator has chosen. |
+//! | `arrays`, `addresses` | The arrays with their flags, and the accesses to them. |
+//! | `layout`, `buffer` | The memory of each call, which may end or turn read-only too soon. |
 
+mod addresses;
 mod arrays;
 mod body;
+mod branches;
+mod buffer;
 mod counter;
+mod inner;
+mod known;
 mod layout;
+mod outer;
 mod variables;
 
-use crate::calls::Argument;
+use crate::calls::{Argument, Calls};
 use crate::types::{INTS, Lane, Ty};
-use crate::writer::{ADDRESS, BOOL, Block, Generator, Program, Recipe, Value, Writer};
+use crate::writer::{ADDRESS, Block, Generator, Program, Recipe, Value, Writer};
 use crate::writer::{emit, put, types_of};
-use arrays::Array;
+use arrays::{Array, Habits};
 use counter::{Counter, Test};
-use variables::Variable;
+use inner::Inner;
+use known::{Guard, Rounds, Stop};
+use std::mem;
+use variables::{Filter, Variable};
 
 const CALLS: usize = 12;
 
-/// What the terms of float sums may be.
+/// Which programs to write.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sums {
-    Ordered,
-    /// Small whole numbers, which give one sum in any order.
-    Exact,
+pub enum Style {
+    /// Single loops, at most with short loops inside them.
+    Plain,
+    /// Loops over matrices, with a loop inside them.
+    Nests,
+    /// The terms of float sums are small whole numbers, which give one sum in any order.
+    ExactSums,
+    /// No access faults, and none lies past a trap and outside its array.
+    NoFaults,
 }
 
-/// What may end a call early. With two kinds, their order would be unspecified.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Hazard {
-    None,
-    Arithmetic,
-    Fault,
-}
-
-/// A parameter, and its value in each call.
+/// A value that the loop does not change, and its number in each call.
 #[derive(Clone, Copy)]
 struct Known {
     value: Value,
@@ -46,7 +63,7 @@ struct Known {
 #[derive(Clone)]
 struct State {
     counter: Value,
-    /// Counts the iterations from zero.
+    /// Counts the copies of the body that have run.
     round: Value,
     pointers: Vec<Value>,
     variables: Vec<Value>,
@@ -71,26 +88,45 @@ impl State {
 }
 
 struct Loops {
+    // What holds for the whole program.
     writer: Writer,
-    sums: Sums,
-    hazard: Hazard,
+    style: Style,
+    /// Whether divisions, conversions and checks may trap.
+    has_traps: bool,
+    /// Whether some calls have too little memory.
+    has_faults: bool,
+    habits: Habits,
     /// The type of most of the data.
     usual: Lane,
-    /// How many elements most arrays have for each iteration.
-    usual_stride: i64,
     counter: Counter,
     arrays: Vec<Array>,
+    /// How many of the first arrays any statement may access. Each of the others has one purpose.
+    data_arrays: usize,
+    /// An array of packed bits.
+    bitmap: Option<usize>,
     variables: Vec<Variable>,
+    filter: Option<Filter>,
+    guard: Option<Guard>,
+    stop: Option<Stop>,
     /// How often an outer loop repeats the loop.
     rows: i64,
-    /// Which copy of an unrolled body is being written.
+    /// For each call, whether it comes to the loop.
+    is_entered: [bool; CALLS],
+    /// Whether a store whose address moves is under no condition.
+    always_stores: bool,
+
+    // Where the code being written is.
+    /// In which copy of an unrolled body.
     copy: i64,
-    /// For each call, how many iterations can reach the code being written.
-    reach: Vec<usize>,
-    /// How many iterations pass a guard.
-    guard: Option<Known>,
+    /// The rounds that can reach it.
+    reach: Rounds,
+    /// Under how many branches and inner loops.
+    nesting: u32,
+    inner: Option<Inner>,
     side_exit: Option<Block>,
     state: Option<State>,
+    /// Results that the next expressions should use.
+    unused: Vec<Value>,
 }
 
 impl Generator for Loops {
@@ -99,111 +135,125 @@ impl Generator for Loops {
     }
 }
 
-pub fn generate(recipe: &Recipe, name: &str, sums: Sums) -> Program {
+pub fn generate(recipe: &Recipe, name: &str, style: Style) -> Program {
     let mut writer = Writer::new(recipe, CALLS);
+    let has_faults = style != Style::NoFaults && writer.sometimes(2);
     // A tangled loop seldom passes all the checks before it, so its vector code seldom runs.
     writer.calm = writer.pick(&[1, 1, 2, 5]);
-    let counter = writer.apart(Counter::new);
-    let hazard = match (writer.sometimes(10), writer.sometimes(8)) {
-        (true, _) => Hazard::Arithmetic,
-        (_, true) => Hazard::Fault,
-        _ => Hazard::None,
-    };
     let lanes = [&INTS[..], &[Lane::Int(32), Lane::Float(32), Lane::Float(64)]].concat();
+    let usual = writer.pick(&lanes);
+    // Enough iterations to cross two page boundaries.
+    let is_long = style == Style::Plain && writer.sometimes(10);
+    let long_trips = is_long.then(|| 4400 / usual.bytes());
     let mut this = Loops {
-        sums,
-        hazard,
-        usual: writer.pick(&lanes),
-        usual_stride: writer.pick(&[1, 1, 1, 1, 1, 1, 1, -1, 2, 3, 4]),
+        style,
+        has_traps: writer.sometimes(8),
+        has_faults,
+        habits: writer.apart(Habits::new),
+        usual,
+        counter: writer.apart(|writer| Counter::new(writer, long_trips)),
         arrays: Vec::new(),
+        data_arrays: 0,
+        bitmap: None,
         variables: Vec::new(),
-        rows: if writer.sometimes(8) { 3 } else { 1 },
-        copy: 0,
-        reach: vec![usize::MAX; CALLS],
+        filter: None,
         guard: None,
+        stop: None,
+        rows: if writer.sometimes(4) && !is_long { 3 } else { 1 },
+        is_entered: [true; CALLS],
+        always_stores: false,
+        copy: 0,
+        reach: Rounds::default(),
+        nesting: 0,
+        inner: None,
         side_exit: None,
         state: None,
-        counter,
+        unused: Vec::new(),
         writer,
     };
-    if hazard != Hazard::None {
-        this.writer.calls.allow_traps();
-    }
-    let results = this.nest();
-    this.lay_out_arrays();
-    this.writer.finish("", name, &results)
+    this.apart(Loops::choose_arrays);
+    let mut variables = this.apart(Loops::choose_variables);
+    this.guard = this.maybe(3, Loops::choose_guard);
+    this.stop = this.maybe(4, Loops::choose_stop);
+    variables.extend(this.add_mark_variable());
+    let mut results = this.outer_loop(variables);
+    results.extend(this.variables_in_slots());
+    this.finish(name, &results)
 }
 
 impl Loops {
+    fn finish(mut self, name: &str, results: &[Value]) -> Program {
+        if self.has_traps || self.has_faults || self.stop.as_ref().is_some_and(Stop::traps) {
+            self.writer.calls.allow_traps();
+        }
+        let targets: Vec<_> = (0..CALLS).map(|call| self.apart(|it| it.lay_out(call))).collect();
+        let calls = mem::take(&mut self.writer.calls.0);
+        let mut program = self.writer.finish("", name, results);
+        for (call, targets) in calls.into_iter().zip(targets) {
+            let line = Calls(vec![call]).text(name);
+            program.text += &line.replacen("run:", &format!("{targets}run:"), 1);
+        }
+        program
+    }
+
     fn state(&mut self) -> &mut State {
         self.state.as_mut().expect("the loop has begun")
     }
 
-    fn nest(&mut self) -> Vec<Value> {
-        self.guard = self.maybe(5, |this| this.known(ADDRESS, &[0, 0, 1, 3, 7, 18, 1000]));
-        self.apart(Self::choose_arrays);
-        let variables = self.apart(Self::choose_variables);
-        let pointers: Vec<_> = self.arrays.iter().map(|array| array.base).collect();
-        if self.rows == 1 {
-            return self.apart(|this| this.inner(pointers, variables));
-        }
-
-        let (outer, end) = (self.block(), self.block());
-        let initial = [&[self.constant(ADDRESS, 0)][..], &variables].concat();
-        put!(self, "jump {}", outer.with(&initial));
-        let params = self.start(outer, &types_of(&initial));
-        for index in 0..self.arrays.len() {
-            let row_bytes = self.arrays[self.arrays[index].owner].row_bytes();
-            let distance = self.with_constant("imul", params[0], row_bytes);
-            self.arrays[index].base = self.binary("iadd", self.arrays[index].base, distance);
-        }
-        let pointers = self.arrays.iter().map(|array| array.base).collect();
-        let results = self.apart(|this| this.inner(pointers, params[1..].into()));
-        let row = self.with_constant("iadd", params[0], 1);
-        let goes_on = emit!(self, BOOL, "icmp ult {row}, {}", self.constant(ADDRESS, self.rows));
-        let next = [&[row], &results[..variables.len()]].concat();
-        put!(self, "brif {goes_on}, {}, {end}", outer.with(&next));
-        self.start(end, &[]);
-        results
-    }
-
     fn known(&mut self, ty: Ty, choices: &[i64]) -> Known {
         let numbers = self.apart(|this| [(); CALLS].map(|()| this.pick(choices)));
+        self.known_param(ty, numbers)
+    }
+
+    fn known_param(&mut self, ty: Ty, numbers: [i64; CALLS]) -> Known {
         let arguments = numbers.map(|number| Argument::number(ty.lane, number as u64));
         Known { value: self.param(ty, arguments.into()), numbers }
     }
 
+    fn drop_call(&mut self, call: usize) {
+        self.writer.calls.0[call].is_dropped = true;
+    }
+
     /// Writes the loop. Gives the variables afterwards, and then other values to check.
-    fn inner(&mut self, mut pointers: Vec<Value>, variables: Vec<Value>) -> Vec<Value> {
-        let mut arrays = self.arrays.iter();
-        pointers.retain(|_| arrays.next().is_some_and(Array::is_bumped));
+    fn main_loop(&mut self, variables: Vec<Value>) -> Vec<Value> {
+        let bumped = self.arrays.iter().filter(|array| array.is_bumped());
+        let pointers = bumped.map(|array| array.base).collect();
         let (counter, limit) = self.counter.bounds(&mut self.writer);
-        let entry = State { counter, round: self.constant(ADDRESS, 0), pointers, variables };
+        let round = self.constant(ADDRESS, 0);
+        self.state = Some(State { counter, round, pointers, variables });
+        let limit = self.maybe(10, Self::limit_in_memory).map_or(Limit::Value(limit), Limit::At);
+        self.apart(Self::lead_in);
+
+        let entry = self.state().clone();
         let [header, body, exit] = [(); 3].map(|()| self.block());
-        self.side_exit = self.sometimes(14).then_some(exit);
+        let leaves = self.sometimes(12) || self.stop.as_ref().is_some_and(|stop| !stop.traps());
+        self.side_exit = leaves.then_some(exit);
         let test = self.counter.test;
-        let merges = self.side_exit.is_some() || test == Test::Guarded;
+        let merges = leaves || test == Test::Guarded;
         let leave = |state: &State| exit.with(&if merges { state.kept() } else { Vec::new() });
 
-        let first = header.with(&entry.values());
+        // A front end that builds no SSA form keeps all that changes in stack slots.
+        let types = types_of(&entry.values());
+        let slots = self.maybe(8, |this| Vec::from_iter(types.iter().map(|&ty| this.slot(ty))));
+        let first = self.pass(header, &entry, slots.as_deref());
         match test {
-            Test::Guarded => self.test(counter, limit, &first, &leave(&entry)),
+            Test::Guarded => self.test(counter, &limit, &first, &leave(&entry)),
             _ => put!(self, "jump {first}"),
         }
-        let top = entry.of(&self.start(header, &types_of(&entry.values())));
+        let top = entry.of(&self.receive(header, &types, slots.as_deref()));
         if test == Test::Top {
-            self.test(top.counter, limit, &body.to_string(), &leave(&top));
+            self.test(top.counter, &limit, &body.to_string(), &leave(&top));
             self.start(body, &[]);
         }
 
         self.state = Some(top.clone());
         let last_values = self.unrolled_body();
         let bottom = self.advance();
-        let back = header.with(&bottom.values());
+        let back = self.pass(header, &bottom, slots.as_deref());
         match test {
-            Test::Top => put!(self, "jump {back}"),
-            Test::BottomOld => self.test(top.counter, limit, &back, &leave(&bottom)),
-            _ => self.test(bottom.counter, limit, &back, &leave(&bottom)),
+            Test::Top | Test::Never => put!(self, "jump {back}"),
+            Test::BottomOld => self.test(top.counter, &limit, &back, &leave(&bottom)),
+            _ => self.test(bottom.counter, &limit, &back, &leave(&bottom)),
         }
 
         let types = if merges { types_of(&entry.kept()) } else { Vec::new() };
@@ -223,7 +273,25 @@ impl Loops {
         results
     }
 
-    fn test(&mut self, counter: Value, limit: Value, stay: &str, leave: &str) {
+    /// Gives the target of a branch that takes `state` to the header.
+    fn pass(&mut self, header: Block, state: &State, slots: Option<&[Slot]>) -> String {
+        let Some(slots) = slots else { return header.with(&state.values()) };
+        slots.iter().zip(state.values()).for_each(|(&slot, value)| self.store_slot(slot, value));
+        header.to_string()
+    }
+
+    /// Starts the header, and gives what was passed to it.
+    fn receive(&mut self, header: Block, types: &[Ty], slots: Option<&[Slot]>) -> Vec<Value> {
+        let Some(slots) = slots else { return self.start(header, types) };
+        self.start(header, &[]);
+        slots.iter().map(|&slot| self.load_slot(slot)).collect()
+    }
+
+    fn test(&mut self, counter: Value, limit: &Limit, stay: &str, leave: &str) {
+        let limit = match limit {
+            Limit::Value(value) => *value,
+            Limit::At(address) => emit!(self, counter.ty, "load.{}{address}", counter.ty),
+        };
         let condition = self.counter.condition(&mut self.writer, counter, limit);
         let (then, otherwise) =
             if self.counter.is_inverted { (leave, stay) } else { (stay, leave) };
@@ -236,6 +304,7 @@ impl Loops {
         let random = self.writer.random;
         for copy in 0..self.counter.copies {
             (self.writer.random, self.copy) = (random, copy);
+            self.reach = self.rounds_begun();
             values = self.scoped(Self::body);
         }
         values
@@ -251,4 +320,35 @@ impl Loops {
         }
         state
     }
+
+    fn slot(&mut self, ty: Ty) -> Slot {
+        let preamble = &mut self.writer.body.preamble;
+        let number = preamble.iter().filter(|line| line.starts_with("ss")).count();
+        preamble.push(format!("ss{number} = explicit_slot {}, align = 8", ty.lane.bytes()));
+        Slot { number, ty, flags: self.pick(&["", " notrap", " notrap aligned"]) }
+    }
+
+    fn load_slot(&mut self, Slot { number, ty, flags }: Slot) -> Value {
+        let address = emit!(self, ADDRESS, "stack_addr.i64 ss{number}");
+        emit!(self, ty, "load.{ty}{flags} {address}").loose_if(true)
+    }
+
+    fn store_slot(&mut self, Slot { number, flags, .. }: Slot, value: Value) {
+        let address = emit!(self, ADDRESS, "stack_addr.i64 ss{number}");
+        put!(self, "store{flags} {value}, {address}");
+    }
+}
+
+/// What the counter is compared with.
+enum Limit {
+    Value(Value),
+    /// The flags and the address with which each test loads it.
+    At(String),
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    number: usize,
+    ty: Ty,
+    flags: &'static str,
 }

@@ -1,10 +1,12 @@
 //! Values that a loop carries from one iteration to the next.
 
-use super::{Loops, Sums};
+use super::arrays::Walk;
+use super::{CALLS, Loops, Slot, Style};
+use crate::calls::Argument;
 use crate::scalars::Expressions;
 use crate::table;
 use crate::types::{Lane, Ty};
-use crate::values::Range;
+use crate::values::{Range, draw, signalling_nan};
 use crate::writer::{BOOL, Generator, Value, emit};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,17 +23,45 @@ pub enum Kind {
     Induction,
     /// Is read, and depends on itself in any way.
     Tangled,
+    /// Counts what a filter has appended.
+    Cursor,
+    /// Holds what a rotated search tests next.
+    Mark,
+}
+
+/// Where a variable is between its uses.
+#[derive(Clone, Copy)]
+enum Home {
+    Register,
+    Slot(Slot),
+    /// The only element of an array.
+    Field(usize),
+    /// A register, and each new value is also stored to such an element.
+    Mirrored(usize),
+}
+
+/// Appends some values to an array.
+#[derive(Clone, Copy)]
+pub struct Filter {
+    output: usize,
+    cursor: usize,
 }
 
 #[derive(Clone, Copy)]
 pub struct Variable {
     pub ty: Ty,
     pub kind: Kind,
+    home: Home,
 }
 
 impl Variable {
     pub fn is_read(self) -> bool {
         matches!(self.kind, Kind::Recurrence | Kind::Induction | Kind::Tangled)
+    }
+
+    /// Whether it has a statement of its own.
+    pub fn is_updated(self) -> bool {
+        !matches!(self.kind, Kind::Cursor | Kind::Mark)
     }
 }
 
@@ -40,12 +70,93 @@ impl Loops {
     pub(super) fn choose_variables(&mut self) -> Vec<Value> {
         let is_needed = !self.arrays.iter().any(|array| array.is_written);
         let count = self.pick(&[0, 0, 1, 1, 2, 3]) + usize::from(is_needed);
-        (0..count).filter_map(|_| self.part(Self::add_variable)).collect()
+        let mut firsts: Vec<_> = (0..count).filter_map(|_| self.part(Self::add_variable)).collect();
+        firsts.extend(self.maybe(6, Self::add_filter));
+        for (index, &first) in firsts.iter().enumerate() {
+            self.maybe(4, |this| this.move_to_memory(index, first));
+        }
+        firsts
     }
 
-    fn add_variable(&mut self) -> Value {
+    pub(super) fn declare_variable(&mut self, ty: Ty, kind: Kind) {
+        self.variables.push(Variable { ty, kind, home: Home::Register });
+    }
+
+    fn add_filter(&mut self) -> Value {
+        let element = if self.one_in(3) { self.scalar_type().lane } else { self.usual };
+        let (output, cursor) = (self.add_output_array(element), self.variables.len());
+        self.filter = Some(Filter { output, cursor });
+        let ty = Lane::Int(self.pick(&[32, 64])).scalar();
+        self.declare_variable(ty, Kind::Cursor);
+        self.constant(ty, 0)
+    }
+
+    fn move_to_memory(&mut self, index: usize, first: Value) {
+        let Variable { ty, kind, .. } = self.variables[index];
+        self.variables[index].home = match self.below(4) {
+            0 => {
+                let slot = self.slot(ty);
+                self.store_slot(slot, first);
+                Home::Slot(slot)
+            }
+            1 => Home::Mirrored(self.add_output_array(ty.lane)),
+            // Nothing else may change a cursor, and exact sums must start from a small number.
+            _ if kind == Kind::Cursor || self.style == Style::ExactSums => {
+                let field = self.add_special_array(ty.lane, Walk::Uniform, true);
+                (0..CALLS).for_each(|call| _ = self.arrays[field].plant(call, 0, 0));
+                Home::Field(field)
+            }
+            _ => Home::Field(self.add_output_array(ty.lane)),
+        };
+    }
+
+    /// Writes some fields just before the loop.
+    pub(super) fn start_variables(&mut self) {
+        for index in 0..self.variables.len() {
+            if let Home::Field(_) = self.variables[index].home
+                && self.one_in(2)
+            {
+                let first = self.state().variables[index];
+                self.write(index, first);
+            }
+        }
+    }
+
+    pub(super) fn variables_in_slots(&mut self) -> Vec<Value> {
+        let mut values = Vec::new();
+        for index in 0..self.variables.len() {
+            if let Home::Slot(slot) = self.variables[index].home {
+                values.push(self.load_slot(slot));
+            }
+        }
+        values
+    }
+
+    pub(super) fn read(&mut self, index: usize) -> Value {
+        let Variable { ty, home, .. } = self.variables[index];
+        match home {
+            Home::Register | Home::Mirrored(_) => self.state().variables[index],
+            Home::Slot(slot) => self.load_slot(slot),
+            Home::Field(array) => self.load(array, 0, ty).loose_if(true),
+        }
+    }
+
+    fn write(&mut self, index: usize, value: Value) {
+        match self.variables[index].home {
+            Home::Register => self.state().variables[index] = value,
+            Home::Slot(slot) => self.store_slot(slot, value),
+            Home::Field(array) => self.store(array, 0, value),
+            Home::Mirrored(array) => {
+                self.state().variables[index] = value;
+                self.store(array, 0, value);
+            }
+        }
+    }
+
+    /// Adds a variable in a register, and gives its first value.
+    pub(super) fn add_variable(&mut self) -> Value {
         let ty = if self.one_in(2) { self.usual.scalar() } else { self.scalar_type() };
-        let (is_float, is_exact) = (ty.lane.is_float(), self.sums == Sums::Exact);
+        let (is_float, is_exact) = (ty.lane.is_float(), self.style == Style::ExactSums);
         let kind = match self.below(20) {
             0..=8 if is_float => Kind::Reduction(self.word("fadd fadd fadd fsub fmin fmax")),
             0..=8 => Kind::Reduction(
@@ -58,32 +169,33 @@ impl Loops {
             19 if !(is_float && is_exact) => Kind::Tangled,
             _ => Kind::Last,
         };
-        self.variables.push(Variable { ty, kind });
+        self.declare_variable(ty, kind);
         match self.below(3) {
             _ if is_float && is_exact => self.any_constant(ty, Range::Tame),
             0 => self.constant(ty, 0),
+            1 if is_float => self.often_signalling(ty),
             _ => self.input(ty, 2),
         }
     }
 
+    /// A parameter that is a signalling NaN in half of the calls.
+    fn often_signalling(&mut self, ty: Ty) -> Value {
+        let random = &mut self.writer.random;
+        let arguments = (0..CALLS).map(|_| match random.one_in(2) {
+            true => Argument::number(ty.lane, signalling_nan(random, ty.lane)),
+            false => Argument::number(ty.lane, draw(random, ty.lane, Range::Tame)),
+        });
+        let arguments = arguments.collect();
+        self.param(ty, arguments)
+    }
+
     pub(super) fn update(&mut self, index: usize) {
-        let Variable { ty, kind } = self.variables[index];
-        let old = self.state().variables[index];
+        let Variable { ty, kind, .. } = self.variables[index];
+        let old = self.read(index);
         let new = match kind {
             Kind::Reduction(opcode) => self.reduce(opcode, old),
-            Kind::Extreme(cc) => {
-                let term = self.value(ty, 2);
-                let compare = if ty.lane.is_float() { "fcmp" } else { "icmp" };
-                let wins = emit!(self, BOOL, "{compare} {cc} {term}, {old}");
-                // Another variable may note where the extreme is.
-                let other = self.below(self.variables.len());
-                if self.variables[other].kind == Kind::Last {
-                    let (place, before) =
-                        (self.value(self.variables[other].ty, 0), self.state().variables[other]);
-                    self.state().variables[other] = self.select(wins, place, before);
-                }
-                self.select(wins, term, old)
-            }
+            Kind::Extreme(cc) => return self.keep_extreme(index, cc, old),
+            Kind::Cursor | Kind::Mark => unreachable!("other statements change these"),
             Kind::Last | Kind::Recurrence => self.value(ty, 2),
             Kind::Induction => {
                 let step = match self.one_in(3) {
@@ -101,13 +213,63 @@ impl Loops {
             }
         };
         let is_selected = matches!(kind, Kind::Reduction(_) | Kind::Last) && self.sometimes(3);
-        self.state().variables[index] = match is_selected {
+        let new = match is_selected {
             true => {
                 let (condition, (a, b)) = (self.condition(1), self.pick(&[(new, old), (old, new)]));
                 self.select(condition, a, b)
             }
             false => new,
         };
+        self.write(index, new);
+    }
+
+    fn keep_extreme(&mut self, index: usize, cc: &str, old: Value) {
+        let term = self.value(old.ty, 2);
+        let compare = if old.ty.lane.is_float() { "fcmp" } else { "icmp" };
+        let wins = emit!(self, BOOL, "{compare} {cc} {term}, {old}");
+        let mut changes = vec![(index, term)];
+        // Another variable may note where the extreme is.
+        let other = self.below(self.variables.len());
+        if self.variables[other].kind == Kind::Last {
+            changes.push((other, self.value(self.variables[other].ty, 0)));
+        }
+        if self.one_in(2) {
+            let arms = self.fork_on(wins).into();
+            return self.only_if(arms, |this| {
+                changes.iter().for_each(|&(index, value)| this.write(index, value));
+            });
+        }
+        for (changed, value) in changes {
+            let before = if changed == index { old } else { self.read(changed) };
+            let after = self.select(wins, value, before);
+            self.write(changed, after);
+        }
+    }
+
+    /// `if (p) out[count++] = x`, or `out[count] = x; count += p`.
+    pub(super) fn append(&mut self, Filter { output, cursor }: Filter) {
+        let (ty, count) = (self.register_type(output), self.variables[cursor].ty);
+        let append = |this: &mut Self, step: Value| {
+            let (value, old) = (this.value(ty, 1), this.read(cursor));
+            this.store_at_cursor(output, old, value);
+            let new = this.binary("iadd", old, step);
+            this.write(cursor, new);
+        };
+        if self.one_in(3) {
+            let keeps = self.compare(0);
+            let step = self.resize(keeps, count.lane, false);
+            append(self, step);
+        } else {
+            let (step, arms) = (self.constant(count, 1), self.apart(Self::fork));
+            self.only_if(arms, |this| append(this, step));
+        }
+    }
+
+    /// Whether a filter has appended enough.
+    pub(super) fn is_full(&mut self, filter: Filter) -> Value {
+        let (count, limit) = (self.read(filter.cursor), self.pick(&[1, 9, 40]));
+        let limit = self.constant(count.ty, limit);
+        emit!(self, BOOL, "icmp {} {count}, {limit}", self.word("eq ugt"))
     }
 
     fn select(&mut self, condition: Value, a: Value, b: Value) -> Value {
@@ -120,7 +282,7 @@ impl Loops {
             Lane::Int(16..) if self.one_in(4) => self.widened(ty, 0),
             _ => self.value(ty, 2),
         };
-        if ty.lane.is_float() && self.sums == Sums::Exact {
+        if ty.lane.is_float() && self.style == Style::ExactSums {
             term = table::small_float(self, term, true);
         } else if opcode == "fadd" && self.one_in(5) {
             return emit!(self, ty, "fma {term}, {}, {old}", self.value(ty, 0)).loose_if(true);

@@ -30,8 +30,18 @@ pub struct Buffer<'a> {
     pub name: Option<&'a str>,
     pub element: Type,
     pub contents: Literal,
+    /// The elements below a page boundary, and those from it on. A side that has none is unmapped.
+    pub sides: [Side; 2],
     /// The contents, where they are the same in every process.
     bytes: OnceLock<Vec<u8>>,
+}
+
+/// The part of a buffer on one side of its page boundary.
+#[derive(Clone, Copy, Default)]
+pub struct Side {
+    /// In bytes.
+    pub size: usize,
+    pub is_read_only: bool,
 }
 
 pub enum Expected {
@@ -43,8 +53,8 @@ pub enum Expected {
 }
 
 impl<'a> Buffer<'a> {
-    pub fn new(name: Option<&'a str>, element: Type, contents: Literal) -> Self {
-        Self { name, element, contents, bytes: OnceLock::new() }
+    pub fn new(name: Option<&'a str>, element: Type, contents: Literal, sides: [Side; 2]) -> Self {
+        Self { name, element, contents, sides, bytes: OnceLock::new() }
     }
 
     pub fn size(&self) -> usize {

@@ -135,6 +135,8 @@ impl Observed {
     }
 
     /// Whether two lanes are equal, or both NaN, or point to the same place in a buffer.
+    ///
+    /// Arithmetic gives only quiet NaNs. So none has touched a signalling one, which keeps its bits.
     fn agrees(&self, ours: u128, other: &Self, theirs: u128, lane: Lane, call: &Call) -> bool {
         let same_place = |index: usize| {
             let offset = (ours as u64).wrapping_sub(self.addresses[index]);
@@ -142,7 +144,7 @@ impl Observed {
                 && offset == (theirs as u64).wrapping_sub(other.addresses[index])
         };
         ours == theirs
-            || lane.is_nan(ours) && lane.is_nan(theirs)
+            || lane.is_nan(ours) && lane.is_quiet_nan(theirs)
             || lane == Lane::Scalar(types::I64) && (0..call.buffers.len()).any(same_place)
     }
 }

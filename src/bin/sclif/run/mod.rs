@@ -4,6 +4,7 @@
 //! each vector length all the calls are then made by one [`process`], on this processor or under
 //! QEMU, so that a crash harms neither the command nor the other calls.
 
+mod buffers;
 pub mod call;
 mod elf;
 pub mod judge;

@@ -20,6 +20,7 @@ pub enum Platform {
 pub enum Syscall {
     Write,
     Mmap,
+    Mprotect,
     Sigaction,
     Sigaltstack,
     Setitimer,
@@ -80,6 +81,7 @@ impl Platform {
         let (x86_64, aarch64) = match syscall {
             Syscall::Write => (1, 64),
             Syscall::Mmap => (9, 222),
+            Syscall::Mprotect => (10, 226),
             Syscall::Sigaction => (13, 134),
             Syscall::Sigaltstack => (131, 132),
             Syscall::Setitimer => (38, 103),

@@ -12,6 +12,7 @@ use crate::compile::compile;
 use crate::setup::{Setting, Setup, linux};
 use cranelift_codegen::ir::UserFuncName;
 use cranelift_scalable::{CompiledFunction, Target, text};
+use std::ops::Range;
 use std::sync::OnceLock;
 use target_lexicon::HOST;
 
@@ -29,6 +30,13 @@ pub const PAGE: usize = match HOST.architecture {
 };
 
 const STEP_BYTES: u64 = 32;
+
+/// What a page allows, as Linux numbers it.
+#[derive(Clone, Copy)]
+pub enum Access {
+    Read = 1,
+    ReadWrite = 3,
+}
 
 /// A signal that ends a step. The numbers are Linux's on both platforms.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -168,10 +176,13 @@ impl<'a> Script<'a> {
 
     /// Maps zeroed pages.
     pub fn map(&mut self, address: u64, length: u64) {
-        const READ_WRITE: u64 = 3;
         const PRIVATE_FIXED_ANONYMOUS: u64 = 0x32;
-        let arguments = [address, length, READ_WRITE, PRIVATE_FIXED_ANONYMOUS, u64::MAX];
-        self.syscall(Syscall::Mmap, &arguments);
+        let access = Access::ReadWrite as u64;
+        self.syscall(Syscall::Mmap, &[address, length, access, PRIVATE_FIXED_ANONYMOUS, u64::MAX]);
+    }
+
+    pub fn protect(&mut self, pages: &Range<u64>, access: Access) {
+        self.syscall(Syscall::Mprotect, &[pages.start, pages.end - pages.start, access as u64]);
     }
 
     pub fn copy(&mut self, destination: u64, source: u64, length: usize) -> StepId {

@@ -1,10 +1,11 @@
 //! A file's functions compiled for one target, and making calls to them.
 
+use super::buffers::{Buffers, Placed};
 use super::call::Call;
 use super::judge::{Ending, Observed};
 use super::link::Text;
 use super::platform::Platform;
-use super::process::{Memory, PAGE, Runtime, Script, Signal, StepId};
+use super::process::{Memory, Runtime, Script, Signal, StepId};
 use super::trampoline::{self, Frame, Slot};
 use super::value::{self, Lane, Lanes};
 use crate::Result;
@@ -15,13 +16,6 @@ use cranelift_scalable::{CompiledFunction, Compiler, Options, Target};
 use std::collections::HashMap;
 
 const TIME_LIMIT_SECONDS: u64 = 10;
-
-/// Where the first buffer ends, and how far apart buffers are. Nothing is mapped between them.
-const BUFFERS: u64 = 0x10_0000_0000;
-const BUFFER_SPACING: u64 = 64 << 20;
-
-/// The bytes before a buffer, which no call may change.
-const CANARY: [u8; 64] = [0xa5; 64];
 
 pub struct Program<'a> {
     source: &'a Source,
@@ -40,8 +34,7 @@ struct Staged {
     frame: u64,
     /// Where each buffer lies during the call.
     addresses: Vec<u64>,
-    /// Where each buffer, with its canary, is copied from and back to.
-    copies: Vec<u64>,
+    buffers: Vec<Placed>,
 }
 
 impl<'a> Program<'a> {
@@ -118,14 +111,10 @@ impl<'a> Program<'a> {
         buffers: &mut Buffers,
     ) -> Result<Staged> {
         let trampoline = self.trampolines[self.signature(call)].clone()?;
-        let (mut addresses, mut copies, mut moves) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut addresses, mut placed) = (Vec::new(), Vec::new());
         for (index, buffer) in call.buffers.iter().enumerate() {
-            let bytes = [&CANARY[..], &buffer.bytes(&addresses)].concat();
-            let (start, copy) = (buffers.place(index, bytes.len(), script), script.bytes(&bytes));
-            script.copy(start, copy, bytes.len());
-            addresses.push(start + CANARY.len() as u64);
-            copies.push(copy);
-            moves.push((copy, start, bytes.len()));
+            placed.push(buffers.place(index, buffer.sides, &buffer.bytes(&addresses), script));
+            addresses.push(placed[index].address());
         }
 
         let layout = Frame::new(self.signature(call));
@@ -142,10 +131,8 @@ impl<'a> Program<'a> {
         let frame = script.bytes(&frame);
         script.set_timer(TIME_LIMIT_SECONDS);
         let step = script.step(trampoline, frame);
-        for (destination, source, length) in moves {
-            script.copy(destination, source, length);
-        }
-        Ok(Staged { step, frame, addresses, copies })
+        placed.iter().for_each(|buffer| buffer.save(script));
+        Ok(Staged { step, frame, addresses, buffers: placed })
     }
 
     fn observe(
@@ -180,31 +167,10 @@ impl<'a> Program<'a> {
         };
 
         let mut buffers = Vec::new();
-        for (index, (buffer, &copy)) in call.buffers.iter().zip(&staged.copies).enumerate() {
-            let bytes = memory.bytes(copy, CANARY.len() + buffer.size()).strip_prefix(&CANARY);
-            let bytes = bytes.ok_or_else(|| format!("wrote before the start of buffer {index}"))?;
-            buffers.push(bytes.to_vec());
+        for (index, buffer) in staged.buffers.iter().enumerate() {
+            let bytes = buffer.contents(memory);
+            buffers.push(bytes.map_err(|side| format!("wrote {side} of buffer {index}"))?.to_vec());
         }
         Ok(Observed { ending, buffers, addresses: staged.addresses })
-    }
-}
-
-/// The pages of buffers, which calls share. Each call's first buffer ends at the same address,
-/// and so on.
-#[derive(Default)]
-struct Buffers {
-    mapped: Vec<usize>,
-}
-
-impl Buffers {
-    /// The address of `length` mapped bytes that end where buffer `index` does.
-    fn place(&mut self, index: usize, length: usize, script: &mut Script) -> u64 {
-        let end = BUFFERS + index as u64 * BUFFER_SPACING;
-        self.mapped.resize(self.mapped.len().max(index + 1), 0);
-        if self.mapped[index] < length {
-            self.mapped[index] = length.next_multiple_of(PAGE);
-            script.map(end - self.mapped[index] as u64, self.mapped[index] as u64);
-        }
-        end - length as u64
     }
 }

@@ -59,7 +59,14 @@ fn observe(
 ) -> Result<Observed, Error> {
     let mut addresses = Vec::new();
     for buffer in &call.buffers {
-        addresses.push(interpreter.allocate(&buffer.bytes(&addresses)));
+        let (bytes, [low, high]) = (buffer.bytes(&addresses), buffer.sides);
+        let start = interpreter.allocate_across(&bytes[..low.size], &bytes[low.size..]);
+        for (address, side) in [(start, low), (start + low.size as u64, high)] {
+            if side.is_read_only {
+                interpreter.protect(address, side.size)?;
+            }
+        }
+        addresses.push(start);
     }
     let func = &source.functions()[call.function].func;
     let arguments = call.arguments.iter().zip(&func.signature.params).map(|(literal, param)| {

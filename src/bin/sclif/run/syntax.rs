@@ -1,6 +1,6 @@
 //! The syntax of `; run:` and `; print:` lines.
 
-use super::call::{Buffer, Call, Expected};
+use super::call::{Buffer, Call, Expected, Side};
 use super::literal::{Atom, Literal, Run};
 use super::value::{self, Lane, Shape};
 use crate::Result;
@@ -238,18 +238,25 @@ impl<'a, 'n> Parser<'a, 'n> {
     /// `[LANE ...]`
     fn lanes(&mut self, lane: Lane) -> Result<Literal> {
         self.expect("[")?;
-        let (mut runs, mut length) = (Vec::new(), 0usize);
+        let mut literal = Literal::of(lane, []);
+        self.add_runs(&mut literal)?;
+        self.expect("]").map(|()| literal)
+    }
+
+    /// Reads lanes up to a `]` or a `|`.
+    fn add_runs(&mut self, literal: &mut Literal) -> Result<()> {
+        let mut length = literal.len();
         loop {
-            let repeats = self.eat("...");
-            if repeats || self.rest.trim_start().starts_with(']') {
-                return self.expect("]").map(|()| Literal { lane, runs, repeats });
+            literal.repeats = self.eat("...");
+            if literal.repeats || self.rest.trim_start().starts_with([']', '|']) {
+                return Ok(());
             }
-            let run = self.run(lane)?;
+            let run = self.run(literal.lane)?;
             length = length.saturating_add(run.len());
             if length > MAX_LANES {
                 return Err(format!("a literal has at most {MAX_LANES} lanes"));
             }
-            runs.push(run);
+            literal.runs.push(run);
         }
     }
 
@@ -333,7 +340,11 @@ impl<'a, 'n> Parser<'a, 'n> {
             return Err(format!("buffers nest at most {MAX_NESTING} deep"));
         }
         self.nesting += 1;
-        let contents = self.lanes(Lane::Scalar(element))?;
+        self.expect("[")?;
+        let mut contents = Literal::of(Lane::Scalar(element), []);
+        let low = self.side(element, &mut contents)?;
+        let high = if self.eat("|") { self.side(element, &mut contents)? } else { Side::default() };
+        self.expect("]")?;
         self.nesting -= 1;
 
         let index = self.buffers.len();
@@ -342,8 +353,15 @@ impl<'a, 'n> Parser<'a, 'n> {
         {
             return Err(format!("two buffers are named `{name}`"));
         }
-        self.buffers.push(Buffer::new(name, element, contents));
+        self.buffers.push(Buffer::new(name, element, contents, [low, high]));
         Ok(index)
+    }
+
+    /// `[readonly] LANE ...`
+    fn side(&mut self, element: Type, contents: &mut Literal) -> Result<Side> {
+        let (is_read_only, before) = (self.eat("readonly "), contents.len());
+        self.add_runs(contents)?;
+        Ok(Side { size: (contents.len() - before) * element.bytes() as usize, is_read_only })
     }
 
     fn buffer_name(&mut self) -> Result<usize> {

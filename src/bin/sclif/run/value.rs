@@ -66,16 +66,24 @@ impl Lane {
         matches!(self, Self::Scalar(ty) if ty.is_float())
     }
 
+    fn fraction_bits(self) -> Option<u32> {
+        match self {
+            Self::Scalar(types::F16) => Some(10),
+            Self::Scalar(types::F32) => Some(23),
+            Self::Scalar(types::F64) => Some(52),
+            Self::Scalar(types::F128) => Some(112),
+            _ => None,
+        }
+    }
+
     pub fn is_nan(self, bits: u128) -> bool {
-        let fraction_bits = match self {
-            Self::Scalar(types::F16) => 10,
-            Self::Scalar(types::F32) => 23,
-            Self::Scalar(types::F64) => 52,
-            Self::Scalar(types::F128) => 112,
-            _ => return false,
-        };
+        let Some(fraction_bits) = self.fraction_bits() else { return false };
         let magnitude = self.truncate(u128::MAX) >> 1;
         bits & magnitude > magnitude >> fraction_bits << fraction_bits
+    }
+
+    pub fn is_quiet_nan(self, bits: u128) -> bool {
+        self.is_nan(bits) && self.fraction_bits().is_some_and(|count| bits >> (count - 1) & 1 == 1)
     }
 
     /// Reads a number in Cranelift's syntax, or a float in decimal.
