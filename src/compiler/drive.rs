@@ -7,11 +7,10 @@
 use super::{CompiledFunction, Compiler, stock};
 use crate::error::{ErrorKind, Result};
 use crate::ir::{self, Stage};
-use crate::vectorize::{Placement, Vectorized, vectorize};
+use crate::vectorize::{Placement, Vectorized, has_candidates, vectorize};
 use crate::{Options, Remark};
 use core::mem;
 use cranelift_codegen::Context;
-use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, types};
 
 /// A function of which only the work of stock Cranelift remains.
@@ -120,9 +119,9 @@ impl Compiler {
             && stock::verify(func, self.isa()).is_ok()
     }
 
-    /// What the vectorizer makes of a plain or imported function, if it has a loop to look at.
+    /// What the vectorizer makes of a plain or imported function, if it has anything to look at.
     pub(super) fn vectorize(&self, func: &Function, placement: Placement) -> Option<Vectorized> {
-        let options = self.options.vectorize.as_ref().filter(|_| branches_backward(func))?;
+        let options = self.options.vectorize.as_ref().filter(|_| has_candidates(func))?;
         // Whatever is wrong with a plain function is for stock Cranelift to report.
         let is_invalid = self.isa.flags().enable_verifier()
             && self.passes_through(func)
@@ -217,15 +216,6 @@ pub(crate) fn may_exceed_stock(func: &Function) -> bool {
 
 fn has_vectors(func: &Function) -> bool {
     func.dfg.values().any(|value| func.dfg.value_type(value).is_vector())
-}
-
-/// Whether some branch goes up the layout, as one of every loop must.
-fn branches_backward(func: &Function) -> bool {
-    let mut seen = EntitySet::with_capacity(func.dfg.num_blocks());
-    func.layout.blocks().any(|block| {
-        seen.insert(block);
-        func.block_successors(block).any(|successor| seen.contains(successor))
-    })
 }
 
 #[cfg(all(test, feature = "text"))]

@@ -16,6 +16,16 @@ use target_lexicon::Architecture;
 /// A scalar division or square root.
 pub(crate) const DIVISION: u32 = 12;
 
+/// An operation on scalars.
+pub(crate) fn scalar(op: Op) -> u32 {
+    match op {
+        Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem | Op::Fdiv | Op::Sqrt => DIVISION,
+        Op::Fmin | Op::Fmax | Op::Smin | Op::Smax | Op::Umin | Op::Umax => 2,
+        Op::FcvtToSintSat | Op::FcvtToUintSat => 4,
+        _ => 1,
+    }
+}
+
 /// One target under one tuning.
 pub(crate) struct Costs {
     /// How many vector registers there are.

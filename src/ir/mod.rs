@@ -24,7 +24,7 @@ pub use builder::{VectorBuilder, VectorInstBuilder};
 
 pub(crate) use access::{Extension, Passthru};
 pub(crate) use carrier::is_carrier;
-pub(crate) use constants::{segment, segment_lanes};
+pub(crate) use constants::{segment, segment_lanes, vector_constant};
 pub(crate) use import::{import, is_stock_with_short_vectors, needs_import};
 pub(crate) use node::{Def, Node, Values};
 pub(crate) use opcode_info::{Class, Constraint, Effect, Format, Origin};

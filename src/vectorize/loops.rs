@@ -4,7 +4,7 @@ use crate::ir::{Node, View};
 use core::cell::OnceCell;
 use core::iter::successors;
 use cranelift_codegen::dominator_tree::DominatorTree;
-use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{
     Block, BlockCall, Function, Inst, InstructionData, StackSlot, Value, ValueDef,
@@ -275,4 +275,13 @@ pub(super) fn defining_block(func: &Function, value: Value) -> Option<Block> {
         ValueDef::Param(block, _) => Some(block),
         ValueDef::Union(..) => None,
     }
+}
+
+/// Whether some branch goes up the layout, as one of every loop must.
+pub(super) fn branches_backward(func: &Function) -> bool {
+    let mut seen = EntitySet::with_capacity(func.dfg.num_blocks());
+    func.layout.blocks().any(|block| {
+        seen.insert(block);
+        func.block_successors(block).any(|successor| seen.contains(successor))
+    })
 }

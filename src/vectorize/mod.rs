@@ -6,6 +6,8 @@
 //!    the checks under which iterations may run side by side;
 //! 2. [`plan`] picks the width, the interleaving and the tail, or finds vectors slower;
 //! 3. [`emit`] writes the vector loop in front of the scalar one.
+//!
+//! Then [`slp`] packs like operations that lie side by side in what is still scalar.
 
 mod emit;
 mod graph;
@@ -14,12 +16,15 @@ mod loops;
 mod options;
 mod plan;
 mod remark;
+mod slp;
+mod wide_sums;
 
 pub use options::{PureFunction, VectorizeOptions};
 pub use remark::{Reason, Refusal, Remark, Tail, Vectorization};
 
 use crate::target::Machine;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Function, types};
 use cranelift_codegen::isa::TargetIsa;
 use emit::{Taken, Version};
 use graph::Graph;
@@ -27,6 +32,7 @@ use legality::{Arms, Counted, Entry, Request};
 use loops::{Loop, Loops, Nesting};
 use plan::Plan;
 use rustc_hash::FxHashSet;
+use wide_sums::WideLoop;
 
 /// Where vector loops go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,12 +53,85 @@ pub(crate) struct Vectorized {
     pub remarks: Vec<Remark>,
 }
 
+/// Whether a function has anything to look at. This is one cheap scan, of any function.
+pub(crate) fn has_candidates(func: &Function) -> bool {
+    loops::branches_backward(func) || slp::may_pack(func)
+}
+
 pub(crate) fn vectorize(
     func: &Function,
     isa: &dyn TargetIsa,
     machine: &Machine,
     options: &VectorizeOptions,
     placement: Placement,
+) -> Vectorized {
+    let (mut vectorized, mut replaced) = (Vectorized::default(), EntitySet::new());
+    if loops::branches_backward(func) {
+        let split = split_wide_sums(func, isa, machine, options);
+        let source = split.as_ref().unwrap_or(func);
+        vectorized = vectorize_loops(source, isa, machine, options, placement, &mut replaced);
+        vectorized.remarks.retain(|remark| func.dfg.block_is_valid(remark.header));
+    }
+
+    // Packs cannot move into helpers.
+    let stays_plain = || machine.has_own_back_end() && emit::prefers_stock(func);
+    if placement == Placement::Anywhere {
+        let request = slp::Request {
+            func: vectorized.function.as_ref().unwrap_or(func),
+            isa,
+            machine,
+            options,
+            is_open: &|block| func.dfg.block_is_valid(block) && !replaced.contains(block),
+            is_plain: vectorized.function.is_none(),
+        };
+        if let Some((function, remarks)) = slp::pack(&request).filter(|_| !stays_plain()) {
+            remarks.iter().for_each(|remark| log::debug!("{}: {remark}", func.name));
+            vectorized.function = Some(function);
+            vectorized.remarks.extend(remarks);
+        }
+    }
+    vectorized
+}
+
+/// The function with `i64` sums for `i128` ones in the loops that vectors then take, if any do.
+fn split_wide_sums(
+    func: &Function,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+) -> Option<Function> {
+    let mut params = func.layout.blocks().flat_map(|block| func.dfg.block_param_types(block));
+    if !params.any(|ty| ty == types::I128) {
+        return None;
+    }
+    let loops = Loops::find(func, &FxHashSet::default());
+    let innermost = loops.all.iter().filter(|found| found.nesting == Nesting::Innermost);
+    let mut wide: Vec<_> =
+        innermost.filter_map(|inner| WideLoop::find(&loops, inner, isa.endianness())).collect();
+    if wide.is_empty() {
+        return None;
+    }
+    let split = wide_sums::split(func, &wide);
+    let (after, tried) = (find_loops(&split, isa, machine, options), wide.len());
+    wide.retain(|wide| {
+        let inner = after.all.iter().find(|inner| inner.header == wide.inner.header);
+        inner.is_some_and(|inner| take(&after, inner, isa, machine, options).is_ok())
+    });
+    match wide.len() {
+        0 => None,
+        taken if taken == tried => Some(split),
+        _ => Some(wide_sums::split(func, &wide)),
+    }
+}
+
+/// Adds to `replaced` the blocks of the scalar loops that now have a vector loop in front.
+fn vectorize_loops(
+    func: &Function,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+    placement: Placement,
+    replaced: &mut EntitySet<Block>,
 ) -> Vectorized {
     let loops = find_loops(func, isa, machine, options);
     let plans: Vec<_> =
@@ -66,6 +145,7 @@ pub(crate) fn vectorize(
     for (inner, plan) in loops.all.iter().zip(plans) {
         let outcome = plan.map(|found| {
             let summary = found.summary(outlined);
+            replaced.extend(inner.blocks.iter().copied());
             taken.push(found);
             summary
         });
@@ -87,12 +167,13 @@ pub(crate) fn survey(
     machine: &Machine,
     options: &VectorizeOptions,
 ) -> Vec<Remark> {
-    let loops = find_loops(func, isa, machine, options);
+    let split = split_wide_sums(func, isa, machine, options);
+    let loops = find_loops(split.as_ref().unwrap_or(func), isa, machine, options);
     let remark = |inner: &Loop| {
         let taken = take(&loops, inner, isa, machine, options);
-        Remark::new(func, inner.header, taken.map(|taken| taken.summary(false)))
+        Remark::new(loops.func, inner.header, taken.map(|taken| taken.summary(false)))
     };
-    loops.all.iter().map(remark).collect()
+    loops.all.iter().filter(|inner| func.dfg.block_is_valid(inner.header)).map(remark).collect()
 }
 
 /// The remark and the plans for each loop, as text.
@@ -102,6 +183,8 @@ pub(crate) fn describe(
     machine: &Machine,
     options: &VectorizeOptions,
 ) -> String {
+    let split = split_wide_sums(func, isa, machine, options);
+    let func = split.as_ref().unwrap_or(func);
     let loops = find_loops(func, isa, machine, options);
     let mut text = String::new();
     for inner in &loops.all {

@@ -5,12 +5,14 @@ use crate::ir::View;
 use core::fmt;
 use cranelift_codegen::ir::{Block, Function, Inst, SourceLoc};
 
-/// What became of one loop. It displays as `vectorized ...` or `not vectorized: REASON`.
+/// What became of one loop, or of the straight-line code in one block. It displays as `vectorized ...` or `not vectorized: REASON`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Remark {
-    /// The block where each iteration starts.
+    /// The block where each iteration starts, or which holds the straight-line code.
     pub header: Block,
+    /// Whether it is about straight-line code, which has a remark only if some is packed.
+    pub is_straight_line: bool,
     /// The source location of that block's first instruction.
     pub location: SourceLoc,
     /// What was done, or why nothing was.
@@ -18,10 +20,11 @@ pub struct Remark {
 }
 
 /// How a loop was vectorized.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Vectorization {
-    /// A vector has this many lanes, times `vscale`.
+    /// A vector has this many lanes, times `vscale`. In straight-line code it is the most lanes of
+    /// any of the fixed vectors, and the other fields do not apply.
     pub lanes: u32,
     /// How many vectors the unmasked main loop takes at a time, or 0 if there is no such loop.
     pub interleave: u32,
@@ -45,7 +48,7 @@ pub struct Vectorization {
 }
 
 /// What runs the iterations that do not fill a vector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Tail {
     /// A vector loop under a lane mask.
@@ -53,6 +56,7 @@ pub enum Tail {
     /// One more whole vector that ends with the loop, in which the lanes already run are off.
     Overlapped,
     /// The scalar loop, on a target where masks would be slower.
+    #[default]
     Scalar,
 }
 
@@ -162,7 +166,14 @@ impl Remark {
             });
         }
         let first = func.layout.first_inst(header);
-        Self { header, location: first.map(|inst| func.srcloc(inst)).unwrap_or_default(), outcome }
+        let location = first.map(|inst| func.srcloc(inst)).unwrap_or_default();
+        Self { header, is_straight_line: false, location, outcome }
+    }
+
+    /// Says that scalars of `block` were packed into vectors of up to so many lanes.
+    pub(super) fn packed(func: &Function, block: Block, lanes: u32) -> Self {
+        let how = Vectorization { lanes, rerolled: 1, ..Vectorization::default() };
+        Self { is_straight_line: true, ..Self::new(func, block, Ok(how)) }
     }
 
     /// Takes back a claim that the loop was vectorized.
@@ -176,9 +187,13 @@ impl Remark {
 
 impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let subject = if self.is_straight_line { "straight-line code in" } else { "the loop at" };
         match &self.outcome {
-            Ok(how) => write!(f, "vectorized the loop at {}: {how}", self.header),
-            Err(why) => write!(f, "not vectorized: the loop at {}: {why}", self.header),
+            Ok(how) if self.is_straight_line => {
+                write!(f, "vectorized {subject} {}: {} lanes", self.header, how.lanes)
+            }
+            Ok(how) => write!(f, "vectorized {subject} {}: {how}", self.header),
+            Err(why) => write!(f, "not vectorized: {subject} {}: {why}", self.header),
         }
     }
 }

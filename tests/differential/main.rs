@@ -8,6 +8,7 @@
 //! | `scalar_loops` | Loops for the vectorizer, with their faults. Stock Cranelift runs them too. |
 //! | `nested_loops` | The same with inner loops, over matrices. |
 //! | `reassociated_sums`, `loops_without_faults` | The same for the options that promise less. |
+//! | `straight_lines` | Scalar code whose lanes lie side by side, which stock Cranelift runs too. |
 //! | `division` | Division by constants, once it is folded, against Rust's. |
 //!
 //! A run is the same each time, unless these variables change it:
@@ -40,6 +41,7 @@ mod operations;
 mod scalars;
 mod shrink;
 mod shuffles;
+mod straight;
 mod suite;
 mod table;
 mod types;
@@ -147,6 +149,34 @@ fn reassociated_sums() {
         ..LOOPS
     };
     suite.run();
+}
+
+const STRAIGHT: Suite = Suite {
+    name: "straight",
+    generate: straight::generate,
+    settings: &["force-vectorize", "force-vectorize", "vectorize"],
+    other_targets: &[("stock", STOCK)],
+    is_lean: true,
+    default_count: 24,
+};
+
+#[test]
+fn straight_lines() {
+    STRAIGHT.run();
+}
+
+#[test]
+fn most_straight_lines_are_packed() {
+    let path = batch::folder("differential/packs").join("straight.clif");
+    let programs: String = STRAIGHT.seeds().map(|seed| STRAIGHT.program(seed)).collect();
+    fs::write(&path, programs).unwrap();
+    let mut command = batch::sclif();
+    command.args(["compile", "--target=sve", "--emit=clif", "--force-vectorize", "--remarks"]);
+    let remarks = String::from_utf8(command.arg(&path).output().unwrap().stderr).unwrap();
+    let is_packed = |seed: &u64| remarks.contains(&format!("seed{seed}: vectorized straight-line"));
+    let (packed, all) = (STRAIGHT.seeds().filter(is_packed).count(), STRAIGHT.seeds().count());
+    println!("{packed} of {all} programs are packed");
+    assert!(2 * packed > all, "{remarks}");
 }
 
 /// A loop that stays scalar tests nothing.

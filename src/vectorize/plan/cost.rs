@@ -34,9 +34,7 @@ fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
         Kind::Binary(Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _, by) => {
             if graph.as_const(by).is_some() { DIVISION_BY_CONSTANT } else { DIVISION }
         }
-        Kind::Binary(Op::Fdiv, ..) | Kind::Unary(Op::Sqrt, _) => DIVISION,
-        Kind::Binary(Op::Fmin | Op::Fmax | Op::Smin | Op::Smax | Op::Umin | Op::Umax, ..) => 2,
-        Kind::Unary(Op::FcvtToSintSat | Op::FcvtToUintSat, _) => 4,
+        Kind::Unary(op, _) | Kind::Binary(op, ..) => crate::costs::scalar(op),
         _ => 1,
     }
 }
