@@ -62,7 +62,8 @@ pub fn stock_opcodes() -> String {
 pub fn isle_terms() -> String {
     let variants: Vec<_> = Op::ALL.iter().map(|op| format!("{op:?}")).collect();
     let mut code = format!("(type Op extern (enum {}))\n", variants.join(" "));
-    for op in plain_ops() {
+    // The math functions are expanded before any rule runs.
+    for op in plain_ops().filter(|op| !op.is_math()) {
         let (name, operands) = (op.info().name, operand_names(op));
         let term = format!("({name} ty {})", operands.join(" "));
         let arity = ARITIES[operands.len()];

@@ -7,11 +7,8 @@
 
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I32, I64};
-use cranelift_codegen::ir::{
-    AbiParam, Block, Function, InstBuilder, MemFlagsData, Signature, Value,
-};
-use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::ir::types::{F32, I8, I32, I64};
+use cranelift_codegen::ir::{AbiParam, Block, Function, InstBuilder, MemFlagsData, Value};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Linkage, Module, default_libcall_names};
@@ -36,6 +33,8 @@ enum Expr {
     CheckedAdd(&'static Expr, &'static Expr),
     Multiply(&'static Expr, &'static Expr),
     Less(&'static Expr, &'static Expr),
+    /// One of libm's functions on `f32`, with its result in thousandths.
+    Call(&'static str, &'static Expr),
     /// Whether the price is not null.
     HasPrice,
 }
@@ -55,7 +54,7 @@ struct Query {
 
 const PRICE: Expr = Expr::Column(Column::Price);
 const QUANTITY: Expr = Expr::Column(Column::Quantity);
-const QUERIES: [Query; 2] = [
+const QUERIES: [Query; 3] = [
     Query {
         text: "SELECT sum(price * quantity) WHERE quantity < 24",
         filters: &[Expr::Less(&QUANTITY, &Expr::Constant(24))],
@@ -72,6 +71,11 @@ const QUERIES: [Query; 2] = [
         ],
         output: Output::Rows,
     },
+    Query {
+        text: "SELECT sum(1000 * log1p(price))",
+        filters: &[],
+        output: Output::Sum(Expr::Call("log1pf", &PRICE)),
+    },
 ];
 
 /// Gives the sum or the number of rows, or -1 after an overflow.
@@ -85,6 +89,7 @@ type Compiled = unsafe extern "C" fn(
 /// Emits the work of one row.
 struct Row<'a, 'f> {
     b: &'a mut FunctionBuilder<'f>,
+    module: &'a mut dyn Module,
     number: Value,
     columns: [Value; 3],
     has_price: Value,
@@ -128,6 +133,20 @@ impl Row<'_, '_> {
                 let (x, y) = (self.expr(x), self.expr(y));
                 self.b.ins().icmp(IntCC::SignedLessThan, x, y)
             }
+            Expr::Call(name, x) => {
+                let mut signature = self.module.make_signature();
+                signature.params.push(AbiParam::new(F32));
+                signature.returns.push(AbiParam::new(F32));
+                let id = self.module.declare_function(name, Linkage::Import, &signature);
+                let id = id.expect("each name has one signature");
+                let callee = self.module.declare_func_in_func(id, self.b.func);
+                let x = self.expr(x);
+                let x = self.b.ins().fcvt_from_sint(F32, x);
+                let call = self.b.ins().call(callee, &[x]);
+                let (result, scale) = (self.b.inst_results(call)[0], self.b.ins().f32const(1000.0));
+                let scaled = self.b.ins().fmul(result, scale);
+                self.b.ins().fcvt_to_sint_sat(I32, scaled)
+            }
             Expr::HasPrice => {
                 let [one, three] = [1, 3].map(|value| self.b.ins().iconst(I8, value));
                 let index = self.b.ins().ushr(self.number, three);
@@ -141,8 +160,8 @@ impl Row<'_, '_> {
 }
 
 /// Builds a [`Compiled`].
-fn build(query: &Query, isa: &dyn TargetIsa) -> Function {
-    let mut signature = Signature::new(isa.default_call_conv());
+fn build(query: &Query, module: &mut dyn Module) -> Function {
+    let mut signature = module.make_signature();
     signature.params = vec![AbiParam::new(I64); 4];
     signature.returns = vec![AbiParam::new(I64)];
     let mut func = Function::with_name_signature(Default::default(), signature);
@@ -162,7 +181,7 @@ fn build(query: &Query, isa: &dyn TargetIsa) -> Function {
     b.switch_to_block(header);
     let (number, so_far) = (b.use_var(counter), b.use_var(total));
     let has_more = b.ins().icmp(IntCC::UnsignedLessThan, number, rows);
-    let mut row = Row { b: &mut b, number, columns, has_price, overflow };
+    let mut row = Row { b: &mut b, module, number, columns, has_price, overflow };
     row.require(has_more, true, done);
     for filter in query.filters {
         let passes = row.expr(filter);
@@ -194,7 +213,7 @@ fn build(query: &Query, isa: &dyn TargetIsa) -> Function {
     let failure = b.ins().iconst(I64, -1);
     b.ins().return_(&[failure]);
     b.seal_all_blocks();
-    b.finalize(isa.frontend_config());
+    b.finalize(module.target_config());
     func
 }
 
@@ -227,9 +246,11 @@ struct Measurement {
 fn measure(query: &Query, table: &Table, vectorize: bool) -> Result<Measurement, Box<dyn Error>> {
     let mut options = Options::default();
     options.vectorize = vectorize.then(VectorizeOptions::default);
+    // A call of `log1pf` becomes inline code, which gives the same bits in a scalar and a vector.
+    options.math.libm_names = true;
     let builder = JITBuilder::with_flags(&[("opt_level", "speed")], default_libcall_names())?;
     let mut module = ScalableModule::new(JITModule::new(builder), options)?;
-    let mut context = Context::for_function(build(query, module.isa()));
+    let mut context = Context::for_function(build(query, &mut module));
     let id = module.declare_function("query", Linkage::Local, &context.func.signature)?;
     module.define_function(id, &mut context)?;
     module.inner_mut().finalize_definitions()?;

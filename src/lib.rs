@@ -21,6 +21,7 @@
 //! | Compile into a JIT or an object | [`ScalableModule`], or [`Compiler`] to do without a module |
 //! | Write vector code | [`VectorInstBuilder`], [`VectorBuilder`] and [`types`] |
 //! | Vectorize scalar loops | [`Options::vectorize`], and [`Remark`] for what became of each |
+//! | Use `exp`, `sin` and their kin | [`VectorBuilder::exp`], or [`Options::math`] for calls of libm |
 //! | Handle traps and unwind | [`Record`] |
 //! | Parse, print and interpret | [`text`] and [`interpret`] |
 //!
@@ -43,6 +44,7 @@ mod error;
 pub mod interpret;
 mod ir;
 mod legalize;
+mod math;
 mod module;
 mod options;
 mod passes;
@@ -56,6 +58,7 @@ pub mod wasm;
 pub use compiler::{CompiledFunction, Compiler, Optimized, Record, Relocation, Symbol};
 pub use error::{Error, ErrorKind, Position};
 pub use ir::{Access, Addresses, Scale, Signedness, VectorBuilder, VectorInstBuilder, types};
+pub use math::{KnownFunction, MathOptions};
 pub use module::ScalableModule;
 pub use options::Options;
 pub use target::{Target, Tuning};
@@ -70,6 +73,9 @@ mod manual {
     #[cfg(all(feature = "object", feature = "text"))]
     #[doc = include_str!("../docs/embedding.md")]
     mod embedding {}
+
+    #[doc = include_str!("../docs/math.md")]
+    mod math {}
 
     #[doc = include_str!("../docs/vectorizer.md")]
     mod vectorizer {}

@@ -1,6 +1,6 @@
 //! What the user chooses.
 
-use crate::{Target, Tuning, VectorizeOptions};
+use crate::{MathOptions, Target, Tuning, VectorizeOptions};
 
 /// How functions are compiled. Start from the default, and set the fields that you want:
 ///
@@ -26,6 +26,8 @@ pub struct Options {
     pub hardware_gathers: bool,
     /// Turns scalar loops into vector loops. It is off by default.
     pub vectorize: Option<VectorizeOptions>,
+    /// Which calls of libm become inline operations, which loops can be vectorized with.
+    pub math: MathOptions,
     /// Whether a function without vector code goes to stock Cranelift, as it does by default.
     /// Turn it off to test this crate's back ends on scalar code.
     pub passthrough: bool,
@@ -44,6 +46,7 @@ impl Default for Options {
             min_vector_bits: None,
             hardware_gathers: true,
             vectorize: None,
+            math: MathOptions::default(),
             passthrough: true,
             optimize: true,
             listing: false,

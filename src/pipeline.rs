@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::ir::flow::Flow;
 use crate::ir::{self, Stage};
 use crate::target::{Backend, Machine};
-use crate::{Options, legalize, passes};
+use crate::{Options, legalize, math, passes};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 
@@ -36,6 +36,13 @@ impl Pipeline<'_> {
         if self.isa.flags().enable_nan_canonicalization() {
             passes::canonicalize_nans(func);
         }
+        if math::has_math(func) {
+            // Once a function has become branches, it can be neither hoisted nor merged.
+            self.clean_up(func, &mut flow);
+            math::expand(func);
+            flow = Flow::of(func);
+            self.check("expanding math", func, Stage::Source)?;
+        }
         self.fold(func, &mut flow)?;
         if let Some(scalarizer) = passes::Scalarizer::needed_by(func, self.machine) {
             if self.options.optimize {
@@ -49,6 +56,14 @@ impl Pipeline<'_> {
             self.fold(func, &mut flow)?;
         }
         Ok(flow)
+    }
+
+    /// Makes plain CLIF of a function whose only operations of ours are math on scalars.
+    pub fn expand_scalar_math(self, func: &mut Function) {
+        if self.isa.flags().enable_nan_canonicalization() {
+            passes::canonicalize_nans(func);
+        }
+        math::expand(func);
     }
 
     fn fold(self, func: &mut Function, flow: &mut Flow) -> Result<()> {
@@ -78,11 +93,16 @@ impl Pipeline<'_> {
 
     /// Leaves only the types and operations that the target has.
     pub fn legalize(self, func: &mut Function, flow: &mut Flow) -> Result<()> {
-        if self.machine.backend == Backend::Avx2 {
-            backend::avx2::prepare(func);
+        match self.machine.backend {
+            Backend::Avx2 => backend::avx2::prepare(func),
+            Backend::Portable => backend::portable::convert_halves_in_lanes(func),
+            Backend::Sve => {}
         }
         legalize::legalize(func, flow, self.machine)?;
         self.clean_up(func, flow);
+        if self.machine.backend == Backend::Avx2 && self.options.optimize {
+            passes::rematerialize_constants(func, flow, self.machine.costs().registers as usize);
+        }
         self.check("legalization", func, Stage::Legalized)
     }
 

@@ -223,6 +223,8 @@ pub(crate) struct Machine {
     pub backend: Backend,
     pub architecture: Architecture,
     pub has_sve2: bool,
+    /// Whether `fma` is one instruction.
+    pub has_fma: bool,
     /// Never `Auto`.
     pub tuning: Tuning,
     /// Whether AVX2 code may use `vpgather`.
@@ -259,6 +261,11 @@ impl Machine {
             backend,
             architecture: isa.triple().architecture,
             has_sve2: target == Target::Sve2,
+            has_fma: backend == Backend::Avx2
+                || !isa
+                    .isa_flags()
+                    .iter()
+                    .any(|it| it.name == "has_fma" && it.as_bool() == Some(false)),
             tuning: match options.tuning {
                 Tuning::Auto if is_native && is_for_host(isa) => Tuning::of_host(),
                 Tuning::Auto => Tuning::Generic,

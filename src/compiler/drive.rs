@@ -6,7 +6,7 @@
 
 use super::{CompiledFunction, Compiler, stock};
 use crate::error::{ErrorKind, Result};
-use crate::ir::{self, Stage};
+use crate::ir::{self, Op, Stage, View};
 use crate::vectorize::{Placement, Vectorized, has_candidates, vectorize};
 use crate::{Options, Remark};
 use core::mem;
@@ -94,12 +94,16 @@ impl Compiler {
     pub(super) fn import(&self, func: &Function) -> Result<Option<Function>> {
         // Cranelift would panic on a function without a body, which importing refuses.
         let has_body = func.layout.entry_block().is_some();
-        if has_body && self.passes_through(func) {
+        let known = self.options.math.calls(func).map_err(|error| error.in_function(func))?;
+        if has_body && self.passes_through(func) && known.is_empty() {
             return Ok(None);
         }
         let mut copy = func.clone();
         match self.pipeline().import(&mut copy) {
-            Ok(()) => Ok(Some(copy)),
+            Ok(()) => {
+                known.replace(&mut copy);
+                Ok(Some(copy))
+            }
             Err(_) if has_body && self.is_left_to_stock(func) => Ok(None),
             Err(error) => Err(error.in_function(&copy)),
         }
@@ -166,6 +170,10 @@ impl Compiler {
     /// back end asks for.
     fn lower(&self, mut func: Function, mut helpers: Vec<CompiledFunction>) -> Result<Lowered> {
         let pipeline = self.pipeline();
+        if self.options.passthrough && is_plain_but_for_math(&func) {
+            pipeline.expand_scalar_math(&mut func);
+            return Ok(Lowered::new(Body::Plain(Box::new(func)), helpers));
+        }
         let code = pipeline.optimize(&mut func).and_then(|mut flow| {
             pipeline.legalize(&mut func, &mut flow)?;
             pipeline.lower(&mut func, &flow, helpers.len())
@@ -212,6 +220,16 @@ impl Lowered {
 /// ends, and ours may have the rest: a vector, or `f16`.
 pub(crate) fn may_exceed_stock(func: &Function) -> bool {
     has_vectors(func) || func.dfg.values().any(|value| func.dfg.value_type(value) == types::F16)
+}
+
+/// Whether stock Cranelift can take `func` once its math functions are expanded.
+fn is_plain_but_for_math(func: &Function) -> bool {
+    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    let mut ours = insts.filter_map(|inst| func.dfg.vector_def(inst)?.node.op());
+    let mut params = func.signature.params.iter().chain(&func.signature.returns);
+    !may_exceed_stock(func)
+        && !params.any(|param| param.value_type.is_vector())
+        && ours.all(Op::is_math)
 }
 
 fn has_vectors(func: &Function) -> bool {

@@ -26,6 +26,7 @@ mod control;
 mod float;
 mod integer;
 mod libcall;
+mod math;
 mod memory;
 mod stock;
 mod vector;

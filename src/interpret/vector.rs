@@ -2,7 +2,7 @@
 
 use super::integer::{self, clamp_signed, clamp_unsigned, ones, signed_max};
 use super::stock::{apply, lanewise};
-use super::{Arg, Datum, State, Step, float};
+use super::{Arg, Datum, State, Step, float, math};
 use crate::ir::{Access, Addresses, Def, Extension, Node, Op, Scale, Signedness};
 use cranelift_codegen::ir::{Opcode, Type, Value};
 
@@ -64,6 +64,11 @@ fn plain(vscale: u32, op: Op, ty: Type, count: usize, args: &[Arg]) -> Step<Datu
     let joined = |i: usize| if i < count { args[0].lane(i) } else { args[1].lane(i - count) };
     let alternating = |i: usize| args[i % 2].lane(i / 2);
 
+    if op.is_math() {
+        let inputs = |i| Vec::from_iter(args.iter().map(|arg| arg.lane(i)));
+        let lanes = (0..count).map(|i| math::evaluate(op, ty.lane_type(), &inputs(i)));
+        return Ok(Datum::new(ty, lanes.collect::<Step<Vec<_>>>()?));
+    }
     Ok(match (op, args) {
         (Op::MaskTrue, []) => each(&|_| 1),
         (Op::MaskFalse, []) => each(&|_| 0),

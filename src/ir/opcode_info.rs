@@ -51,6 +51,8 @@ pub(crate) enum Class {
     Bytes,
     /// Vectors of `f32` or `f64`.
     Float,
+    /// `f32` and `f64`, and vectors of them.
+    Real,
     /// Vectors of `f16`, `f32` or `f64`.
     AnyFloat,
     /// Every vector but masks.

@@ -24,6 +24,12 @@ macro_rules! opcodes {
             /// Every operation, in the order of the table.
             pub const ALL: &[Op] = &[$(Op::$op),*];
 
+            /// Whether it is `exp` or one of its kin.
+            #[allow(dead_code, reason = "not all that read this file ask")]
+            pub fn is_math(self) -> bool {
+                self.info().class == Class::Real
+            }
+
             /// This operation's row.
             pub fn info(self) -> &'static OpInfo {
                 static TABLE: &[OpInfo] = &[$(OpInfo {
@@ -276,6 +282,49 @@ opcodes! {
     Trunc = trunc<Float>(a: Same) -> Same, Lanewise Pure Stock;
     /// Lane `i` is `a[i]` rounded to the nearest integer, ties to even.
     Nearest = nearest<Float>(a: Same) -> Same, Lanewise Pure Stock;
+
+    // Math functions, on scalars too. Each is within 2 ULP, and has C99's special cases.
+
+    /// Lane `i` is e to the power `a[i]`.
+    Exp = exp<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is 2 to the power `a[i]`.
+    Exp2 = exp2<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is `exp(a[i]) - 1`, accurately near zero.
+    Expm1 = expm1<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the natural logarithm of `a[i]`.
+    Log = log<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the logarithm of `a[i]` to base 2.
+    Log2 = log2<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the logarithm of `a[i]` to base 10.
+    Log10 = log10<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is `log(1 + a[i])`, accurately near zero.
+    Log1p = log1p<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is `a[i]` to the power `b[i]`.
+    Pow = pow<Real>(a: Same, b: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the cube root of `a[i]`.
+    Cbrt = cbrt<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the sine of `a[i]` radians.
+    Sin = sin<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the cosine of `a[i]` radians.
+    Cos = cos<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the tangent of `a[i]` radians.
+    Tan = tan<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the angle from -π/2 to π/2 whose sine is `a[i]`.
+    Asin = asin<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the angle from 0 to π whose cosine is `a[i]`.
+    Acos = acos<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the angle from -π/2 to π/2 whose tangent is `a[i]`.
+    Atan = atan<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the angle from -π to π of the point `(x[i], y[i])`.
+    Atan2 = atan2<Real>(y: Same, x: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the hyperbolic sine of `a[i]`.
+    Sinh = sinh<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the hyperbolic cosine of `a[i]`.
+    Cosh = cosh<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the hyperbolic tangent of `a[i]`.
+    Tanh = tanh<Real>(a: Same) -> Same, Lanewise Pure New;
+    /// Lane `i` is the error function of `a[i]`.
+    Erf = erf<Real>(a: Same) -> Same, Lanewise Pure New;
 
     // Conversions.
 

@@ -275,6 +275,7 @@ impl Class {
         let lanes: &[Type] = match self {
             Class::ScalarInt => return [I8, I16, I32, I64].contains(&ty),
             Class::Bytes => return ty.pinned() == I8X16,
+            Class::Real => return [F32, F64].contains(&ty.lane_type()),
             Class::Int => &[I8, I16, I32, I64],
             Class::WideInt => &[I16, I32, I64],
             Class::FixedPoint => &[I16, I32],
@@ -294,6 +295,7 @@ impl Class {
             Class::FixedPoint => "vectors of i16 or i32",
             Class::Bytes => "i8x16 and i8x16xN",
             Class::Float => "vectors of f32 or f64",
+            Class::Real => "f32, f64 and their vectors",
             Class::AnyFloat => "vectors of floats",
             Class::Data => "vectors of integers or floats",
             Class::Mask => "masks",

@@ -109,6 +109,22 @@ impl<M: Module> ScalableModule<M> {
         self.definitions.module
     }
 
+    /// A compiler that knows which callees of `func` have libm's names here, if that matters.
+    fn compiler_knowing_libm(&self, func: &Function) -> Result<Option<Compiler>, Error> {
+        let symbol = |index| {
+            let (declared, _) = self.declarations().get_functions().size_hint();
+            let id = ((index as usize) < declared).then(|| FuncId::from_u32(index))?;
+            self.declarations().get_function_decl(id).name.as_deref()
+        };
+        let named = self.options().math.named_in_module(func, symbol);
+        if named.is_empty() {
+            return Ok(None);
+        }
+        let mut options = self.options().clone();
+        options.math.functions.extend(named);
+        self.compiler.with_options(options).map(Some)
+    }
+
     /// Compiles and defines a function. The outer error is ours, and the inner one the module's.
     fn define(
         &mut self,
@@ -117,8 +133,9 @@ impl<M: Module> ScalableModule<M> {
         control: &mut ControlPlane,
     ) -> Result<ModuleResult<()>, Error> {
         context.want_disasm |= self.options().listing;
+        let informed = self.compiler_knowing_libm(&context.func)?;
         // Our errors go back to the compiler, which may have another way.
-        self.compiler.drive(context, |context, lowered| {
+        informed.as_ref().unwrap_or(&self.compiler).drive(context, |context, lowered| {
             match self.definitions.define(id, lowered, context, control) {
                 Err(ModuleError::Compilation(cause @ CodegenError::Unsupported(_)))
                     if may_exceed_stock(&context.func) =>

@@ -1,5 +1,6 @@
 //! The passes before legalization.
 
+mod constants;
 mod dead;
 mod flags;
 mod fold;
@@ -10,6 +11,7 @@ mod nans;
 mod number;
 mod scalarize;
 
+pub(crate) use constants::rematerialize_constants;
 pub(crate) use dead::remove_dead_code;
 pub(crate) use fold::fold;
 pub(crate) use nans::canonicalize_nans;

@@ -25,6 +25,7 @@ fn may_make_nan(op: Op) -> bool {
     matches!(op, Fadd | Fsub | Fmul | Fdiv | Fma | Fmin | Fmax | Sqrt | Fpromote | Fdemote)
         || matches!(op, Ceil | Floor | Trunc | Nearest)
         || matches!(op, ReduceFadd | ReduceFaddOrdered | ReduceFmin | ReduceFmax)
+        || op.is_math()
 }
 
 /// Moves the operation to a new instruction, and makes `inst` choose between that and the NaN.

@@ -12,6 +12,8 @@ pub struct VectorizeOptions {
     pub fold_tail: bool,
     /// Let float sums be added in another order.
     pub reassociate: bool,
+    /// Let a multiplication and an addition in a vector loop become one `fma`, which rounds once.
+    pub contract: bool,
     /// Leave memory at a fault exactly as the scalar loop would, and trap with the same code. This
     /// is the default. Turn it off if a fault is fatal anyway.
     pub strict_faults: bool,
@@ -28,6 +30,7 @@ impl Default for VectorizeOptions {
             force: false,
             fold_tail: false,
             reassociate: false,
+            contract: false,
             strict_faults: true,
             pure_functions: Vec::new(),
             addresses_are_valid: false,

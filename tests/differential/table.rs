@@ -14,7 +14,9 @@ type Table = HashMap<Option<Ty>, Vec<Vec<Case>>>;
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut table = Table::new();
-    for &op in Op::ALL.iter().filter(|op| op.info().origin != Origin::Internal) {
+    // Each math function is as much code as a program, so two stand for them all.
+    let is_wanted = |op: &&Op| !op.is_math() || matches!(op, Op::Exp | Op::Log);
+    for &op in Op::ALL.iter().filter(|op| op.info().origin != Origin::Internal).filter(is_wanted) {
         let mut cases = cases::of(op);
         cases.retain(|case| case.form == Form::Parameters);
         cases.extend(cases.iter().filter_map(on_scalars).collect::<Vec<_>>());
@@ -93,6 +95,7 @@ fn computes(op: Op) -> bool {
     matches!(op, Fadd | Fsub | Fmul | Fdiv | Fma | Fmin | Fmax | Sqrt | Fpromote | Fdemote)
         || matches!(op, Ceil | Floor | Trunc | Nearest)
         || matches!(op, ReduceFmin | ReduceFmax | ReduceFadd | ReduceFaddOrdered)
+        || op.is_math()
 }
 
 /// Applies an operation that touches no memory.

@@ -52,7 +52,7 @@ impl Ty {
             Class::Int => INTS.to_vec(),
             Class::WideInt => INTS[1..].to_vec(),
             Class::FixedPoint => INTS[1..3].to_vec(),
-            Class::Float => FLOATS[1..].to_vec(),
+            Class::Float | Class::Real => FLOATS[1..].to_vec(),
             Class::AnyFloat => FLOATS.to_vec(),
             Class::Data => [&INTS[..], &FLOATS].concat(),
             Class::Mask => vec![Lane::Mask],

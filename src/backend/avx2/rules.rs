@@ -121,6 +121,10 @@ impl generated::Context for Lower<'_, Avx2> {
         number.abs() > 0.0
     }
 
+    fn is_in_loop(&mut self) -> bool {
+        self.is_within_loop()
+    }
+
     fn is_zen(&mut self) -> bool {
         self.request.machine.tuning.is_any_zen()
     }

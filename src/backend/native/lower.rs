@@ -154,6 +154,11 @@ impl<S: Selector> Lower<'_, S> {
         block.and_then(|block| self.outside_loops[block]).expect("only reachable code is lowered")
     }
 
+    /// Whether the current instruction is in a loop.
+    pub fn is_within_loop(&self) -> bool {
+        self.func.layout.inst_block(self.current) != Some(self.block_outside_loops())
+    }
+
     /// The place in the frame that `value` is the address of, if it is a `stack_addr`.
     pub fn stack_place(&self, value: Value) -> Option<Place> {
         match self.func.dfg.insts[self.func.dfg.sole_producer(value)?] {

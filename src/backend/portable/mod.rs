@@ -4,10 +4,13 @@
 //! [`lower`] turns each operation into stock instructions by the rules in `isle/portable/`.
 
 mod constants;
+mod halves;
 mod renaming;
 mod returns;
 mod rules;
 mod scalars;
+
+pub(crate) use halves::convert_halves_in_lanes;
 
 use super::refusals::{check_stock_frame, check_stock_has};
 use crate::error::{Error, Result};

@@ -4,6 +4,7 @@ mod compile;
 mod files;
 mod filetest;
 mod header;
+mod known;
 mod object;
 mod panics;
 
@@ -17,6 +18,7 @@ mod wasm;
 use clap::{Args, Parser, Subcommand};
 use cranelift_scalable::{Target, Tuning};
 use header::{Header, Purpose};
+use known::Known;
 use pure::Pure;
 use report::Report;
 use setup::Setting;
@@ -115,6 +117,9 @@ struct Flags {
     /// Vectorizes, and lets float sums be added in another order
     #[arg(long)]
     reassociate: bool,
+    /// Vectorizes, and lets a multiplication and an addition fuse
+    #[arg(long)]
+    contract: bool,
     /// Vectorizes, and leaves memory at a fault exactly as the scalar loop would (the default)
     #[arg(long)]
     strict_faults: bool,
@@ -124,6 +129,12 @@ struct Flags {
     /// Vectorizes, even loops that call this function, which depends only on its arguments
     #[arg(long, value_name = "NAME[,VARIANT,LANES]")]
     pure: Vec<Pure>,
+    /// Takes callees with libm's names, such as `expf`, for this crate's inline operations
+    #[arg(long)]
+    math: bool,
+    /// Does the same for a callee that is one of libm's functions under another name
+    #[arg(long, value_name = "NAME,FUNCTION")]
+    known: Vec<Known>,
     /// Leaves out the folds and the hoisting of vector code
     #[arg(long)]
     no_optimize: bool,
@@ -142,13 +153,22 @@ impl Flags {
             self.force_vectorize.then_some(Setting::ForceVectorize),
             self.fold_tail.then_some(Setting::FoldTail),
             self.reassociate.then_some(Setting::Reassociate),
+            self.contract.then_some(Setting::Contract),
+            self.math.then_some(Setting::Math),
             self.strict_faults.then_some(Setting::StrictFaults(true)),
             self.no_strict_faults.then_some(Setting::StrictFaults(false)),
             self.no_optimize.then_some(Setting::Optimize(false)),
             self.no_passthrough.then_some(Setting::Passthrough(false)),
         ];
         let pure = self.pure.iter().cloned().map(Setting::Pure);
-        settings.into_iter().flatten().chain(pure).chain(self.set.iter().cloned()).collect()
+        let known = self.known.iter().cloned().map(Setting::Known);
+        settings
+            .into_iter()
+            .flatten()
+            .chain(pure)
+            .chain(known)
+            .chain(self.set.iter().cloned())
+            .collect()
     }
 }
 

@@ -40,7 +40,7 @@ pub fn write(
     };
     let ids = source.functions().iter().map(declare).collect::<Result<Vec<_>>>()?;
     for (parsed, id) in source.functions().iter().zip(ids) {
-        let defined = attempt(parsed, || Ok(define(&mut module, id, &parsed.func, &setup.pure)))
+        let defined = attempt(parsed, || Ok(define(&mut module, id, &parsed.func, &setup)))
             .and_then(|done| done.map_err(|error| refusal(&compiler, parsed, &error)));
         if let Err(refusal) = defined {
             report.fail(source.describe(parsed, &refusal));
@@ -58,7 +58,7 @@ fn define(
     module: &mut ScalableModule<ObjectModule>,
     id: FuncId,
     func: &Function,
-    pure: &[Pure],
+    setup: &Setup,
 ) -> ModuleResult<()> {
     let mut context = Context::for_function(func.clone());
     spell_out_names(&mut context.func);
@@ -67,8 +67,14 @@ fn define(
     let mut options = module.options().clone();
     if let Some(vectorize) = &mut options.vectorize {
         vectorize.pure_functions.clear();
-        for pure in pure {
+        for pure in &setup.pure {
             vectorize.pure_functions.extend(as_declared(module, pure)?.map(Into::into));
+        }
+    }
+    options.math.functions.clear();
+    for known in &setup.known {
+        if let Some(FuncOrDataId::Func(id)) = module.get_name(&symbol(&known.name)) {
+            options.math.functions.push(known.declare(UserFuncName::user(0, id.as_u32())));
         }
     }
     module.set_options(options)?;

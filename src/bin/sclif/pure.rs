@@ -44,7 +44,7 @@ impl From<Pure> for PureFunction {
 }
 
 /// Reads `u0:1`, or `%name` with or without its `%`.
-fn parse_name(text: &str) -> Result<UserFuncName> {
+pub fn parse_name(text: &str) -> Result<UserFuncName> {
     let numbered = || {
         let (namespace, index) = text.strip_prefix('u')?.split_once(':')?;
         Some(UserFuncName::user(namespace.parse().ok()?, index.parse().ok()?))

@@ -1,6 +1,7 @@
 //! From options, on the command line or in a file's header, to a compiler.
 
 use crate::Result;
+use crate::known::Known;
 use crate::pure::Pure;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable, SetError, SetResult};
@@ -32,8 +33,11 @@ pub enum Setting {
     ForceVectorize,
     FoldTail,
     Reassociate,
+    Contract,
     StrictFaults(bool),
     Pure(Pure),
+    Math,
+    Known(Known),
     Optimize(bool),
     Passthrough(bool),
     /// One of Cranelift's flags, which is turned on if it has no value.
@@ -58,6 +62,9 @@ impl FromStr for Setting {
             ("reassociate", None) => Self::Reassociate,
             ("strict-faults", None) => Self::StrictFaults(true),
             ("no-strict-faults", None) => Self::StrictFaults(false),
+            ("contract", None) => Self::Contract,
+            ("math", None) => Self::Math,
+            ("known", Some(declaration)) => Self::Known(declaration.parse()?),
             ("pure", Some(declaration)) => Self::Pure(declaration.parse()?),
             ("optimize", None) => Self::Optimize(true),
             ("no-optimize", None) => Self::Optimize(false),
@@ -137,6 +144,8 @@ pub struct Setup {
     pub lengths: Option<Vec<u32>>,
     /// The pure functions of `options`, for a module to rename.
     pub pure: Vec<Pure>,
+    /// Its known functions, likewise.
+    pub known: Vec<Known>,
     triple: Option<Triple>,
     flags: Vec<(String, Option<String>)>,
 }
@@ -162,6 +171,7 @@ impl Setup {
             is_lenient: false,
             lengths: None,
             pure: Vec::new(),
+            known: Vec::new(),
             triple: None,
             flags: Vec::new(),
         }
@@ -185,6 +195,12 @@ impl Setup {
             Setting::FoldTail => vectorize.get_or_insert_default().fold_tail = true,
             Setting::Reassociate => vectorize.get_or_insert_default().reassociate = true,
             Setting::StrictFaults(on) => vectorize.get_or_insert_default().strict_faults = on,
+            Setting::Contract => vectorize.get_or_insert_default().contract = true,
+            Setting::Math => self.options.math.libm_names = true,
+            Setting::Known(known) => {
+                self.options.math.functions.push(known.declare(known.name.clone()));
+                self.known.push(known);
+            }
             Setting::Pure(pure) => {
                 vectorize.get_or_insert_default().pure_functions.push(pure.clone().into());
                 self.pure.push(pure);

@@ -82,7 +82,8 @@ struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    fn new(out: Writer<'a>, plan: &'a Plan, machine: &'a Machine, exits: Exits) -> Self {
+    fn new(mut out: Writer<'a>, plan: &'a Plan, machine: &'a Machine, exits: Exits) -> Self {
+        out.contracts = plan.contracts;
         let (hand_back, broadcasts, addresses, bumped) = Default::default();
         Self { out, plan, machine, exits, hand_back, broadcasts, addresses, bumped }
     }

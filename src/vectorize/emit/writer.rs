@@ -1,6 +1,6 @@
 //! Writes instructions and blocks, and evaluates invariants ahead of the vector loop.
 
-use crate::ir::{Access, Def, Node, Op, low_bits};
+use crate::ir::{Access, Def, Node, Op, View, low_bits};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Input, Kind, Load, is_int};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntityRef;
@@ -53,6 +53,8 @@ pub(super) struct Writer<'a> {
     location: SourceLoc,
     pub invariants: FxHashMap<Expr, Value>,
     pub width: Width,
+    /// Whether to fuse a vector product with a sum that uses it.
+    pub contracts: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -77,6 +79,7 @@ impl<'a> Writer<'a> {
             location,
             invariants,
             width,
+            contracts: false,
         }
     }
 
@@ -96,7 +99,26 @@ impl<'a> Writer<'a> {
     }
 
     pub fn typed(&mut self, ty: Type, node: Node) -> Value {
+        let node = if self.contracts && ty.is_vector() { self.contracted(node) } else { node };
         Def::new(ty, node).value(self.cursor().ins())
+    }
+
+    /// `node` as an `fma`, if it adds or subtracts a product.
+    fn contracted(&mut self, node: Node) -> Node {
+        let Node::Binary { op: op @ (Op::Fadd | Op::Fsub), a: left, b: right } = node else {
+            return node;
+        };
+        let factors = |value| match self.func.dfg.value_def_of(value)?.node {
+            Node::Binary { op: Op::Fmul, a, b } => Some((a, b)),
+            _ => None,
+        };
+        let (of_left, of_right) = (factors(left), factors(right));
+        let mut signed = |value| if op == Op::Fsub { self.op(Op::Fneg, [value]) } else { value };
+        match (of_left, of_right) {
+            (_, Some((a, b))) => Node::Ternary { op: Op::Fma, a: signed(a), b, c: left },
+            (Some((a, b)), None) => Node::Ternary { op: Op::Fma, a, b, c: signed(right) },
+            (None, None) => node,
+        }
     }
 
     /// Writes a node that has no result, or several.
@@ -106,7 +128,7 @@ impl<'a> Writer<'a> {
 
     /// Writes a node whose operands give its type.
     pub fn node(&mut self, node: Node) -> Value {
-        Def::infer(&self.func.dfg, node).value(self.cursor().ins())
+        self.typed(Def::infer(&self.func.dfg, node).ty, node)
     }
 
     pub fn op<const N: usize>(&mut self, op: Op, operands: [Value; N]) -> Value {

@@ -4,6 +4,7 @@ use super::sparse::{self, LaneAccess, Sparse};
 use super::{Accumulator, Dot, Update, VectorBody};
 use crate::costs::{self, Cost, Costs, DIVISION, Operand};
 use crate::ir::Op;
+use crate::math::Recipes;
 use crate::target::Machine;
 use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, is_int};
 use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern, Promoted, Step, WideAccess};
@@ -24,12 +25,18 @@ const FLOAT_LATENCY: u32 = 12;
 /// The same for loading a float that has just been stored.
 const RELOAD_LATENCY: u32 = 20;
 
+/// A math function, on a scalar or on one register.
+fn math(op: Op, ty: Type) -> u32 {
+    Recipes::of(ty.bits()).cost(op, DIVISION)
+}
+
 /// One operation of scalar code. Accesses are counted apart.
 fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
     match graph.kind(expr) {
         Kind::Load(_) | Kind::Carried(_) | Kind::Cycle(_) => 0,
         Kind::Unary(Op::Ireduce, _) => 0,
         Kind::Call(..) => CALL,
+        Kind::Unary(op, _) | Kind::Binary(op, ..) if op.is_math() => math(op, graph.ty(expr)),
         Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => 0,
         Kind::Binary(Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _, by) => {
             if graph.as_const(by).is_some() { DIVISION_BY_CONSTANT } else { DIVISION }
@@ -234,6 +241,9 @@ impl Model<'_> {
     }
 
     fn arithmetic(&self, op: Op, ty: Type, right: Option<Expr>) -> u32 {
+        if op.is_math() {
+            return math(op, ty) * self.registers(ty);
+        }
         let operand = match right {
             Some(b) if self.graph.as_const(b).is_some() => Operand::Constant,
             Some(b) if self.graph.varies(b) => Operand::Varying,

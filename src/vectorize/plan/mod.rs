@@ -32,6 +32,8 @@ pub(super) struct Plan {
     pub strip: Option<Strip>,
     /// The lanes that each vector moves on by, where that may be fewer than it has.
     pub short_step: Option<u32>,
+    /// Whether products fuse with the sums that use them.
+    pub contracts: bool,
 }
 
 impl Plan {
@@ -56,7 +58,14 @@ impl Plan {
         }
         let model = Model { graph, machine, body: &body };
         let stages = Chooser::new(model, &legal, options, scalar).stages()?;
-        Ok(Self { legal, body, stages, strip, short_step })
+        Ok(Self {
+            legal,
+            body,
+            stages,
+            strip,
+            short_step,
+            contracts: options.contract && machine.has_fma,
+        })
     }
 
     /// Whether every loop that is entered has this many whole vectors of `lanes`.

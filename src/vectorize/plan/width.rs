@@ -4,7 +4,7 @@ use super::cost::{self, Masking, Model};
 use super::{VectorBody, sparse};
 use crate::ir::types::{GRANULE_BITS, LANE_COUNTS};
 use crate::target::Machine;
-use crate::vectorize::graph::{BOOL, Graph};
+use crate::vectorize::graph::{BOOL, Graph, Kind};
 use crate::vectorize::legality::Legal;
 use crate::vectorize::{Reason, Refusal, VectorizeOptions};
 use core::ops::RangeInclusive;
@@ -24,7 +24,11 @@ pub(super) fn best_body(
     let (Some(&first), Some(&last)) = (allowed.first(), allowed.last()) else {
         return Err(Reason::Dependence.at(legal.most_lanes.and_then(|(_, inst)| inst)));
     };
-    let [fewest, most] = [filling.start(), filling.end()].map(|&lanes| lanes.clamp(first, last));
+    // A math function is one long chain. In two registers at once it hides its own latency.
+    let registers =
+        if has_math(graph, written) && !machine.costs().has_predication { 2 } else { 1 };
+    let [fewest, most] =
+        [filling.start(), filling.end()].map(|&lanes| (registers * lanes).clamp(first, last));
 
     let useful = allowed.iter().copied().filter(|lanes| (fewest..=most).contains(lanes));
     let mut candidates: Vec<_> = useful.map(|lanes| VectorBody::new(graph, legal, lanes)).collect();
@@ -47,6 +51,13 @@ pub(super) fn best_body(
         candidates.sort_by_cached_key(per_lane);
     }
     Ok(candidates.swap_remove(0))
+}
+
+fn has_math(graph: &Graph, written: &VectorBody) -> bool {
+    cost::varying(graph, written.roots()).into_iter().any(|expr| match graph.kind(expr) {
+        Kind::Unary(op, _) | Kind::Binary(op, ..) => op.is_math(),
+        _ => false,
+    })
 }
 
 /// The lane counts at which the widest and the narrowest value fill a register. Fewer or more

@@ -214,6 +214,9 @@ impl Loops {
                 let index = self.pick(&read);
                 self.read(index)
             }
+            8..=10 if let Some((array, field)) = self.loaded_early.filter(|_| self.nesting > 0) => {
+                self.load(array, field, self.arrays[array].element.scalar())
+            }
             7 | 8 if let Some(bitmap) = self.bitmap => self.load_bit(bitmap),
             _ => {
                 // An array that is only read is the likelier.

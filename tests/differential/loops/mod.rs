@@ -112,6 +112,8 @@ struct Loops {
     rows: i64,
     /// For each call, whether it comes to the loop.
     is_entered: [bool; CALLS],
+    /// An array and a field that the code just before the loop has loaded.
+    loaded_early: Option<(usize, i64)>,
     /// Whether a store whose address moves is under no condition.
     always_stores: bool,
 
@@ -161,6 +163,7 @@ pub fn generate(recipe: &Recipe, name: &str, style: Style) -> Program {
         stop: None,
         rows: if writer.sometimes(4) && !is_long { 3 } else { 1 },
         is_entered: [true; CALLS],
+        loaded_early: None,
         always_stores: false,
         copy: 0,
         reach: Rounds::default(),

@@ -84,5 +84,6 @@ impl Loops {
         }
         let value = self.load(array, field, ty);
         self.offer(value);
+        self.loaded_early = Some((array, field));
     }
 }

@@ -47,6 +47,8 @@ fn sample_size(op: Op) -> usize {
         Err(_) if env::var_os("SCLIF_OPS").is_some() => FOCUSED_CASES,
         // Memory operations have many more forms than the rest.
         Err(_) if cases::is_memory(op) => 6 * DEFAULT_CASES,
+        // The math functions are long, and made of operations that have cases of their own.
+        Err(_) if op.is_math() => 1,
         Err(_) => DEFAULT_CASES,
     }
 }

@@ -7,18 +7,35 @@ use crate::vectorize::graph::{BOOL, Callee, Expr, Flags, Input, Kind, Load};
 use crate::vectorize::legality::body::{Exit, Store};
 use crate::vectorize::legality::{Result, trapping};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I64};
+use cranelift_codegen::ir::types::{F16, F32, I8, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 use smallvec::{SmallVec, smallvec};
 
 impl Lifter<'_> {
     pub(super) fn check_types(&self, inst: Inst) -> Result<()> {
         let values = self.dfg.inst_values(inst).chain(self.dfg.inst_results(inst).iter().copied());
-        match values.map(|value| self.dfg.value_type(value)).find(|&ty| !is_lane_type(ty)) {
+        let mut types = values.map(|value| self.dfg.value_type(value));
+        let is_vector_code = |def: Def| !def.node.op().is_some_and(Op::is_math);
+        match types.find(|&ty| !is_lane_type(ty) || (ty == F16 && !self.takes_halves(inst))) {
             Some(ty) if ty.is_vector() => Err(Reason::VectorCode.at(inst)),
             Some(_) => Err(Reason::Instruction.at(inst)),
-            None if self.dfg.vector_def(inst).is_some() => Err(Reason::VectorCode.at(inst)),
+            None if self.dfg.vector_def(inst).is_some_and(is_vector_code) => {
+                Err(Reason::VectorCode.at(inst))
+            }
             None => Ok(()),
+        }
+    }
+
+    /// Vectors of `f16` are only moved, and converted to and from `f32`.
+    fn takes_halves(&self, inst: Inst) -> bool {
+        let Def { ty, node } = self.dfg.def(inst);
+        match node {
+            Node::Unary { op: Op::Fpromote, .. } => ty == F32,
+            Node::Unary { op: Op::Fdemote, a } => self.dfg.value_type(a) == F32,
+            Node::Unary { op: Op::Bitcast, .. } | Node::Ternary { op: Op::Select, .. } => true,
+            Node::Load { .. } | Node::Store { .. } | Node::Const { .. } => true,
+            Node::Other { opcode, .. } => opcode.is_branch(),
+            _ => false,
         }
     }
 

@@ -17,7 +17,7 @@ use crate::vectorize::graph::{CarriedId, CarriedSet, Expr, Graph, Input, Kind, i
 use crate::vectorize::loops::{Loop, Loops, edges};
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
+use cranelift_codegen::ir::types::{F16, F32, F64, I8, I16, I32, I64};
 use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Inst, Opcode, TrapCode, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
@@ -165,7 +165,7 @@ pub(super) fn lift(
 }
 
 fn is_lane_type(ty: Type) -> bool {
-    matches!(ty, I8 | I16 | I32 | I64 | F32 | F64)
+    matches!(ty, I8 | I16 | I32 | I64 | F16 | F32 | F64)
 }
 
 impl Lifter<'_> {

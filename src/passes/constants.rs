@@ -1,0 +1,87 @@
+//! Keeps constants from crowding the registers of a loop.
+//!
+//! Hoisting gives each vector constant a register for the whole loop. A polynomial has more of
+//! them than x86 has registers, and the allocator would then spill whatever it met first, values
+//! on the critical path included. So in such a loop only the most used constants keep a register.
+//! Each other one is made anew just before its use, where a rule can read it from memory.
+
+use crate::ir::flow::Flow;
+use crate::ir::{Constraint, Def, Node, Op, View};
+use core::cmp::Reverse;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, Value};
+use cranelift_codegen::loop_analysis::Loop;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+/// Rematerializes the constants of each loop that has too many for so many `registers`.
+pub(crate) fn rematerialize_constants(func: &mut Function, flow: &Flow, registers: usize) {
+    let mut loops = SecondaryMap::<Loop, Vec<Block>>::new();
+    for &block in &flow.order {
+        if let Some(lp) = flow.loops.innermost_loop(block) {
+            loops[lp].push(block);
+        }
+    }
+    for blocks in loops.values() {
+        let mut uses = FxHashMap::<Value, usize>::default();
+        for &block in blocks.iter().filter(|&&block| !func.layout.is_cold(block)) {
+            for inst in func.layout.block_insts(block) {
+                constants(&func.dfg, inst)
+                    .into_iter()
+                    .for_each(|it| *uses.entry(it).or_default() += 1);
+            }
+        }
+        if uses.len() > registers * 5 / 8 {
+            let mut kept: Vec<_> = uses.keys().copied().collect();
+            kept.sort_by_key(|constant| (Reverse(uses[constant]), *constant));
+            kept.truncate(registers / 4);
+            blocks.iter().for_each(|&block| rematerialize(func, block, &kept));
+        }
+    }
+}
+
+/// The constant vectors among the operands of `inst` that need a register.
+fn constants(dfg: &DataFlowGraph, inst: Inst) -> SmallVec<[Value; 3]> {
+    let is_constant =
+        |&value: &Value| dfg.value_type(value).is_vector() && dfg.constant(value).is_some();
+    let mut operands = dfg.inst_args(inst);
+    if !operands.iter().any(is_constant) {
+        return SmallVec::new();
+    }
+    // The amount of a shift becomes an immediate.
+    let op = dfg.vector_def(inst).and_then(|def| def.node.op());
+    if op.is_some_and(|op| matches!(op.info().operands, [_, (_, Constraint::Amount)])) {
+        operands = &operands[..1];
+    }
+    operands.iter().copied().filter(is_constant).collect()
+}
+
+fn rematerialize(func: &mut Function, block: Block, kept: &[Value]) {
+    let mut cursor = FuncCursor::new(func).at_top(block);
+    // The two halves of a split operation follow one another, and share their copies.
+    let mut previous = SmallVec::<[(Value, Value); 3]>::new();
+    while let Some(inst) = cursor.next_inst() {
+        let mut copies = SmallVec::new();
+        for constant in
+            constants(&cursor.func.dfg, inst).into_iter().filter(|it| !kept.contains(it))
+        {
+            let shared = previous.iter().chain(&copies).find(|(original, _)| *original == constant);
+            let copy = match shared {
+                Some(&(_, copy)) => copy,
+                None => copy_of(&mut cursor, constant),
+            };
+            let operands = cursor.func.dfg.inst_args_mut(inst).iter_mut();
+            operands.filter(|operand| **operand == constant).for_each(|operand| *operand = copy);
+            copies.push((constant, copy));
+        }
+        previous = copies;
+    }
+}
+
+fn copy_of(cursor: &mut FuncCursor, constant: Value) -> Value {
+    let ty = cursor.func.dfg.value_type(constant);
+    let bits = cursor.func.dfg.constant(constant).expect("only constants are copied");
+    let a = Def::new(ty.lane_type(), Node::Const { bits }).value(cursor.ins());
+    Def::new(ty, Node::Unary { op: Op::Splat, a }).value(cursor.ins())
+}
