@@ -225,6 +225,8 @@ pub(crate) struct Machine {
     pub has_sve2: bool,
     /// Whether `fma` is one instruction.
     pub has_fma: bool,
+    /// Whether one instruction looks bytes up in a register, as all but the oldest x86-64 can.
+    pub has_byte_shuffle: bool,
     /// Never `Auto`.
     pub tuning: Tuning,
     /// Whether AVX2 code may use `vpgather`.
@@ -257,15 +259,14 @@ impl Machine {
             Target::Avx2 => Backend::Avx2,
             Target::Native | Target::Portable => Backend::Portable,
         };
+        let flags = isa.isa_flags();
+        let lacks = |name| flags.iter().any(|it| it.name == name && it.as_bool() == Some(false));
         Ok(Self {
             backend,
             architecture: isa.triple().architecture,
             has_sve2: target == Target::Sve2,
-            has_fma: backend == Backend::Avx2
-                || !isa
-                    .isa_flags()
-                    .iter()
-                    .any(|it| it.name == "has_fma" && it.as_bool() == Some(false)),
+            has_fma: backend == Backend::Avx2 || !lacks("has_fma"),
+            has_byte_shuffle: !lacks("has_ssse3"),
             tuning: match options.tuning {
                 Tuning::Auto if is_native && is_for_host(isa) => Tuning::of_host(),
                 Tuning::Auto => Tuning::Generic,

@@ -109,6 +109,10 @@ fn plain(vscale: u32, op: Op, ty: Type, count: usize, args: &[Arg]) -> Step<Datu
         (Op::DeinterleaveEven, _) => each(&|i| joined(2 * i)),
         (Op::DeinterleaveOdd, _) => each(&|i| joined(2 * i + 1)),
         (Op::Repeat, [segment]) => each(&|i| segment.lane(i % segment.len())),
+        (Op::ExtractSegment, [a, index]) => {
+            let first = index.scalar().min((a.len() / count - 1) as u128) as usize * count;
+            each(&|i| a.lane(first + i))
+        }
         (Op::SwizzleSegments, [a, indices]) => each(&|i| match indices.lane(i) {
             index @ ..16 => a.lane(i / 16 * 16 + index as usize),
             _ => 0,

@@ -1,6 +1,6 @@
 //! Builds vector constants whose lanes differ.
 
-use super::types::{GRANULE_BITS, MAX_VSCALE};
+use super::types::MAX_VSCALE;
 use super::{Def, Node, Op, Packing, Picks, Side, VectorType};
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I64;
@@ -48,7 +48,7 @@ pub(super) fn repeats(ty: Type, lanes: &[u64]) -> bool {
 
 /// How many lanes of `ty` make 128 bits.
 pub(crate) fn segment_lanes(ty: Type) -> usize {
-    (GRANULE_BITS / ty.lane_bits()) as usize
+    ty.segment().lane_count() as usize
 }
 
 /// A stock constant of 128 bits.

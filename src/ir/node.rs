@@ -232,6 +232,7 @@ impl Def {
         let controlling = operand.map_or(types::INVALID, |value| dfg.value_type(value));
         let ty = match info.result {
             Constraint::Lane => controlling.lane_type(),
+            Constraint::Segment => controlling.segment(),
             Constraint::Mask if controlling.is_vector() => controlling.mask(),
             Constraint::Mask | Constraint::I8 => types::I8,
             Constraint::I64 => types::I64,

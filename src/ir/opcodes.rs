@@ -150,6 +150,9 @@ opcodes! {
     Compress = compress<Data>(a: Same, mask: Mask) -> Same, Plain Pure New;
     /// The 128 bits of `segment`, as often as they fit.
     Repeat = repeat<Data>(segment: Segment) -> Same, Plain Pure New;
+    /// The 128 bits of `a` that start at bit `128 * index`, or the last 128 if the unsigned `index`
+    /// is past them.
+    ExtractSegment = extract_segment<Data>(a: Same, index: I64) -> Segment, Plain Pure New;
     /// The lanes fall into groups of `n`, the number of picks. Lane `i` of a group is lane
     /// `picks[i]` of that group in `a`, or lane `picks[i] - n` of that group in `b`. `n` is a power
     /// of two from 2 to the lane count, and a group of a scalable vector has at most 128 bits.

@@ -121,6 +121,8 @@ pub(crate) trait VectorType: Copy {
     fn mask(self) -> Type;
     /// The fixed type that this is when `vscale` is 1.
     fn pinned(self) -> Type;
+    /// The fixed vector of 128 bits with these lanes. Any type but a vector of data is itself.
+    fn segment(self) -> Type;
     /// Shows the type as the text form spells it.
     fn name(self) -> TypeName;
 }
@@ -196,6 +198,13 @@ impl VectorType for Type {
 
     fn pinned(self) -> Type {
         if self.is_scalable() { by(self.lane_type(), self.lanes()) } else { self }
+    }
+
+    fn segment(self) -> Type {
+        if !self.is_known_vector() || self.is_mask() {
+            return self;
+        }
+        by(self.lane_type(), GRANULE_BITS / self.lane_bits())
     }
 
     fn name(self) -> TypeName {

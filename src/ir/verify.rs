@@ -135,6 +135,7 @@ pub(super) fn value_types(dfg: &DataFlowGraph, inst: Inst) -> impl Iterator<Item
 pub(crate) fn result_type(op: Op, controlling: Type) -> Type {
     match op.info().result {
         Constraint::Lane => controlling.lane_type(),
+        Constraint::Segment => controlling.segment(),
         Constraint::Mask => controlling.mask(),
         Constraint::I8 => I8,
         Constraint::I64 => I64,
@@ -154,6 +155,9 @@ pub(super) fn check_def(dfg: &DataFlowGraph, def: Def, stage: Stage) -> Result<(
     if !info.class.contains(controlling) {
         let (class, ty) = (info.class.description(), controlling.name());
         return Err(Error::invalid(format_args!("`{}` works on {class}, not {ty}", info.name)));
+    }
+    if info.result == Constraint::Segment && controlling.granule_bits() < GRANULE_BITS {
+        return Err(Error::invalid(format_args!("{} may have no 128 bits", controlling.name())));
     }
     let expected = result_type(op, controlling);
     if def.ty != expected {
@@ -341,9 +345,7 @@ impl Constraint {
             Self::Segment if controlling.granule_bits() < GRANULE_BITS => {
                 Err(format!("128 bits, which do not fit in {}", controlling.name()))
             }
-            Self::Segment => {
-                exactly(controlling.lane_type().with_lanes(segment_lanes(controlling) as u32))
-            }
+            Self::Segment => exactly(controlling.segment()),
             Self::I8 => exactly(I8),
             Self::I64 => exactly(I64),
             // Import has made a splat of each scalar amount.

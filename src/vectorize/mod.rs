@@ -22,9 +22,10 @@ mod wide_sums;
 pub use options::{PureFunction, VectorizeOptions};
 pub use remark::{Reason, Refusal, Remark, Tail, Vectorization};
 
+use crate::ir;
 use crate::target::Machine;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Function, types};
+use cranelift_codegen::ir::{Block, Function, Opcode, types};
 use cranelift_codegen::isa::TargetIsa;
 use emit::{Taken, Version};
 use graph::Graph;
@@ -74,10 +75,13 @@ pub(crate) fn vectorize(
     }
 
     // Packs cannot move into helpers.
-    let stays_plain = || machine.has_own_back_end() && emit::prefers_stock(func);
     if placement == Placement::Anywhere {
+        let current = vectorized.function.as_ref().unwrap_or(func);
+        let view = imported(current, machine);
+        let current = view.as_ref().unwrap_or(current);
+        let stays_plain = || machine.has_own_back_end() && emit::prefers_stock(current);
         let request = slp::Request {
-            func: vectorized.function.as_ref().unwrap_or(func),
+            func: current,
             isa,
             machine,
             options,
@@ -91,6 +95,24 @@ pub(crate) fn vectorize(
         }
     }
     vectorized
+}
+
+/// A copy of a plain function in which its 128-bit vectors have our operations, if it has any and
+/// the machine has wider ones. What the two have in common has the same numbers.
+fn imported(func: &Function, machine: &Machine) -> Option<Function> {
+    let has_vectors = || func.dfg.values().any(|value| func.dfg.value_type(value).is_vector());
+    if machine.vscale() == Some(1) || !has_vectors() || ir::needs_import(func) {
+        return None;
+    }
+    let mut copy = func.clone();
+    ir::import(&mut copy).ok()?;
+    // An analysis would look through what this has become, to a value that `func` lacks.
+    for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+        if func.dfg.insts[inst].opcode() == Opcode::VhighBits {
+            copy.dfg.insts[inst] = func.dfg.insts[inst];
+        }
+    }
+    Some(copy)
 }
 
 /// The function with `i64` sums for `i128` ones in the loops that vectors then take, if any do.
@@ -133,12 +155,13 @@ fn vectorize_loops(
     placement: Placement,
     replaced: &mut EntitySet<Block>,
 ) -> Vectorized {
-    let loops = find_loops(func, isa, machine, options);
+    let view = imported(func, machine);
+    let loops = find_loops(view.as_ref().unwrap_or(func), isa, machine, options);
     let plans: Vec<_> =
         loops.all.iter().map(|inner| take(&loops, inner, isa, machine, options)).collect();
     let outlined = machine.has_own_back_end()
         && plans.iter().any(Result::is_ok)
-        && (placement == Placement::Helpers || emit::prefers_stock(func));
+        && (placement == Placement::Helpers || emit::prefers_stock(loops.func));
 
     let mut vectorized = Vectorized::default();
     let mut taken = Vec::new();
@@ -149,12 +172,12 @@ fn vectorize_loops(
             taken.push(found);
             summary
         });
-        let remark = Remark::new(func, inner.header, outcome);
+        let remark = Remark::new(loops.func, inner.header, outcome);
         log::debug!("{}: {remark}", func.name);
         vectorized.remarks.push(remark);
     }
     if !taken.is_empty() {
-        let (function, helpers) = emit::emit(&loops, taken, machine, outlined);
+        let (function, helpers) = emit::emit(func, &loops, taken, machine, outlined);
         (vectorized.function, vectorized.helpers) = (Some(function), helpers);
     }
     vectorized
@@ -168,7 +191,9 @@ pub(crate) fn survey(
     options: &VectorizeOptions,
 ) -> Vec<Remark> {
     let split = split_wide_sums(func, isa, machine, options);
-    let loops = find_loops(split.as_ref().unwrap_or(func), isa, machine, options);
+    let source = split.as_ref().unwrap_or(func);
+    let view = imported(source, machine);
+    let loops = find_loops(view.as_ref().unwrap_or(source), isa, machine, options);
     let remark = |inner: &Loop| {
         let taken = take(&loops, inner, isa, machine, options);
         Remark::new(loops.func, inner.header, taken.map(|taken| taken.summary(false)))
@@ -185,6 +210,8 @@ pub(crate) fn describe(
 ) -> String {
     let split = split_wide_sums(func, isa, machine, options);
     let func = split.as_ref().unwrap_or(func);
+    let view = imported(func, machine);
+    let func = view.as_ref().unwrap_or(func);
     let loops = find_loops(func, isa, machine, options);
     let mut text = String::new();
     for inner in &loops.all {
@@ -226,7 +253,10 @@ fn take<'a>(
         Nesting::Innermost | Nesting::AroundShort => {}
     }
     let (endianness, granule) = (isa.endianness(), machine.costs().protection_granule);
-    let request = Request { loops, inner, endianness, granule, entry: Entry::Once, options };
+    // Where memory is protected more finely than by pages, no whole table is known to exist.
+    let has_lookups = granule == legality::PAGE && machine.has_byte_shuffle;
+    let request =
+        Request { loops, inner, endianness, granule, has_lookups, entry: Entry::Once, options };
     let first = versions(&request, machine).map_err(|why| true_cause(why, &request, machine))?;
     let taken = Taken { inner, versions: first, entry: Entry::Once };
     if !taken.versions.iter().any(|version| version.plan.legal.paging.is_needed()) {

@@ -104,7 +104,8 @@ reasons! {
     OuterLoop: "it holds another loop", "only those with a small constant count are unrolled";
     Unrolled: "it was unrolled into the vectorized loop around it", "nothing needs changing";
     TooLarge: "its body is too large", "split it into several loops";
-    VectorCode: "it holds vector code already", "write it with scalars to have it vectorized";
+    VectorCode: "it holds vector code already, which cannot be widened",
+        "write it with scalars or with scalable vectors";
     Call: "it makes a call", "inline the callee, or list it in `pure_functions`";
     Instruction: "this has no vector form", "move it out of the loop";
     Uncountable: "its iterations cannot be counted before it starts",

@@ -101,7 +101,8 @@ pub fn is_memory(op: Op) -> bool {
 
 pub fn of(op: Op) -> Vec<Case> {
     let mut cases = Vec::new();
-    for ty in Ty::all(op.info().class) {
+    let has_result = |ty: &Ty| op.info().result != Constraint::Segment || ty.bits() >= 128;
+    for ty in Ty::all(op.info().class).into_iter().filter(has_result) {
         for immediate in immediates(op, ty) {
             for operands in operand_lists(op, ty, immediate) {
                 let case = Case { op, ty, operands, immediate, form: Form::Parameters };

@@ -9,6 +9,7 @@
 //! | `nested_loops` | The same with inner loops, over matrices. |
 //! | `reassociated_sums`, `loops_without_faults` | The same for the options that promise less. |
 //! | `straight_lines` | Scalar code whose lanes lie side by side, which stock Cranelift runs too. |
+//! | `loops_of_segments` | Loops of 128-bit vectors, which are widened or packed. |
 //! | `division` | Division by constants, once it is folded, against Rust's. |
 //!
 //! A run is the same each time, unless these variables change it:
@@ -39,6 +40,7 @@ mod opcode_info;
 mod opcodes;
 mod operations;
 mod scalars;
+mod segments;
 mod shrink;
 mod shuffles;
 mod straight;
@@ -163,6 +165,22 @@ const STRAIGHT: Suite = Suite {
 #[test]
 fn straight_lines() {
     STRAIGHT.run();
+}
+
+#[test]
+fn loops_of_segments() {
+    let suite = Suite {
+        name: "segments",
+        generate: segments::generate,
+        settings: &[
+            "force-vectorize",
+            "force-vectorize passthrough",
+            "vectorize passthrough",
+            "force-vectorize fold-tail",
+        ],
+        ..STRAIGHT
+    };
+    suite.run();
 }
 
 #[test]

@@ -52,10 +52,10 @@ pub(crate) fn prepare(func: &mut Function) {
             }
         }
     }
-    for (&inst, &is_moved) in insts.iter().zip(&moved) {
+    for ((&inst, def), &is_moved) in insts.iter().zip(&defs).zip(&moved) {
         for result in func.dfg.inst_results(inst).to_vec() {
             let ty = func.dfg.value_type(result);
-            if is_wide(ty) || (is_moved && ty.is_vector()) {
+            if is_wide(ty) || (is_moved && ty.is_vector() && !def.is_some_and(gives_segment)) {
                 renamed[result] = Some(func.dfg.replace_result(result, scalable(ty)));
             }
         }
@@ -70,6 +70,10 @@ pub(crate) fn prepare(func: &mut Function) {
             None => rewriter.stock(inst),
         }
     }
+}
+
+fn gives_segment(def: Def) -> bool {
+    def.node.op() == Some(Op::ExtractSegment)
 }
 
 fn is_wide(ty: Type) -> bool {
@@ -151,7 +155,7 @@ impl Rewriter<'_> {
             }
             node => node,
         };
-        let new = Def::new(retyped(def.ty), node);
+        let new = Def::new(if gives_segment(def) { def.ty } else { retyped(def.ty) }, node);
         if new != def {
             new.build(self.cursor.func.replace(inst));
         }

@@ -245,6 +245,10 @@ impl generated::Context for Lower<'_, Avx2> {
         picks::crosses_halves(container_bytes(ty) as usize, picks)
     }
 
+    fn takes_even_lanes(&mut self, ty: Type, picks: Picks) -> bool {
+        picks == Picks::from_fn(ty.lanes() as usize, |lane| 2 * lane)
+    }
+
     fn lanes_of_first(&mut self, ty: Type, picks: Picks) -> Constant {
         let is_first = |lane: u64| picks.side(lane as usize) == Side::First;
         Constant::from_lanes(container_bytes(ty), |lane| u64::from(is_first(lane)).wrapping_neg())

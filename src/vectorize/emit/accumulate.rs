@@ -63,6 +63,7 @@ impl Emitter<'_> {
         let Accumulator { ty, ref update, .. } = self.plan.body.accumulators[slot];
         let state = vector.state[slot];
         match *update {
+            _ if self.has_segments() => self.update_segments(vector, slot),
             Update::Lanewise(op, ref terms) => {
                 terms.iter().fold(state, |state, &term| self.take_in(vector, op, state, term))
             }
@@ -211,6 +212,9 @@ impl Emitter<'_> {
     /// Combines `scalar` with all of `lanes`.
     fn reduce(&mut self, accumulator: &Accumulator, scalar: Value, lanes: Value) -> Value {
         let (out, op) = (&mut self.out, accumulator.update.join());
+        if accumulator.ty.is_vector() {
+            return out.fold_segments(op, scalar, &[lanes]);
+        }
         if let Some(reduce) = reduction_of(op) {
             let all = out.typed(out.ty(lanes).mask(), Node::Nullary { op: Op::MaskTrue });
             let reduced = out.op(reduce, [lanes, all]);

@@ -18,7 +18,7 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::CallConv;
 
 /// The room for each value in the buffer.
-const SLOT_BYTES: u32 = 8;
+const SLOT_BYTES: u32 = 16;
 
 /// Whether `func` holds something that our back ends refuse, or compile only slowly.
 pub(crate) fn prefers_stock(func: &Function) -> bool {
@@ -33,7 +33,7 @@ pub(crate) fn prefers_stock(func: &Function) -> bool {
             types().any(|ty| ty.is_known_vector())
                 && matches!(dfg.def(inst).node, Node::Other { .. })
                 && Op::from_stock(opcode).is_none()
-                && !(opcode.is_terminator() || opcode.is_call())
+                && !(opcode.is_terminator() || opcode.is_call() || opcode == Vconst)
         };
         matches!(opcode, TryCall | TryCallIndirect | ReturnCall | ReturnCallIndirect | StackSwitch)
             || matches!(opcode, AtomicRmw | AtomicCas | AtomicLoad | AtomicStore | Fence | TlsValue)

@@ -32,6 +32,9 @@ struct Operands {
 
 impl Emitter<'_> {
     pub(super) fn wide(&mut self, vector: &mut Vector, wide: &WideAccess) {
+        if self.has_segments() {
+            return self.access_segments(vector, wide);
+        }
         let stored = wide.values().filter(|_| wide.direction == Direction::Store);
         let operands = Operands {
             access: Access::from(wide.flags.to_stock()).of_vector(wide.ty),
@@ -115,7 +118,12 @@ impl Emitter<'_> {
     }
 
     /// `start + lane * stride` for this vector's first lane, and a constant still to be added.
-    fn address(&mut self, vector: &Vector, mut start: Expr, stride: Expr) -> (Value, i32) {
+    pub(super) fn address(
+        &mut self,
+        vector: &Vector,
+        mut start: Expr,
+        stride: Expr,
+    ) -> (Value, i32) {
         let mut lead = self.lead(vector, stride);
         if self.out.width.vscale.is_some() {
             // Where a constant costs nothing in an address, neighbours share a register.
@@ -156,7 +164,7 @@ impl Emitter<'_> {
         self.out.op(op, operands)
     }
 
-    fn offset(&mut self, (address, offset): (Value, i32)) -> Value {
+    pub(super) fn offset(&mut self, (address, offset): (Value, i32)) -> Value {
         if offset == 0 {
             return address;
         }

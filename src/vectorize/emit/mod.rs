@@ -10,6 +10,7 @@ mod entry;
 mod gate;
 mod helper;
 mod memory;
+mod segments;
 mod sparse;
 mod stages;
 mod vector;
@@ -94,14 +95,16 @@ impl<'a> Emitter<'a> {
     }
 }
 
-/// The function with its vector loops, and their helpers if they are `outlined`.
+/// `func` with its vector loops, and their helpers if they are `outlined`. The loops were found in
+/// `func` or in an imported copy of it.
 pub(super) fn emit(
+    func: &Function,
     loops: &Loops,
     taken: Vec<Taken>,
     machine: &Machine,
     outlined: bool,
 ) -> (Function, Vec<Function>) {
-    let mut func = loops.func.clone();
+    let mut func = func.clone();
     // One loop's exit may enter the next, so all are entered anew before any exit changes.
     let entries: Vec<_> = taken.iter().map(|taken| add_entry(&mut func, taken.inner)).collect();
     let mut renamed = FxHashMap::default();

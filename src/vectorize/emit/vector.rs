@@ -3,7 +3,7 @@
 use super::Emitter;
 use super::writer::operation;
 use crate::ir::types::scalable;
-use crate::ir::{Node, Op, VectorType};
+use crate::ir::{Node, Op, Values, VectorType};
 use crate::vectorize::graph::{BOOL, Cycle, Expr, Kind};
 use crate::vectorize::plan::{Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -40,7 +40,8 @@ impl Vector {
 impl Emitter<'_> {
     /// The vector type with lanes of `lane`.
     pub(super) fn vector_type(&self, lane: Type) -> Type {
-        let bytes = scalable(I8, self.plan.body.lanes).expect("a plan has a valid lane count");
+        let bytes =
+            scalable(I8, self.plan.body.lanes.max(2)).expect("a plan has a valid lane count");
         bytes.with_lane(lane)
     }
 
@@ -56,6 +57,7 @@ impl Emitter<'_> {
         }
         let (ty, mask) = (self.out.graph.ty(expr), self.vector_type(BOOL));
         let value = match self.out.graph.kind(expr) {
+            _ if self.has_segments() => self.repeated(expr),
             Kind::Const(bits) if ty == BOOL => {
                 let op = if bits == 0 { Op::MaskFalse } else { Op::MaskTrue };
                 self.out.ahead(|out| out.typed(mask, Node::Nullary { op }))
@@ -208,6 +210,14 @@ impl Emitter<'_> {
     fn compute(&mut self, vector: &mut Vector, expr: Expr) -> Value {
         let info = self.out.graph[expr];
         match info.kind {
+            _ if self.has_segments() => self.compute_segments(vector, expr),
+            Kind::Lookup(index, tables) => {
+                let indices = self.value(vector, index);
+                let tables =
+                    Vec::from_iter(tables.iter().flatten().map(|&t| self.out.invariant(t)));
+                let tables = Values::new(&tables).expect("there are no more than fit");
+                self.out.node(Node::Lookup { indices, tables })
+            }
             Kind::Affine { start, step } => {
                 let lead = self.lead(vector, step);
                 let start = self.out.graph.add(start, lead);

@@ -294,6 +294,7 @@ impl<'a> Writer<'a> {
         let ty = if info.ty == BOOL { I8 } else { info.ty };
         let node = match (info.kind, operands) {
             (Kind::Const(bits), _) => Node::Const { bits },
+            (Kind::Segment(op, ..), &[a, b]) => return self.on_segments(op, ty, a, b),
             (Kind::Call(callee, _), arguments) => return self.call(callee, arguments),
             (Kind::Hoisted { flags, .. } | Kind::Load(Load { flags, .. }), &[address]) => {
                 Node::Load {

@@ -239,6 +239,10 @@ impl Graph {
 
     /// The value that `op` leaves any other unchanged with.
     pub fn identity(&mut self, op: Op, ty: Type) -> Expr {
+        if ty.is_vector() {
+            let lane = self.identity(op, ty.lane_type());
+            return self.splat(ty, lane);
+        }
         if is_int(ty) {
             let limit = as_extremum(op).map(|(sign, is_min)| {
                 let Interval { low, high } = Interval::of_width(ty.bits(), sign);

@@ -10,6 +10,7 @@ mod flags;
 mod logic;
 mod print;
 mod range;
+mod segment;
 mod sum;
 mod truth;
 
@@ -19,6 +20,7 @@ pub(super) use flags::Flags;
 pub(super) use logic::Order;
 pub(super) use print::Printer;
 pub(super) use range::Interval;
+pub(super) use segment::{Half, SegmentOp};
 
 use crate::ir::{Op, sign_extend};
 use crate::vectorize::PureFunction;
@@ -33,6 +35,9 @@ use smallvec::SmallVec;
 
 /// The type of a condition: a mask lane in vector code, and 0 or 1 in scalar code.
 pub(super) const BOOL: Type = crate::ir::types::I1;
+
+/// The most tables that one look-up has.
+pub(super) const MOST_TABLES: usize = crate::ir::Values::CAPACITY;
 
 /// A value that each iteration computes. Operands have lower numbers than their users.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -92,6 +97,9 @@ pub(super) enum Kind {
     },
     /// `value` in the lane before. The first lane of a vector has zero.
     LaneBefore(Expr),
+    /// The byte at an index in the invariant tables, which have 16 bytes each.
+    Lookup(Expr, [Option<Expr>; MOST_TABLES]),
+    Segment(SegmentOp, Expr, Expr),
 }
 
 /// A value that is known before the loop starts.
@@ -149,6 +157,8 @@ impl Kind {
             Self::Call(callee, arguments) => Self::Call(callee, arguments.map(|a| a.map(&mut f))),
             Self::Across { op, value, when } => Self::Across { op, value: f(value), when: f(when) },
             Self::LaneBefore(value) => Self::LaneBefore(f(value)),
+            Self::Lookup(index, tables) => Self::Lookup(f(index), tables.map(|t| t.map(&mut f))),
+            Self::Segment(op, a, b) => Self::Segment(op, f(a), f(b)),
         }
     }
 

@@ -78,6 +78,8 @@ impl<'a> Printer<'a> {
             Kind::Call(callee, _) => format!("call {}", self.graph.callees[callee].func_ref),
             Kind::Across { op, .. } => op.info().name.into(),
             Kind::LaneBefore(_) => "lane_before".into(),
+            Kind::Lookup(..) => "lookup".into(),
+            Kind::Segment(op, ..) => op.to_string(),
             Kind::Const(_) | Kind::Input(_) | Kind::Lanes | Kind::Carried(_) => format!("{kind:?}"),
         };
         format!("{operation} {}", operands.join(", "))

@@ -161,7 +161,7 @@ fn reduction(
         Some(Op::Fma) => Combine::Unordered(Op::Fadd),
         Some(op @ (Op::Fadd | Op::Fmul | Op::Fmin | Op::Fmax)) => Combine::Unordered(op),
         Some(op @ (Op::Iadd | Op::Imul | Op::Band | Op::Bor | Op::Bxor))
-            if is_int(graph.ty(next)) =>
+            if is_int(graph.ty(next).lane_type()) =>
         {
             Combine::Unordered(op)
         }

@@ -16,6 +16,7 @@ mod rotation;
 mod schedule;
 mod speculation;
 mod stream;
+mod tables;
 mod tidy;
 mod trapping;
 mod trip;
@@ -53,6 +54,8 @@ pub(super) struct Request<'a> {
     pub endianness: Endianness,
     /// The fewest bytes that the machine protects on their own.
     pub granule: i64,
+    /// Whether small tables are to be kept in registers.
+    pub has_lookups: bool,
     pub entry: Entry,
     pub options: &'a VectorizeOptions,
 }
@@ -241,6 +244,9 @@ impl Counted {
         }
         widen::narrow_conversions(graph, &mut body, lanes, &mut assumed);
         tidy::combine_accesses(graph, &mut body);
+        if request.has_lookups {
+            tables::find_lookups(graph, &mut body, &mut assumed);
+        }
         let accesses = access::accesses(graph, &body)?;
         let mut schedule = schedule::schedule(graph, request, &body, &accesses, lanes)?;
         if graph.depth() > 2 * lift::MOST_DEPTH {

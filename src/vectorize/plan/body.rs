@@ -251,7 +251,8 @@ fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
     let mut updates = Vec::new();
     let mut rest = Vec::new();
     for &term in terms {
-        let is_sum = combine == Combine::Unordered(Op::Iadd);
+        let is_sum =
+            combine == Combine::Unordered(Op::Iadd) && is_int(narrower.graph.ty(term.value));
         let term = if is_sum { term.without_zero(narrower.graph) } else { term };
         match is_sum.then(|| narrower.product(term.value)).flatten() {
             Some(product) => {

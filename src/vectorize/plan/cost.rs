@@ -1,7 +1,7 @@
 //! What a loop costs, in the simple instructions of [`crate::costs`].
 
 use super::sparse::{self, LaneAccess, Sparse};
-use super::{Accumulator, Dot, Update, VectorBody};
+use super::{Accumulator, Dot, SEGMENT_LANES, Update, VectorBody};
 use crate::costs::{self, Cost, Costs, DIVISION, Operand};
 use crate::ir::Op;
 use crate::math::Recipes;
@@ -31,10 +31,11 @@ fn math(op: Op, ty: Type) -> u32 {
 }
 
 /// One operation of scalar code. Accesses are counted apart.
-fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
+pub(super) fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
     match graph.kind(expr) {
         Kind::Load(_) | Kind::Carried(_) | Kind::Cycle(_) => 0,
         Kind::Unary(Op::Ireduce, _) => 0,
+        Kind::Unary(Op::Bitcast | Op::MaskToInt | Op::Splat, _) if graph.ty(expr).is_vector() => 0,
         Kind::Call(..) => CALL,
         Kind::Unary(op, _) | Kind::Binary(op, ..) if op.is_math() => math(op, graph.ty(expr)),
         Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => 0,
@@ -135,6 +136,9 @@ impl Model<'_> {
 
     /// One vector, without the loop's own instructions.
     pub fn vector(&self, masking: Masking) -> u32 {
+        if self.body.lanes == SEGMENT_LANES {
+            return self.segments(masking).max(latency(self.body, self.machine) * self.lanes());
+        }
         let live = varying(self.graph, self.body.roots());
         let steps = self.body.steps.iter().map(|step| match step {
             Step::Access(wide) => self.wide(wide, masking),
@@ -218,6 +222,7 @@ impl Model<'_> {
                 Some(variant) if variant.lanes == self.body.lanes => CALL * registers,
                 _ => self.lane_by_lane(CALL + 2 * LOOP),
             },
+            Kind::Lookup(_, tables) => registers * (4 * tables.iter().flatten().count() as u32 - 2),
             Kind::Across { .. } => REDUCTION + registers,
             _ if ty == BOOL => self.mask_registers(expr, 0),
             Kind::Ternary(Op::Select, mask, ..) => registers + self.fit_mask(mask, registers),

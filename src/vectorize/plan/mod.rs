@@ -5,6 +5,7 @@ mod cost;
 mod idioms;
 mod narrow;
 mod print;
+mod segments;
 mod sparse;
 mod stages;
 mod strip;
@@ -12,6 +13,7 @@ mod width;
 
 pub(super) use body::{Accumulator, Dot, Update, VectorBody};
 pub(super) use cost::reads_within_page;
+pub(super) use segments::{SEGMENT_LANES, is_contiguous, moves_as_segment, scattered_type};
 pub(super) use sparse::{LaneAccess, LaneStore, Sparse};
 pub(super) use stages::Stage;
 pub(super) use strip::{ENDLESS, Strip};
@@ -47,7 +49,11 @@ impl Plan {
         let scalar = cost::scalar(graph, &legal, &written, machine);
         let granule = machine.costs().protection_granule;
         let within_granule = strip::most_lanes(&legal, granule)?;
-        let body = width::best_body(graph, &legal, &written, within_granule, machine, options)?;
+        let body = if segments::has_segments(graph, &legal, &written) {
+            segments::body(graph, &legal, machine)?
+        } else {
+            width::best_body(graph, &legal, &written, within_granule, machine, options)?
+        };
         let short_step = within_granule.filter(|_| machine.vscale().is_none()).map(|_| body.lanes);
         let step = short_step.or(machine.vscale().map(|vscale| vscale * body.lanes));
         let strip = Strip::new(graph, &mut legal, granule, step);

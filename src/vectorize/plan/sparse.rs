@@ -85,6 +85,10 @@ impl VectorBody {
         for wide in wide_accesses() {
             each.extend(lane_accesses(graph, wide)?);
         }
+        // Scalar code has no look-ups.
+        if in_lane(graph, &each).into_iter().any(|it| matches!(graph.kind(it), Kind::Lookup(..))) {
+            return None;
+        }
         let reloads = reloads(graph, &each, when)?;
         let always = graph.bool(true);
         let mut dense: Vec<_> = guarded.iter().filter_map(Step::as_access).cloned().collect();

@@ -1,7 +1,7 @@
 //! Chooses the vector loops that a body runs in, and says when they pay.
 
 use super::cost::{self, Masking, Model};
-use super::{Accumulator, Update};
+use super::{Accumulator, SEGMENT_LANES, Update};
 use crate::ir::{Op, Signedness};
 
 use crate::vectorize::graph::{Expr, Kind};
@@ -138,6 +138,7 @@ impl<'a> Chooser<'a> {
     fn overlapped(&self) -> Option<u32> {
         let body = self.model.body;
         let needs_first_lanes = body.may_hand_back()
+            || body.lanes == SEGMENT_LANES
             || body.wide_accesses().any(|wide| matches!(wide.pattern, Pattern::Bits { .. }))
             || body.accumulators.iter().any(|found| matches!(found.update, Update::Recurrence(_)));
         let stall = match self.updates_in_place() {

@@ -2,13 +2,15 @@
 
 use super::Request;
 use crate::ir::flow::Edge;
-use crate::ir::{Def, View};
+use crate::ir::{Def, VectorType, View};
 use crate::vectorize::loops::{defining_block, edges};
 use core::cell::OnceCell;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
-use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
+use cranelift_codegen::ir::types::{
+    F32, F32X4, F64, F64X2, I8, I16, I16X8, I32, I32X4, I64, I64X2,
+};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 use smallvec::SmallVec;
@@ -52,8 +54,15 @@ pub(super) struct Code<'a> {
     uses: OnceCell<SecondaryMap<Value, SmallVec<[Use; 2]>>>,
 }
 
+/// Whether values of this type can be packed. Two vectors of 128 bits pack like two scalars, except
+/// that no fixed vector has 32 bytes.
 pub(super) fn is_lane_type(ty: Type) -> bool {
-    matches!(ty, I8 | I16 | I32 | I64 | F32 | F64)
+    matches!(ty, I8 | I16 | I32 | I64 | F32 | F64 | I16X8 | I32X4 | I64X2 | F32X4 | F64X2)
+}
+
+/// The vector that holds so many values of the type `lane`.
+pub(super) fn vector_of(lane: Type, count: usize) -> Type {
+    lane.with_lanes(lane.lane_count() * count as u32)
 }
 
 impl<'a> Code<'a> {

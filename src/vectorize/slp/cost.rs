@@ -189,8 +189,10 @@ impl Model<'_> {
             }
             Source::Constant => registers,
             Source::Splat if self.packs.memory.load_of(operand.lanes[0]).is_some() => 1,
+            // A vector that is a splat already costs no more at twice the width.
+            Source::Splat if self.is_splat(operand.lanes[0]) => 0,
             Source::Splat => LANE_MOVE,
-            Source::Inserts => (LANE_MOVE + registers - 1) * operand.ty.lane_count(),
+            Source::Inserts => (LANE_MOVE + registers - 1) * operand.lanes.len() as u32,
         }
     }
 
@@ -205,7 +207,8 @@ impl Model<'_> {
         let own = self.code.weight(pack.place.block);
         let times: i64 = blocks.iter().map(|&block| self.code.weight(block).min(own)).sum();
         let is_low_float = pack.ty.has_float_lanes() && pack.ty.bits() <= GRANULE_BITS;
-        times * i64::from(if is_low_float { 1 } else { LANE_MOVE })
+        times
+            * i64::from(if is_low_float || self.code.ty(value).is_vector() { 1 } else { LANE_MOVE })
     }
 
     fn instruction(&self, pack: &Pack) -> u32 {
@@ -259,6 +262,10 @@ impl Model<'_> {
         }
     }
 
+    fn is_splat(&self, value: Value) -> bool {
+        self.code.producer(value).is_some_and(|(_, def)| def.node.op() == Some(Op::Splat))
+    }
+
     fn is_one_constant(&self, operand: &Operand) -> bool {
         let bits = |&lane: &Value| self.code.func.dfg.constant(lane);
         operand.source == Source::Constant
@@ -308,7 +315,7 @@ impl Model<'_> {
                 Kind::Parameter(_) => Some((0, 0)),
                 Kind::Operation { node, .. } => {
                     latest(&ready, pack).zip(node.op()).map(|(at, op)| {
-                        let scalar = latency(op, pack.ty.lane_type(), costs::scalar(op));
+                        let scalar = latency(op, self.code.ty(pack.lanes[0]), costs::scalar(op));
                         let each = self.instruction(pack).div_ceil(self.registers(pack.ty));
                         (at.0 + scalar, at.1 + latency(op, pack.ty, each))
                     })

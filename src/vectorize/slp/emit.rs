@@ -6,7 +6,7 @@
 use super::cost::Selection;
 use super::packs::{Kind, Operand, Pack, PackId, Packs, Source};
 use super::seeds::reduction_of;
-use crate::ir::{Access, Def, Node, Op, VectorType, View, low_bits, vector_constant};
+use crate::ir::{Access, Def, Node, Op, Picks, VectorType, View, low_bits, vector_constant};
 use crate::vectorize::legality::PAGE;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -109,9 +109,11 @@ impl Emitter<'_> {
         self.vectors[id].expect("a pack is made before its users")
     }
 
-    fn lane(&mut self, a: Value, lane: usize) -> Value {
+    /// One of the values of type `ty` that `a` holds.
+    fn lane(&mut self, ty: Type, a: Value, lane: usize) -> Value {
+        let op = if ty.is_vector() { Op::ExtractSegment } else { Op::ExtractLane };
         let b = self.cursor.ins().iconst(I64, lane as i64);
-        self.inferred(Node::Binary { op: Op::ExtractLane, a, b })
+        self.inferred(Node::Binary { op, a, b })
     }
 
     /// What was `value`.
@@ -120,7 +122,7 @@ impl Emitter<'_> {
         if let Some(&known) = self.extracted.get(&value) {
             return known;
         }
-        let scalar = self.lane(self.vector(id), lane);
+        let scalar = self.lane(self.packs.code.ty(value), self.vector(id), lane);
         self.extracted.insert(value, scalar);
         scalar
     }
@@ -143,6 +145,12 @@ impl Emitter<'_> {
                 vector_constant(&mut self.cursor, ty, &bits).value(self.cursor.ins())
             }
             Source::Splat => self.splat(ty, operand.lanes[0]),
+            Source::Inserts if dfg.value_type(operand.lanes[0]).is_vector() => {
+                let [a, b] = [0, 1].map(|half| self.splat(ty, operand.lanes[half]));
+                let count = ty.lane_count() as usize;
+                let picks = Picks::from_fn(count, |i| if i < count / 2 { i } else { count + i });
+                self.value(ty, Node::Shuffle { a, b, picks })
+            }
             Source::Inserts => {
                 let mut a = self.splat(ty, operand.lanes[0]);
                 for (index, &lane) in (0..).zip(&operand.lanes) {
@@ -159,6 +167,9 @@ impl Emitter<'_> {
     /// Only the amount of a shift may have another type than the lanes.
     fn splat(&mut self, ty: Type, value: Value) -> Value {
         let (mut a, from) = (self.scalar(value), self.packs.code.ty(value));
+        if from.is_vector() {
+            return self.value(ty, Node::Unary { op: Op::Repeat, a });
+        }
         if from != ty.lane_type() {
             let op = if from.bits() < ty.lane_bits() { Op::Uextend } else { Op::Ireduce };
             a = self.value(ty.lane_type(), Node::Unary { op, a });
@@ -357,12 +368,13 @@ impl Emitter<'_> {
         self.cursor.goto_bottom(apart);
         let dfg = &self.cursor.func.dfg;
         let lanes = |&vector: &Value| {
-            (0..dfg.value_type(vector).lane_count() as usize).map(move |lane| (vector, lane))
+            (0..(dfg.value_type(vector).bits() / all[sites[0]].ty.bits()) as usize)
+                .map(move |lane| (vector, lane))
         };
         let mut stores: Vec<_> = sites.iter().zip(tested.vectors.iter().flat_map(lanes)).collect();
         stores.sort_by_key(|&(site, _)| site);
         for (&site, (vector, lane)) in stores {
-            let (site, value) = (&all[site], self.lane(vector, lane));
+            let (site, value) = (&all[site], self.lane(all[site].ty, vector, lane));
             let offset = offset + (site.offset - all[sites[0]].offset) as i32;
             self.cursor.use_srcloc(site.inst);
             let store = Node::Store { access: site.access, value, address, offset };

@@ -10,7 +10,7 @@
 //! exact with a test that they share a page.
 
 use super::code::{Code, is_lane_type};
-use crate::ir::{Access, Effect, Node, Op, View};
+use crate::ir::{Access, Effect, Node, Op, VectorType, View};
 use core::ops::Range;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::types::I64;
@@ -66,8 +66,13 @@ pub(super) struct Site {
 }
 
 impl Site {
+    /// Its type in memory.
+    pub fn element(&self) -> Type {
+        self.ty.with_lane(self.access.memory)
+    }
+
     pub fn size(&self) -> i64 {
-        self.access.memory.bytes().into()
+        self.element().bytes().into()
     }
 
     pub fn may_trap(&self) -> bool {
@@ -148,7 +153,8 @@ impl Memory {
             _ => None,
         };
         let room = slot.map_or(0, |slot| code.func.sized_stack_slots[slot].size);
-        let is_safe = (0..=i64::from(room) - i64::from(access.memory.bytes())).contains(&offset);
+        let is_safe = (0..=i64::from(room) - i64::from(def.ty.with_lane(access.memory).bytes()))
+            .contains(&offset);
         let base = *addresses.bases.entry(terms).or_insert_with(|| self.slots.push(slot));
         let is_store = matches!(def.node, Node::Store { .. });
         if !is_store {

@@ -3,7 +3,7 @@
 //! A scalar is in at most one pack. A pack of operations is made where its last member was, by
 //! when all their operands exist.
 
-use super::code::{Code, Place, is_lane_type};
+use super::code::{Code, Place, is_lane_type, vector_of};
 use super::memory::{Memory, Motion};
 use crate::ir::flow::Edge;
 use crate::ir::types::GRANULE_BITS;
@@ -83,7 +83,7 @@ impl Source {
 
 impl Operand {
     pub fn new(lane: Type, lanes: Lanes, users: impl IntoIterator<Item = Inst>) -> Self {
-        let ty = lane.with_lanes(lanes.len() as u32);
+        let ty = vector_of(lane, lanes.len());
         Self { ty, lanes, users: users.into_iter().collect(), source: Source::Inserts }
     }
 }
@@ -164,10 +164,11 @@ impl<'a> Packs<'a> {
         if let Some(known) = self.existing(ty, lanes, user) {
             return known;
         }
-        if lanes.iter().all(|&lane| self.code.func.dfg.constant(lane).is_some()) {
+        let is_scalar = !self.code.ty(lanes[0]).is_vector();
+        if is_scalar && lanes.iter().all(|&lane| self.code.func.dfg.constant(lane).is_some()) {
             return Source::Constant;
         }
-        if are_equal(lanes.iter()) || self.load_one_element(lanes) {
+        if are_equal(lanes.iter()) || self.are_one_splat(lanes) || self.load_one_element(lanes) {
             return Source::Splat;
         }
         if self.pack(lanes).is_none() {
@@ -193,11 +194,12 @@ impl<'a> Packs<'a> {
         if ty.is_mask() || !fits(a) || !fits(b) || owners.iter().any(|it| it.0 != a && it.0 != b) {
             return None;
         }
-        let picks = Picks::from_sides(lanes.len(), |i| {
-            let (pack, lane) = owners[i];
+        let width = ty.lane_count() as usize / lanes.len();
+        let picks = Picks::from_sides(lanes.len() * width, |i| {
+            let (pack, lane) = owners[i / width];
             // Of a repeated pack, the nearest copy.
-            let start = i - i % self.all[pack].lanes.len();
-            (if pack == a { Side::First } else { Side::Second }, start + lane)
+            let start = i - i % self.all[pack].ty.lane_count() as usize;
+            (if pack == a { Side::First } else { Side::Second }, start + lane * width + i % width)
         });
         Some(Source::Shuffle(a, b, picks))
     }
@@ -248,7 +250,7 @@ impl<'a> Packs<'a> {
         }
         Some(self.add(Pack {
             kind: Kind::Parameter(edges),
-            ty: lane.with_lanes(lanes.len() as u32),
+            ty: vector_of(lane, lanes.len()),
             place: code.start(block),
             lanes: lanes.into(),
             insts: Vec::new(),
@@ -263,13 +265,22 @@ impl<'a> Packs<'a> {
         }
         let at = self.motion.gather(self.memory, &sites)?;
         Some(self.add(Pack {
-            ty: all[at].ty.with_lanes(sites.len() as u32),
+            ty: vector_of(all[at].ty, sites.len()),
             place: self.code.place(all[at].inst),
             lanes: sites.iter().map(|&site| all[site].value).collect(),
             insts: sites.iter().map(|&site| all[site].inst).collect(),
             operands: Vec::new(),
             kind: Kind::Load { sites, at },
         }))
+    }
+
+    /// Whether all lanes are splats of one scalar, or of one constant.
+    fn are_one_splat(&self, lanes: &[Value]) -> bool {
+        let scalar = |&lane: &Value| match self.code.producer(lane)?.1.node {
+            Node::Unary { op: Op::Splat, a } => Some(self.code.func.dfg.constant(a).ok_or(a)),
+            _ => None,
+        };
+        scalar(&lanes[0]).is_some() && are_equal(lanes.iter().map(scalar))
     }
 
     /// Whether all lanes load one element, with no store between them.
@@ -335,9 +346,10 @@ impl<'a> Packs<'a> {
         let members: Vec<_> =
             lanes.iter().map(|&lane| code.producer(lane)).collect::<Option<_>>()?;
         let Def { ty: lane, node } = members[0].1;
-        let (op, ty) = (node.op()?, lane.with_lanes(lanes.len() as u32));
+        let (op, ty) = (node.op()?, vector_of(lane, lanes.len()));
         let info = op.info();
-        let is_lanewise = info.format == Format::Lanewise || matches!(op, Op::Bitcast | Op::Select);
+        let is_select = op == Op::Select && !lane.is_vector();
+        let is_lanewise = info.format == Format::Lanewise || op == Op::Bitcast || is_select;
         if !is_lanewise || info.effect != Effect::Pure || !info.class.contains(ty) {
             return None;
         }
@@ -345,7 +357,7 @@ impl<'a> Packs<'a> {
         let other = ops.iter().copied().find(|&other| other != Some(op));
         let opposite = match other {
             None => None,
-            Some(other) if other.is_some() && other == opposite(op) => {
+            Some(other) if other.is_some() && other == opposite(op) && !lane.is_vector() => {
                 let side = |i: usize| if ops[i] == other { Side::Second } else { Side::First };
                 Some((other?, Picks::from_sides(lanes.len(), |i| (side(i), i))))
             }

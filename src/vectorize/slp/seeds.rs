@@ -61,8 +61,9 @@ pub(super) fn plant(packs: &mut Packs, options: &VectorizeOptions) {
 fn vectors<T>(mut items: &[T], lane: Type, bits: u32) -> Vec<&[T]> {
     let mut found = Vec::new();
     while items.len() >= 2 {
-        let count = MOST_LANES.min((bits / lane.bits()) as usize).min(1 << items.len().ilog2());
-        if count as u32 * lane.bits() < FEWEST_BITS {
+        let most = (MOST_LANES / lane.lane_count() as usize).min((bits / lane.bits()) as usize);
+        let count = if lane.is_vector() { most.min(2) } else { most.min(1 << items.len().ilog2()) };
+        if count < 2 || count as u32 * lane.bits() < FEWEST_BITS {
             break;
         }
         found.push(&items[..count]);
@@ -79,7 +80,7 @@ fn stores(packs: &mut Packs, mut found: Vec<usize>) {
         let first = &sites[run[0]];
         let is_tested = packs.memory.is_strict && first.may_trap();
         for part in run.chunks((LONGEST_TESTED_RUN / first.size()) as usize) {
-            let vectors = vectors(part, first.access.memory, packs.bits);
+            let vectors = vectors(part, first.element(), packs.bits);
             // Several vectors share a test, and then their stores may come in any order.
             if is_tested && vectors.len() > 1 && store(packs, &vectors).is_some() {
                 continue;
@@ -149,8 +150,8 @@ fn reduction(
 ) {
     let (code, def) = (packs.code, packs.code.func.dfg.def(inst));
     let Node::Binary { op, a, b } = def.node else { return };
-    if reduction_of(op).is_none() || def.ty.is_float() != (op == Op::Fadd) || !is_lane_type(def.ty)
-    {
+    let is_scalar = is_lane_type(def.ty) && !def.ty.is_vector();
+    if reduction_of(op).is_none() || def.ty.is_float() != (op == Op::Fadd) || !is_scalar {
         return;
     }
     let place = code.place(inst);
@@ -207,7 +208,8 @@ fn reduction(
 /// What values that belong in one vector have in common, and what orders them in it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Outline {
-    ty: u16,
+    /// A hash of its type.
+    ty: u64,
     /// A hash of the operations that compute it.
     shape: u64,
     /// The first address that those load from.
@@ -216,8 +218,7 @@ struct Outline {
 
 impl Outline {
     fn of(packs: &Packs, value: Value, depth: u32) -> Self {
-        let ty = packs.code.ty(value);
-        let ty = ty.bits() as u16 + u16::from(ty.is_float());
+        let ty = FxBuildHasher.hash_one(packs.code.ty(value));
         if let Some(site) = packs.memory.load_of(value) {
             let site = &packs.memory.sites[site];
             let shape = FxBuildHasher.hash_one((site.base, site.access));

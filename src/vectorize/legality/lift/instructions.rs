@@ -1,7 +1,8 @@
 //! Turns each instruction of a loop into expressions and effects.
 
+use super::segments::is_segment_type;
 use super::{Lifted, Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
-use crate::ir::{Access, Def, Effect, Extension, Node, Op, Signedness, View};
+use crate::ir::{Access, Def, Effect, Extension, Node, Op, Signedness, VectorType, View};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{BOOL, Callee, Expr, Flags, Input, Kind, Load};
 use crate::vectorize::legality::body::{Exit, Store};
@@ -12,18 +13,23 @@ use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 use smallvec::{SmallVec, smallvec};
 
 impl Lifter<'_> {
-    pub(super) fn check_types(&self, inst: Inst) -> Result<()> {
+    /// Refuses the types that no loop may have, and says whether `inst` has a vector.
+    fn check_types(&self, inst: Inst) -> Result<bool> {
         let values = self.dfg.inst_values(inst).chain(self.dfg.inst_results(inst).iter().copied());
-        let mut types = values.map(|value| self.dfg.value_type(value));
         let is_vector_code = |def: Def| !def.node.op().is_some_and(Op::is_math);
-        match types.find(|&ty| !is_lane_type(ty) || (ty == F16 && !self.takes_halves(inst))) {
-            Some(ty) if ty.is_vector() => Err(Reason::VectorCode.at(inst)),
-            Some(_) => Err(Reason::Instruction.at(inst)),
-            None if self.dfg.vector_def(inst).is_some_and(is_vector_code) => {
-                Err(Reason::VectorCode.at(inst))
+        let mut has_vector = self.dfg.vector_def(inst).is_some_and(is_vector_code);
+        for ty in values.map(|value| self.dfg.value_type(value)) {
+            if ty.is_vector() {
+                let is_passed_mask = ty.is_mask() && self.dfg.insts[inst].opcode().is_branch();
+                if !is_segment_type(ty) || is_passed_mask {
+                    return Err(Reason::VectorCode.at(inst));
+                }
+                has_vector = true;
+            } else if !is_lane_type(ty) || (ty == F16 && !self.takes_halves(inst)) {
+                return Err(Reason::Instruction.at(inst));
             }
-            None => Ok(()),
         }
+        Ok(has_vector)
     }
 
     /// Vectors of `f16` are only moved, and converted to and from `f32`.
@@ -50,10 +56,13 @@ impl Lifter<'_> {
     }
 
     pub(super) fn instruction(&mut self, inst: Inst) -> Result<()> {
-        let def = self.dfg.def(inst);
+        let (def, has_vector) = (self.dfg.def(inst), self.check_types(inst)?);
+        // In memory a vector is one element.
+        let whole = |access: Access| Access { memory: def.ty.with_lane(access.memory), ..access };
         let is_conditional = def.node.effect() != Effect::Pure && !self.graph.is_true(self.when());
         let results: SmallVec<[Expr; 2]> = match def.node {
             Node::Load { access, address, offset } => {
+                let access = whole(access);
                 let place = self.place(inst, access, address, offset)?;
                 let element = self.load(access.memory, place);
                 smallvec![match access.extension {
@@ -63,12 +72,14 @@ impl Lifter<'_> {
                 }]
             }
             Node::Store { access, value, address, offset } => {
-                let value = self.value(value);
+                let (access, value) = (whole(access), self.value(value));
                 let value = self.graph.unary(Op::Ireduce, access.memory, value);
                 let place = self.place(inst, access, address, offset)?;
                 self.store(inst, value, place);
                 smallvec![]
             }
+            Node::Other { opcode, .. } if opcode.is_branch() => self.other(inst, opcode, def.ty)?,
+            _ if has_vector => smallvec![self.on_segments(def).ok_or(Reason::VectorCode.at(inst))?],
             Node::Other { opcode, .. } if opcode != Opcode::StackAddr => {
                 self.other(inst, opcode, def.ty)?
             }

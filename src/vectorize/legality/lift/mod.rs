@@ -5,6 +5,7 @@
 //! iterations in which that is so.
 
 mod instructions;
+mod segments;
 mod touched;
 mod unroll;
 
@@ -194,7 +195,6 @@ impl Lifter<'_> {
             }
             for inst in layout.block_insts(block) {
                 self.graph.origin = Some(inst);
-                self.check_types(inst)?;
                 self.instruction(inst)?;
                 self.check_size(inst)?;
             }
