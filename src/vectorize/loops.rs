@@ -9,7 +9,7 @@ use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{
     Block, BlockCall, Function, Inst, InstructionData, StackSlot, Value, ValueDef,
 };
-use cranelift_codegen::loop_analysis::LoopAnalysis;
+use cranelift_codegen::loop_analysis::{self, LoopAnalysis};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -23,6 +23,9 @@ pub(super) struct Loop {
     /// The values that it defines and that are used after it.
     pub outputs: Vec<Value>,
 }
+
+/// The most levels of a nest, from the loop that has the lanes inward.
+const MOST_LEVELS: usize = 5;
 
 /// The most iterations of a loop that is unrolled so that the one around it can be vectorized.
 pub(super) const SHORT: usize = 16;
@@ -42,8 +45,13 @@ pub(super) enum Nesting {
 pub(super) struct Loops<'a> {
     pub func: &'a Function,
     pub all: Vec<Loop>,
+    pub analysis: LoopAnalysis,
     cfg: ControlFlowGraph,
     dominators: DominatorTree,
+    /// Each block's position in reverse postorder.
+    positions: SecondaryMap<Block, usize>,
+    /// The loops that define a value which is used after them, other than by their exits' edges.
+    with_outputs: OnceCell<FxHashSet<loop_analysis::Loop>>,
     /// The header of the short loop that holds each block.
     short_headers: SecondaryMap<Block, Option<Block>>,
     /// The position in `all` of the loop that lists each block.
@@ -96,8 +104,23 @@ impl<'a> Loops<'a> {
             }
         }
 
-        let escaped = OnceCell::new();
-        let mut loops = Self { func, all, cfg, dominators, short_headers, owners, escaped };
+        let mut positions = SecondaryMap::new();
+        for (position, &block) in dominators.cfg_rpo().enumerate() {
+            positions[block] = position;
+        }
+        let (escaped, with_outputs) = Default::default();
+        let mut loops = Self {
+            func,
+            all,
+            analysis,
+            cfg,
+            dominators,
+            positions,
+            with_outputs,
+            short_headers,
+            owners,
+            escaped,
+        };
         loops.find_entries_and_outputs();
         loops
     }
@@ -122,13 +145,80 @@ impl<'a> Loops<'a> {
                 values.for_each(|value| note_use(value, edge.block(&dfg.value_lists)));
             }
         }
-        for (position, found) in self.all.iter_mut().enumerate() {
+        for found in &mut self.all {
             found.outputs.sort_unstable();
             found.outputs.dedup();
             let branches = self.cfg.pred_iter(found.header);
-            let outside = branches.filter(|from| self.owners[from.block] != Some(position));
+            let outside =
+                branches.filter(|from| !self.dominators.block_dominates(found.header, from.block));
             found.entries = outside.map(|from| from.inst).collect();
         }
+    }
+
+    /// The loop at `header` and its blocks in reverse postorder, unless it has over `most`
+    /// instructions or is too deep a nest.
+    pub fn nest_at(&self, header: Block, most: usize) -> Option<(loop_analysis::Loop, Vec<Block>)> {
+        let id = self.analysis.is_loop_header(header)?;
+        let deepest = self.analysis.loop_level(header).level() + MOST_LEVELS;
+        let (mut blocks, mut seen) = (vec![header], FxHashSet::from_iter([header]));
+        let (mut visited, mut size) = (0, 0);
+        while let Some(&block) = blocks.get(visited) {
+            visited += 1;
+            size += self.func.layout.block_insts(block).take(most).count();
+            let branch = self.func.layout.last_inst(block)?;
+            size += edges(self.func, branch).len();
+            if size > most || self.analysis.loop_level(block).level() >= deepest {
+                return None;
+            }
+            let within =
+                self.func.block_successors(block).filter(|&to| self.analysis.is_in_loop(to, id));
+            blocks.extend(within.filter(|&to| seen.insert(to)));
+        }
+        blocks.sort_unstable_by_key(|&block| self.positions[block]);
+        Some((id, blocks))
+    }
+
+    /// What a parameter of `header` starts as, if every way into the loop gives it one value.
+    pub fn first_value(&self, header: Block, param: Value) -> Option<Value> {
+        let branches = self.cfg.pred_iter(header);
+        let entries = branches.filter(|from| !self.dominators.block_dominates(header, from.block));
+        let values = self.arguments(entries.map(|from| from.inst), param)?;
+        values.first().copied().filter(|first| values.iter().all(|value| value == first))
+    }
+
+    /// What the back edges of a loop pass to a parameter of its header.
+    pub fn next_values(
+        &self,
+        id: loop_analysis::Loop,
+        param: Value,
+    ) -> Option<SmallVec<[Value; 2]>> {
+        let branches = self.cfg.pred_iter(self.analysis.loop_header(id));
+        let latches = branches.filter(|from| self.analysis.is_in_loop(from.block, id));
+        self.arguments(latches.map(|from| from.inst), param)
+    }
+
+    /// Whether code after a nest uses a value that the nest defines.
+    pub fn has_outputs(&self, id: loop_analysis::Loop) -> bool {
+        let find = || {
+            let (layout, analysis, mut found) =
+                (&self.func.layout, &self.analysis, FxHashSet::default());
+            for block in layout.blocks() {
+                for value in
+                    layout.block_insts(block).flat_map(|inst| self.func.dfg.inst_values(inst))
+                {
+                    let defined = defining_block(self.func, self.func.dfg.resolve_aliases(value));
+                    let innermost = defined
+                        .filter(|&at| at != block)
+                        .and_then(|at| analysis.innermost_loop(at));
+                    let around = successors(innermost, |&inner| analysis.loop_parent(inner));
+                    found.extend(
+                        around.take(MOST_LEVELS).take_while(|&it| !analysis.is_in_loop(block, it)),
+                    );
+                }
+            }
+            found
+        };
+        self.with_outputs.get_or_init(find).contains(&id)
     }
 
     /// Whether `block` is in the innermost loop `inner`.

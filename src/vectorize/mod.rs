@@ -7,12 +7,14 @@
 //! 2. [`plan`] picks the width, the interleaving and the tail, or finds vectors slower;
 //! 3. [`emit`] writes the vector loop in front of the scalar one.
 //!
-//! Then [`slp`] packs like operations that lie side by side in what is still scalar.
+//! Then each outer loop is offered to [`nest`], which takes it if that beats its inner loops.
+//! Last, [`slp`] packs like operations that lie side by side in what is still scalar.
 
 mod emit;
 mod graph;
 mod legality;
 mod loops;
+mod nest;
 mod options;
 mod plan;
 mod remark;
@@ -26,13 +28,19 @@ use crate::ir;
 use crate::target::Machine;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Opcode, types};
+
+use core::cell::LazyCell;
+use core::cmp::Reverse;
+use core::iter::successors;
+
 use cranelift_codegen::isa::TargetIsa;
 use emit::{Taken, Version};
 use graph::Graph;
 use legality::{Arms, Counted, Entry, Request};
 use loops::{Loop, Loops, Nesting};
 use plan::Plan;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use wide_sums::WideLoop;
 
 /// Where vector loops go.
@@ -157,27 +165,27 @@ fn vectorize_loops(
 ) -> Vectorized {
     let view = imported(func, machine);
     let loops = find_loops(view.as_ref().unwrap_or(func), isa, machine, options);
-    let plans: Vec<_> =
-        loops.all.iter().map(|inner| take(&loops, inner, isa, machine, options)).collect();
-    let outlined = machine.has_own_back_end()
-        && plans.iter().any(Result::is_ok)
-        && (placement == Placement::Helpers || emit::prefers_stock(loops.func));
+    let stays_plain = || {
+        machine.has_own_back_end() && (placement == Placement::Helpers || emit::prefers_stock(loops.func))
+    };
+    let stays_plain = LazyCell::new(stays_plain);
+    let choices = choose(&loops, isa, machine, options, &|| !*stays_plain);
+    let outlined = choices.iter().any(Result::is_ok) && *stays_plain;
 
     let mut vectorized = Vectorized::default();
-    let mut taken = Vec::new();
-    for (inner, plan) in loops.all.iter().zip(plans) {
-        let outcome = plan.map(|found| {
-            let summary = found.summary(outlined);
-            replaced.extend(inner.blocks.iter().copied());
-            taken.push(found);
-            summary
-        });
-        let remark = Remark::new(loops.func, inner.header, outcome);
+    let (mut taken, mut nests) = (Vec::new(), Vec::new());
+    for (found, choice) in loops.all.iter().zip(choices) {
+        let remark = remark(loops.func, found, &choice, outlined);
         log::debug!("{}: {remark}", func.name);
         vectorized.remarks.push(remark);
+        match choice {
+            Ok(Choice::Loop(inner)) => { replaced.extend(found.blocks.iter().copied()); taken.push(inner); }
+            Ok(Choice::Nest(plan)) => nests.push((found, *plan)),
+            Err(_) => {}
+        }
     }
-    if !taken.is_empty() {
-        let (function, helpers) = emit::emit(func, &loops, taken, machine, outlined);
+    if !taken.is_empty() || !nests.is_empty() {
+        let (function, helpers) = emit::emit(func, &loops, taken, nests, machine, outlined);
         (vectorized.function, vectorized.helpers) = (Some(function), helpers);
     }
     vectorized
@@ -194,11 +202,9 @@ pub(crate) fn survey(
     let source = split.as_ref().unwrap_or(func);
     let view = imported(source, machine);
     let loops = find_loops(view.as_ref().unwrap_or(source), isa, machine, options);
-    let remark = |inner: &Loop| {
-        let taken = take(&loops, inner, isa, machine, options);
-        Remark::new(loops.func, inner.header, taken.map(|taken| taken.summary(false)))
-    };
-    loops.all.iter().filter(|inner| func.dfg.block_is_valid(inner.header)).map(remark).collect()
+    let choices = choose(&loops, isa, machine, options, &|| true);
+    let own = loops.all.iter().zip(&choices).filter(|(found, _)| func.dfg.block_is_valid(found.header));
+    own.map(|(found, choice)| remark(loops.func, found, choice, false)).collect()
 }
 
 /// The remark and the plans for each loop, as text.
@@ -214,15 +220,89 @@ pub(crate) fn describe(
     let func = view.as_ref().unwrap_or(func);
     let loops = find_loops(func, isa, machine, options);
     let mut text = String::new();
-    for inner in &loops.all {
-        let taken = take(&loops, inner, isa, machine, options);
-        let outcome = taken.as_ref().map(|taken| taken.summary(false)).map_err(Refusal::clone);
-        text += &format!("{}\n", Remark::new(func, inner.header, outcome));
-        for version in taken.iter().flat_map(|taken| &taken.versions) {
-            text += &version.plan.describe(&version.graph);
+    for (found, choice) in loops.all.iter().zip(choose(&loops, isa, machine, options, &|| true)) {
+        text += &format!("{}\n", remark(func, found, &choice, false));
+        match choice {
+            Ok(Choice::Loop(Taken { versions, .. })) => {
+                text.extend(versions.iter().map(|version| version.plan.describe(&version.graph)));
+            }
+            Ok(Choice::Nest(plan)) => text += &plan.describe(),
+            Err(_) => {}
         }
     }
     text
+}
+
+/// How a loop is to be vectorized.
+enum Choice<'a> {
+    Loop(Taken<'a>),
+    Nest(Box<nest::Plan>),
+}
+
+fn remark(
+    func: &Function,
+    found: &Loop,
+    choice: &Result<Choice, Refusal>,
+    outlined: bool,
+) -> Remark {
+    let outcome = match choice {
+        Ok(Choice::Loop(taken)) => Ok(taken.summary(outlined)),
+        Ok(Choice::Nest(plan)) => Ok(plan.summary()),
+        Err(why) => Err(why.clone()),
+    };
+    Remark::new(func, found.header, outcome)
+}
+
+/// Plans each loop on its own, and then gives the lanes of each nest to the level that gains most.
+fn choose<'a>(
+    loops: &'a Loops,
+    isa: &dyn TargetIsa,
+    machine: &Machine,
+    options: &VectorizeOptions,
+    may_take_nests: &dyn Fn() -> bool,
+) -> Vec<Result<Choice<'a>, Refusal>> {
+    let take = |inner| take(loops, inner, isa, machine, options).map(Choice::Loop);
+    let mut choices: Vec<_> = loops.all.iter().map(take).collect();
+    if loops.all.iter().all(|found| found.nesting != Nesting::Outer) || !may_take_nests() {
+        return choices;
+    }
+    let mut costs = FxHashMap::default();
+    for (found, choice) in loops.all.iter().zip(&choices) {
+        if let Ok(Choice::Loop(Taken { versions, .. })) = choice {
+            costs.insert(
+                found.header,
+                versions[0].plan.cost_per_iteration(&versions[0].graph, machine),
+            );
+        }
+    }
+
+    let (inner_cost, endianness) = (&|header| costs.get(&header).copied(), isa.endianness());
+    let mut plans = Vec::new();
+    for (position, found) in loops.all.iter().enumerate() {
+        if found.nesting == Nesting::Outer {
+            let request =
+                nest::Request { loops, header: found.header, endianness, options, inner_cost };
+            match nest::Plan::new(&request, machine) {
+                Ok(plan) => plans.push((position, plan)),
+                Err(why) if why.reason == Reason::StrictFaults => choices[position] = Err(why),
+                Err(why) => log::trace!("no lanes across {}: {why}", found.header),
+            }
+        }
+    }
+    plans.sort_by_key(|(_, plan)| Reverse(plan.gain()));
+    let (mut chosen, mut around_chosen) = (FxHashSet::default(), FxHashSet::default());
+    for (position, plan) in plans {
+        let own = loops.analysis.is_loop_header(loops.all[position].header);
+        let outward = || successors(own, |&inner| loops.analysis.loop_parent(inner));
+        if !own.is_some_and(|id| around_chosen.contains(&id))
+            && !outward().any(|id| chosen.contains(&id))
+        {
+            chosen.extend(own);
+            around_chosen.extend(outward());
+            choices[position] = Ok(Choice::Nest(Box::new(plan)));
+        }
+    }
+    choices
 }
 
 /// The loops of `func`. Short ones count as part of the loop around them only if that is taken.

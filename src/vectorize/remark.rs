@@ -39,6 +39,8 @@ pub struct Vectorization {
     /// How many vector loops there are, for different outcomes of invariant branches. The other
     /// fields describe the first.
     pub(super) versions: usize,
+    /// How many loops it holds, which each lane runs on its own.
+    pub(super) inner_loops: usize,
     /// Whether the loop is cut into strips that stay within pages.
     pub(super) has_strips: bool,
     /// Whether the vector loop is in a function of its own.
@@ -101,7 +103,8 @@ macro_rules! reasons {
 }
 
 reasons! {
-    OuterLoop: "it holds another loop", "only those with a small constant count are unrolled";
+    OuterLoop: "it holds another loop, and lanes across it are not possible or would gain less",
+        "see the remarks on the other loops of the nest";
     Unrolled: "it was unrolled into the vectorized loop around it", "nothing needs changing";
     TooLarge: "its body is too large", "split it into several loops";
     VectorCode: "it holds vector code already, which cannot be widened",
@@ -199,9 +202,38 @@ impl fmt::Display for Remark {
     }
 }
 
+impl Vectorization {
+    pub(super) fn of_nest(
+        lanes: u32,
+        vectors: u32,
+        tail: Tail,
+        entry_checks: usize,
+        inner_loops: usize,
+    ) -> Self {
+        Self {
+            lanes,
+            interleave: vectors,
+            tail,
+            rerolled: 1,
+            entry_checks,
+            vector_checks: 0,
+            versions: 1,
+            inner_loops,
+            has_strips: false,
+            outlined: false,
+            is_sparse: false,
+        }
+    }
+}
+
 impl fmt::Display for Vectorization {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} x vscale lanes", self.lanes)?;
+        match self.inner_loops {
+            0 => {}
+            1 => f.write_str(" across its inner loop")?,
+            count => write!(f, " across its {count} inner loops")?,
+        }
         if self.has_strips {
             f.write_str(", page by page")?;
         }
@@ -211,7 +243,9 @@ impl fmt::Display for Vectorization {
         if self.versions > 1 {
             write!(f, ", unswitched into {} loops", self.versions)?;
         }
-        if self.interleave > 0 {
+        if self.inner_loops > 0 {
+            write!(f, ", {} at a time", self.interleave)?;
+        } else if self.interleave > 0 {
             write!(f, ", unmasked {} at a time", self.interleave)?;
         }
         f.write_str(match self.tail {

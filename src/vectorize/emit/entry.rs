@@ -96,7 +96,7 @@ impl Writer<'_> {
         self.require(condition, (bypass.block, &[]));
     }
 
-    fn require(&mut self, condition: Expr, otherwise: Edge) {
+    pub(in crate::vectorize) fn require(&mut self, condition: Expr, otherwise: Edge) {
         if !self.graph.is_true(condition) {
             let holds = self.invariant(condition);
             self.proceed_if(holds, otherwise);

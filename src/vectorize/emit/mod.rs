@@ -15,7 +15,7 @@ mod sparse;
 mod stages;
 mod vector;
 mod writeback;
-mod writer;
+pub(super) mod writer;
 
 pub(super) use helper::prefers_stock;
 
@@ -23,6 +23,7 @@ use super::Vectorization;
 use super::graph::{Expr, Graph};
 use super::legality::{Ending, Entry};
 use super::loops::{Loop, Loops};
+use super::nest;
 use super::plan::Plan;
 use crate::target::Machine;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
@@ -101,12 +102,17 @@ pub(super) fn emit(
     func: &Function,
     loops: &Loops,
     taken: Vec<Taken>,
+    nests: Vec<(&Loop, nest::Plan)>,
     machine: &Machine,
     outlined: bool,
 ) -> (Function, Vec<Function>) {
     let mut func = func.clone();
     // One loop's exit may enter the next, so all are entered anew before any exit changes.
     let entries: Vec<_> = taken.iter().map(|taken| add_entry(&mut func, taken.inner)).collect();
+    let outer: Vec<_> = nests.iter().map(|(outer, _)| add_entry(&mut func, outer)).collect();
+    for ((found, plan), entry) in nests.into_iter().zip(outer) {
+        nest::emit(&mut func, loops.func, plan, [entry, found.header], machine);
+    }
     let mut renamed = FxHashMap::default();
     let mut helpers = Vec::new();
     for (Taken { inner, versions, entry: mode }, mut entry) in taken.into_iter().zip(entries) {

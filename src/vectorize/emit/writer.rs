@@ -13,10 +13,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// A block, and the arguments to go there with.
-pub(super) type Edge<'a> = (Block, &'a [Value]);
+pub(in crate::vectorize) type Edge<'a> = (Block, &'a [Value]);
 
 /// Where the values that are known before the loop come from.
-pub(super) enum Inputs {
+pub(in crate::vectorize) enum Inputs {
     /// From the function itself. `entry` has the header's parameters, and `memory` is the gate's.
     Local { entry: Block, memory: Vec<Value> },
     /// From parameters of a helper, which are added for these inputs as they are needed.
@@ -25,7 +25,7 @@ pub(super) enum Inputs {
 
 /// How many lanes a vector has.
 #[derive(Clone, Copy)]
-pub(super) struct Width {
+pub(in crate::vectorize) struct Width {
     /// So many when `vscale` is 1.
     pub lanes: u32,
     /// The target's, if it is known.
@@ -38,7 +38,7 @@ impl Width {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(in crate::vectorize) struct Writer<'a> {
     pub func: &'a mut Function,
     pub graph: &'a mut Graph,
     /// The function that the graph's instructions are in.
@@ -343,8 +343,8 @@ impl<'a> Writer<'a> {
     fn input(&mut self, expr: Expr, input: Input) -> Value {
         let ty = self.graph.ty(expr);
         match (&mut self.inputs, input) {
-            (_, Input::StripCount | Input::StripNext) => {
-                unreachable!("the entry code defines these")
+            (_, Input::StripCount | Input::StripNext | Input::Local(_)) => {
+                unreachable!("it has been bound")
             }
             (Inputs::Parameters(passed), _) => {
                 passed.push(expr);
@@ -369,7 +369,7 @@ impl<'a> Writer<'a> {
 }
 
 /// The node for an operation or a comparison, on scalars or on vectors.
-pub(super) fn operation(kind: Kind, operands: &[Value]) -> Option<Node> {
+pub(in crate::vectorize) fn operation(kind: Kind, operands: &[Value]) -> Option<Node> {
     match (kind, operands) {
         (Kind::Icmp(cc, ..), &[a, b]) => Some(Node::IntCompare { cc, a, b }),
         (Kind::Fcmp(cc, ..), &[a, b]) => Some(Node::FloatCompare { cc, a, b }),
@@ -380,6 +380,6 @@ pub(super) fn operation(kind: Kind, operands: &[Value]) -> Option<Node> {
     }
 }
 
-pub(super) fn arguments(values: &[Value]) -> Vec<BlockArg> {
+pub(in crate::vectorize) fn arguments(values: &[Value]) -> Vec<BlockArg> {
     values.iter().copied().map(BlockArg::Value).collect()
 }

@@ -49,6 +49,11 @@ entity_impl!(Expr, "e");
 pub(crate) struct CarriedId(u32);
 entity_impl!(CarriedId, "c");
 
+/// A value that the inner loops of a nest change or load.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct LocalId(u32);
+entity_impl!(LocalId, "l");
+
 /// A pure function that the loop calls.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct CalleeId(u32);
@@ -76,6 +81,8 @@ pub(super) enum Kind {
     Cycle(Cycle),
     /// What the iteration before has handed on.
     Carried(CarriedId),
+    /// A local of a nest that differs from lane to lane.
+    Local(LocalId),
     Unary(Op, Expr),
     Binary(Op, Expr, Expr),
     Ternary(Op, Expr, Expr, Expr),
@@ -108,6 +115,8 @@ pub(super) enum Input {
     Outer(Value),
     /// What a parameter of the header starts as.
     Initial(CarriedId),
+    /// A local of a nest that is the same in every lane. This alone changes as the loop runs.
+    Local(LocalId),
     /// The address of a stack slot, which is private if only loads and stores ever use it.
     Slot {
         slot: StackSlot,
@@ -142,7 +151,9 @@ impl Kind {
     #[inline]
     pub fn map(self, mut f: impl FnMut(Expr) -> Expr) -> Self {
         match self {
-            Self::Const(_) | Self::Input(_) | Self::Lanes | Self::Carried(_) => self,
+            Self::Const(_) | Self::Input(_) | Self::Lanes | Self::Carried(_) | Self::Local(_) => {
+                self
+            }
             Self::Affine { start, step } => Self::Affine { start: f(start), step: f(step) },
             Self::Cycle(cycle) => Self::Cycle(cycle.map(f)),
             Self::Unary(op, a) => Self::Unary(op, f(a)),
@@ -226,6 +237,8 @@ pub(super) struct Info {
     /// Whether it may be wrong until the run-time checks have passed, so that no load through it
     /// may be hoisted among them.
     pub provisional: bool,
+    /// Whether it depends on a local of a nest.
+    pub is_local: bool,
     range: Range,
     /// The instruction that it came from.
     pub origin: Option<Inst>,
@@ -300,12 +313,13 @@ impl Graph {
             carried: CarriedSet::default(),
             depth: 0,
             provisional: false,
+            is_local: matches!(kind, Kind::Local(_) | Kind::Input(Input::Local(_))),
             range: self.range_of(ty, kind),
             origin: self.origin,
         };
         match kind {
             Kind::Affine { .. } | Kind::Cycle(_) => info.variance = Variance::Counted,
-            Kind::Load(_) | Kind::Across { .. } | Kind::LaneBefore(_) => {
+            Kind::Load(_) | Kind::Local(_) | Kind::Across { .. } | Kind::LaneBefore(_) => {
                 info.variance = Variance::Data;
             }
             Kind::Carried(id) => {
@@ -325,6 +339,7 @@ impl Graph {
             info.carried = info.carried.union(operand.carried);
             info.depth = info.depth.max(operand.depth + 1);
             info.provisional |= operand.provisional;
+            info.is_local |= operand.is_local;
         });
         info
     }
@@ -401,7 +416,7 @@ impl Graph {
         }
     }
 
-    /// `root` with `new` in place of `old`, which varies.
+    /// `root` with `new` in place of `old`, which varies or is local.
     pub fn substitute(&mut self, root: Expr, old: Expr, new: Expr) -> Expr {
         Rewriter::new(|_: &mut Self, expr, _| (expr == old).then_some(new)).apply(self, root)
     }
@@ -442,7 +457,7 @@ pub(super) fn is_int(ty: Type) -> bool {
     ty.is_int() && ty != BOOL
 }
 
-/// Rewrites the varying parts of expressions, from the leaves up.
+/// Rewrites the varying and the local parts of expressions, from the leaves up.
 ///
 /// The rule sees an expression and its kind with the operands already rewritten. Where it gives
 /// nothing, that kind is made.
@@ -457,7 +472,7 @@ impl<Rule: FnMut(&mut Graph, Expr, Kind) -> Option<Expr>> Rewriter<Rule> {
     }
 
     pub fn apply(&mut self, graph: &mut Graph, expr: Expr) -> Expr {
-        if !graph.varies(expr) {
+        if !graph.varies(expr) && !graph[expr].is_local {
             return expr;
         }
         if let Some(done) = self.done[expr] {

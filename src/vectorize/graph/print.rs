@@ -50,6 +50,7 @@ impl<'a> Printer<'a> {
             Kind::Const(_) => self.graph.as_const(expr)?.to_string(),
             Kind::Lanes => "lanes".into(),
             Kind::Carried(id) => id.to_string(),
+            Kind::Local(id) | Kind::Input(Input::Local(id)) => id.to_string(),
             Kind::Input(Input::Outer(value)) => value.to_string(),
             Kind::Input(Input::Initial(id)) => format!("initial({id})"),
             Kind::Input(Input::Slot { slot, .. }) => slot.to_string(),
@@ -80,7 +81,10 @@ impl<'a> Printer<'a> {
             Kind::LaneBefore(_) => "lane_before".into(),
             Kind::Lookup(..) => "lookup".into(),
             Kind::Segment(op, ..) => op.to_string(),
-            Kind::Const(_) | Kind::Input(_) | Kind::Lanes | Kind::Carried(_) => format!("{kind:?}"),
+            
+            Kind::Const(_) | Kind::Input(_) | Kind::Lanes | Kind::Carried(_) | Kind::Local(_) => {
+                format!("{kind:?}")
+            }
         };
         format!("{operation} {}", operands.join(", "))
     }

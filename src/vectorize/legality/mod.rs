@@ -27,10 +27,11 @@ mod writeback;
 pub(super) use access::{Direction, Index, Pattern, WideAccess};
 pub(super) use body::{Argmin, Carried, Combine, Keep, Promoted, Role, Term, Written};
 pub(super) use faults::{FirstTouch, Paging};
-pub(super) use lift::{Arms, Decision};
+pub(super) use lift::{Arms, Decision,  is_lane_type, is_transparent};
 pub(super) use schedule::Step;
 pub(super) use stream::{PAGE, Stream};
-pub(super) use trip::{Ending, Output, Test};
+pub(super) use trapping::translate;
+pub(super) use trip::{Ending, Output, Test, count_while};
 
 use super::graph::{BOOL, CarriedId, Expr, Graph, Kind};
 use super::loops::{Loop, Loops};
@@ -118,14 +119,14 @@ pub(super) struct Legal {
 
 /// Invariant conditions that the vector loop needs.
 #[derive(Clone, Default)]
-struct Assumptions {
-    checks: Vec<Expr>,
+pub(super) struct Assumptions {
+    pub checks: Vec<Expr>,
     /// The longest stride that has been multiplied by the number of iterations.
     longest_stride: u64,
 }
 
 impl Assumptions {
-    fn require(&mut self, graph: &Graph, condition: Expr) {
+    pub fn require(&mut self, graph: &Graph, condition: Expr) {
         if !graph.is_true(condition) && !self.checks.contains(&condition) {
             self.checks.push(condition);
         }

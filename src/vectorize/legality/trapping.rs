@@ -2,15 +2,56 @@
 //!
 //! The value can then be computed in any lane, active or not, and at any time.
 
-use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{BOOL, Expr, Graph, Interval, Kind};
+use crate::ir::{Def, Node, Op, Signedness};
+use crate::vectorize::graph::{BOOL, Expr, Graph, Input, Interval, Kind};
+use crate::vectorize::loops::Loops;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::{Opcode, Type};
+use cranelift_codegen::ir::{InstructionData, Opcode, Type};
 
 /// The value of an operation where it does not trap, and the condition under which it may.
 type Partial = (Expr, Option<Expr>);
 
-pub(super) fn unary(graph: &mut Graph, op: Op, ty: Type, a: Expr) -> Partial {
+/// An instruction that touches no memory, given its `operands`.
+pub(in crate::vectorize) fn translate(
+    graph: &mut Graph,
+    loops: &Loops,
+    def: Def,
+    operands: &[Expr],
+) -> Option<Partial> {
+    let ty = def.ty;
+    let value = match (def.node, operands) {
+        (Node::Unary { op, .. }, &[a]) => return Some(unary(graph, op, ty, a)),
+        (Node::Binary { op, .. }, &[a, b]) => return Some(binary(graph, op, a, b)),
+        (Node::Const { bits }, _) => graph.make(ty, Kind::Const(bits)),
+        (Node::IntCompare { cc, .. }, &[a, b]) => {
+            let holds = graph.icmp(cc, a, b);
+            graph.flag(ty, holds)
+        }
+        (Node::FloatCompare { cc, .. }, &[a, b]) => {
+            let holds = graph.make(BOOL, Kind::Fcmp(cc, a, b));
+            graph.flag(ty, holds)
+        }
+        (Node::Ternary { op: Op::Select, .. }, &[condition, a, b]) => {
+            let condition = graph.is_non_zero(condition);
+            graph.select(condition, a, b)
+        }
+        (Node::Ternary { op, .. }, &[a, b, c]) => graph.make(ty, Kind::Ternary(op, a, b, c)),
+        (Node::Other { inst, .. }, _) => {
+            let InstructionData::StackAddr { stack_slot: slot, offset, .. } =
+                loops.func.dfg.insts[inst]
+            else {
+                return None;
+            };
+            let is_private = loops.is_private(slot);
+            let start = graph.make(ty, Kind::Input(Input::Slot { slot, is_private }));
+            graph.with_const(Op::Iadd, start, offset.into())
+        }
+        _ => return None,
+    };
+    Some((value, None))
+}
+
+fn unary(graph: &mut Graph, op: Op, ty: Type, a: Expr) -> Partial {
     let (saturating, sign) = match op {
         Op::FcvtToSint => (Op::FcvtToSintSat, Signedness::Signed),
         Op::FcvtToUint => (Op::FcvtToUintSat, Signedness::Unsigned),
@@ -33,7 +74,7 @@ pub(super) fn unary(graph: &mut Graph, op: Op, ty: Type, a: Expr) -> Partial {
     (graph.unary(saturating, ty, a), Some(graph.not(in_range)))
 }
 
-pub(super) fn binary(graph: &mut Graph, op: Op, a: Expr, b: Expr) -> Partial {
+fn binary(graph: &mut Graph, op: Op, a: Expr, b: Expr) -> Partial {
     if !matches!(op, Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem) {
         return (graph.binary(op, a, b), None);
     }

@@ -115,7 +115,11 @@ fn in_first_iteration(graph: &mut Graph, expr: Expr) -> Expr {
 }
 
 /// The number of the first iteration in which `stay` is false.
-fn count_while(graph: &mut Graph, stay: Expr, assumed: &mut Assumptions) -> Option<Expr> {
+pub(in crate::vectorize) fn count_while(
+    graph: &mut Graph,
+    stay: Expr,
+    assumed: &mut Assumptions,
+) -> Option<Expr> {
     match graph.kind(stay) {
         Kind::Icmp(IntCC::NotEqual, a, b) => {
             let difference = graph.sub(a, b);

@@ -142,6 +142,17 @@ impl VectorBody {
         Self { lanes, steps, sparse: None, accumulators, is_mirrored }
     }
 
+    /// A body that does nothing, to price single operations with.
+    pub fn empty(lanes: u32) -> Self {
+        Self {
+            lanes,
+            steps: Vec::new(),
+            sparse: None,
+            accumulators: Vec::new(),
+            is_mirrored: false,
+        }
+    }
+
     /// The body as the scalar loop has it, with nothing narrowed.
     pub(super) fn scalar(graph: &mut Graph, legal: &Legal) -> Self {
         Self::new(graph, legal, 1)

@@ -11,7 +11,7 @@ use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern, Promoted, Step
 use cranelift_codegen::ir::Type;
 
 /// Stepping the counter, comparing it and branching.
-pub(super) const LOOP: u32 = 2;
+pub(in crate::vectorize) const LOOP: u32 = 2;
 /// A branch on data, with its share of mispredictions.
 const BRANCH: u32 = 2;
 /// A call to a pure function, which is taken to be a short one.
@@ -19,9 +19,9 @@ const CALL: u32 = 24;
 
 const DIVISION_BY_CONSTANT: u32 = 4;
 /// Gathering the lanes of one register into a scalar.
-pub(super) const REDUCTION: u32 = 8;
+pub(in crate::vectorize) const REDUCTION: u32 = 8;
 /// What could have run during the latency of a float addition.
-const FLOAT_LATENCY: u32 = 12;
+pub(in crate::vectorize) const FLOAT_LATENCY: u32 = 12;
 /// The same for loading a float that has just been stored.
 const RELOAD_LATENCY: u32 = 20;
 
@@ -31,7 +31,7 @@ fn math(op: Op, ty: Type) -> u32 {
 }
 
 /// One operation of scalar code. Accesses are counted apart.
-pub(super) fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
+pub(in crate::vectorize) fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
     match graph.kind(expr) {
         Kind::Load(_) | Kind::Carried(_) | Kind::Cycle(_) => 0,
         Kind::Unary(Op::Ireduce, _) => 0,
@@ -48,7 +48,12 @@ pub(super) fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
 }
 
 /// One iteration of the scalar loop that `body` stands for.
-pub(super) fn scalar(graph: &Graph, legal: &Legal, body: &VectorBody, machine: &Machine) -> u32 {
+pub(in crate::vectorize) fn scalar(
+    graph: &Graph,
+    legal: &Legal,
+    body: &VectorBody,
+    machine: &Machine,
+) -> u32 {
     let branch = |when| if graph.is_true(when) { 0 } else { BRANCH };
     // One access that chooses its array has become a wide access for each, and takes no branch.
     let is_choice = |wide: &WideAccess| {
@@ -97,7 +102,10 @@ fn latency(body: &VectorBody, machine: &Machine) -> u32 {
 }
 
 /// What the loop computes for `roots`. A load's operands belong to its step.
-pub(super) fn varying(graph: &Graph, roots: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+pub(in crate::vectorize) fn varying(
+    graph: &Graph,
+    roots: impl IntoIterator<Item = Expr>,
+) -> Vec<Expr> {
     let mut found =
         graph.reachable(roots, |info| info.varies() && !matches!(info.kind, Kind::Load(_)));
     found.retain(|&expr| graph.varies(expr));
@@ -106,7 +114,7 @@ pub(super) fn varying(graph: &Graph, roots: impl IntoIterator<Item = Expr>) -> V
 
 /// Prices a vector body on one target.
 #[derive(Clone, Copy)]
-pub(super) struct Model<'a> {
+pub(in crate::vectorize) struct Model<'a> {
     pub graph: &'a Graph,
     pub machine: &'a Machine,
     pub body: &'a VectorBody,
@@ -114,7 +122,7 @@ pub(super) struct Model<'a> {
 
 /// Whether a vector runs under the mask of a folded tail.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Masking {
+pub(in crate::vectorize) enum Masking {
     Unmasked,
     Folded,
 }
@@ -210,7 +218,7 @@ impl Model<'_> {
         }
     }
 
-    fn operation(&self, expr: Expr) -> u32 {
+    pub fn operation(&self, expr: Expr) -> u32 {
         let graph = self.graph;
         let ty = graph.ty(expr);
         let registers = self.registers(ty);
@@ -257,7 +265,7 @@ impl Model<'_> {
         (self.costs().arithmetic)(op, ty.bits(), operand).of(self.registers(ty), self.lanes())
     }
 
-    fn wide(&self, wide: &WideAccess, masking: Masking) -> u32 {
+    pub fn wide(&self, wide: &WideAccess, masking: Masking) -> u32 {
         let WideAccess { direction, pattern, ty, when, ref fields, .. } = *wide;
         let is_conditional = !self.graph.is_true(when);
         let is_masked = is_conditional || masking == Masking::Folded;

@@ -1,7 +1,7 @@
 //! Chooses how a legal loop is run: its width, its interleaving and its tail.
 
 mod body;
-mod cost;
+pub(super) mod cost;
 mod idioms;
 mod narrow;
 mod print;
@@ -81,6 +81,15 @@ impl Plan {
         lanes.is_some_and(|lanes| fewest >= vectors * lanes)
     }
 
+    /// What an iteration costs in a loop of ordinary length, in hundredths of an instruction.
+    pub fn cost_per_iteration(&self, graph: &Graph, machine: &Machine) -> u32 {
+        const TRIPS: u32 = 64;
+        let (prices, lanes) =
+            (self.stages.prices, Model { graph, machine, body: &self.body }.lanes());
+        let each = 100 * (prices.unmasked + 1) * self.legal.copies / lanes;
+        each + 100 * (prices.entry + prices.folded) / TRIPS
+    }
+
     pub fn summary(&self, versions: usize, outlined: bool) -> Vectorization {
         Vectorization {
             lanes: self.body.lanes,
@@ -90,6 +99,7 @@ impl Plan {
             entry_checks: self.legal.premises.len() + self.legal.checks.len(),
             vector_checks: self.body.steps.iter().filter(|step| step.is_check()).count(),
             has_strips: self.strip.is_some(),
+            inner_loops: 0,
             versions,
             outlined,
             is_sparse: self.body.sparse.is_some(),

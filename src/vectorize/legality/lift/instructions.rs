@@ -4,7 +4,7 @@ use super::segments::is_segment_type;
 use super::{Lifted, Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
 use crate::ir::{Access, Def, Effect, Extension, Node, Op, Signedness, VectorType, View};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{BOOL, Callee, Expr, Flags, Input, Kind, Load};
+use crate::vectorize::graph::{Callee, Expr, Flags, Input, Kind, Load};
 use crate::vectorize::legality::body::{Exit, Store};
 use crate::vectorize::legality::{Result, trapping};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -212,38 +212,7 @@ impl Lifter<'_> {
     pub(super) fn pure(&mut self, def: Def, depth: u32) -> Option<Expr> {
         let operands: SmallVec<[Expr; 3]> =
             def.node.operands().into_iter().map(|value| self.value_within(value, depth)).collect();
-        let (graph, ty) = (&mut *self.graph, def.ty);
-        let (value, traps) = match (def.node, &operands[..]) {
-            (Node::Const { bits }, _) => return Some(graph.make(ty, Kind::Const(bits))),
-            (Node::IntCompare { cc, .. }, &[a, b]) => {
-                let holds = graph.icmp(cc, a, b);
-                return Some(graph.flag(ty, holds));
-            }
-            (Node::FloatCompare { cc, .. }, &[a, b]) => {
-                let holds = graph.make(BOOL, Kind::Fcmp(cc, a, b));
-                return Some(graph.flag(ty, holds));
-            }
-            (Node::Ternary { op: Op::Select, .. }, &[condition, a, b]) => {
-                let condition = graph.is_non_zero(condition);
-                return Some(graph.select(condition, a, b));
-            }
-            (Node::Ternary { op, .. }, &[a, b, c]) => {
-                return Some(graph.make(ty, Kind::Ternary(op, a, b, c)));
-            }
-            (Node::Other { inst, .. }, _) => {
-                let InstructionData::StackAddr { stack_slot: slot, offset, .. } =
-                    self.dfg.insts[inst]
-                else {
-                    return None;
-                };
-                let is_private = self.loops.is_private(slot);
-                let start = graph.make(ty, Kind::Input(Input::Slot { slot, is_private }));
-                return Some(graph.with_const(Op::Iadd, start, offset.into()));
-            }
-            (Node::Unary { op, .. }, &[a]) => trapping::unary(graph, op, ty, a),
-            (Node::Binary { op, .. }, &[a, b]) => trapping::binary(graph, op, a, b),
-            _ => return None,
-        };
+        let (value, traps) = trapping::translate(self.graph, self.loops, def, &operands)?;
         if let Some(traps) = traps {
             let hazard = self.graph.and(self.when(), traps);
             if !self.graph.is_false(hazard) {

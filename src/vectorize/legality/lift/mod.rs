@@ -165,8 +165,28 @@ pub(super) fn lift(
     lifter.run()
 }
 
-fn is_lane_type(ty: Type) -> bool {
+pub(in crate::vectorize) fn is_lane_type(ty: Type) -> bool {
     matches!(ty, I8 | I16 | I32 | I64 | F16 | F32 | F64)
+}
+
+/// Whether a definition from before the loop is worth restating, to relate one invariant to
+/// another. Only one without operands is, unless those `may_follow`.
+pub(in crate::vectorize) fn is_transparent(
+    dfg: &DataFlowGraph,
+    def: &Def,
+    may_follow: bool,
+) -> bool {
+    match def.node {
+        _ if !is_lane_type(def.ty) || def.is_vector(dfg) => false,
+        Node::Const { .. } | Node::Other { opcode: Opcode::StackAddr, .. } => true,
+        _ if !may_follow => false,
+        Node::IntCompare { .. } => true,
+        Node::Unary { op, .. } => matches!(op, Op::Uextend | Op::Sextend | Op::Ireduce),
+        Node::Binary { op, .. } => {
+            is_int(def.ty) && matches!(op, Op::Iadd | Op::Isub | Op::Imul | Op::Ishl | Op::Band)
+        }
+        _ => false,
+    }
 }
 
 impl Lifter<'_> {
@@ -320,18 +340,9 @@ impl Lifter<'_> {
             return known;
         }
         let source = self.loops.source(value);
-        let is_transparent = |def: &Def| match def.node {
-            _ if !is_lane_type(def.ty) || def.is_vector(self.dfg) => false,
-            Node::Const { .. } | Node::Other { opcode: Opcode::StackAddr, .. } => true,
-            _ if depth == 0 || self.loops.is_from_inner_loop(source) => false,
-            Node::IntCompare { .. } => true,
-            Node::Unary { op, .. } => matches!(op, Op::Uextend | Op::Sextend | Op::Ireduce),
-            Node::Binary { op, .. } => {
-                is_int(def.ty) && matches!(op, Op::Iadd | Op::Isub | Op::Imul | Op::Ishl | Op::Band)
-            }
-            _ => false,
-        };
-        let def = self.dfg.value_def_of(source).filter(is_transparent);
+        let may_follow = depth > 0 && !self.loops.is_from_inner_loop(source);
+        let def = self.dfg.value_def_of(source);
+        let def = def.filter(|def| is_transparent(self.dfg, def, may_follow));
         let expr =
             def.and_then(|def| self.pure(def, depth.saturating_sub(1))).unwrap_or_else(|| {
                 self.graph.make(self.dfg.value_type(value), Kind::Input(Input::Outer(source)))

@@ -1,0 +1,169 @@
+//! A nest as statements over the expression graph.
+//!
+//! In the graph, "affine" and "varying" are about the lane loop. What an inner loop changes is a
+//! *local*: its counter, its parameters, and what is loaded. A local that is the same in every lane
+//! is an input, so `b[k * m + j]` is the affine value `{b + 4 * k * m, +, 4}`, whose start has a
+//! term for each inner loop.
+
+use crate::ir::Op;
+use crate::vectorize::graph::{Expr, Flags, Graph, Info, Input, Kind, LocalId};
+use crate::vectorize::legality::Direction;
+use cranelift_codegen::entity::{PrimaryMap, entity_impl};
+use cranelift_codegen::ir::{Block, Inst, Type};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct LoopId(u32);
+entity_impl!(LoopId, "loop");
+
+pub(super) struct Nest {
+    /// How many iterations of the lane loop vectors may run.
+    pub count: Expr,
+    /// One of those iterations.
+    pub body: Vec<Statement>,
+    /// An inner loop comes before those that it holds.
+    pub loops: PrimaryMap<LoopId, InnerLoop>,
+    /// The innermost loop in which each local changes.
+    pub owners: PrimaryMap<LocalId, Option<LoopId>>,
+    /// One for each parameter of the lane loop's header.
+    pub carried: Vec<Carried>,
+    /// The only way out, if that follows all else in an iteration.
+    pub leave: Option<Leave>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Carried {
+    /// It is this affine or invariant value.
+    Induction(Expr),
+    /// Each iteration combines it with the term, in order.
+    Reduction { initial: Expr, op: Op, term: Expr },
+}
+
+pub(super) struct Leave {
+    pub branch: Inst,
+    /// Which of the branch's edges leaves.
+    pub edge: usize,
+    /// Its arguments, which are affine or invariant.
+    pub arguments: Vec<Expr>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Statement {
+    Access(Access),
+    Loop(LoopId),
+    /// A way out of the nest, or a trap, which the checks must rule out.
+    Exit {
+        taken: Expr,
+        inst: Inst,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Access {
+    pub direction: Direction,
+    /// The local that is loaded, or the value that is stored.
+    pub value: Expr,
+    pub address: Expr,
+    /// Its condition, given that the statements around it run.
+    pub when: Expr,
+    pub flags: Flags,
+    pub inst: Inst,
+}
+
+/// `if when { loop { head; if !stay { break }; tail } }`
+#[derive(Clone)]
+pub(super) struct InnerLoop {
+    pub header: Block,
+    pub parent: Option<LoopId>,
+    pub when: Expr,
+    /// The `i64` number of the iteration.
+    pub counter: Expr,
+    /// The carried values that are no function of the counter.
+    pub params: Vec<Param>,
+    pub head: Vec<Statement>,
+    /// If this varies, each lane leaves on its own, and the loop runs until all have.
+    pub stay: Expr,
+    pub tail: Vec<Statement>,
+    pub results: Vec<LiveOut>,
+    /// The most back edges that it takes, once that has been found.
+    pub back_edges: Option<Expr>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Param {
+    pub local: Expr,
+    pub initial: Expr,
+    pub next: Expr,
+}
+
+/// A local that is what `value` was when the lane left the loop.
+#[derive(Clone, Copy)]
+pub(super) struct LiveOut {
+    pub local: Expr,
+    pub value: Expr,
+}
+
+pub(super) fn as_local(graph: &Graph, expr: Expr) -> Option<LocalId> {
+    match graph.kind(expr) {
+        Kind::Local(id) | Kind::Input(Input::Local(id)) => Some(id),
+        _ => None,
+    }
+}
+
+impl Nest {
+    pub fn new_local(
+        &mut self,
+        graph: &mut Graph,
+        ty: Type,
+        owner: Option<LoopId>,
+        varies: bool,
+    ) -> Expr {
+        let id = self.owners.push(owner);
+        graph.make(ty, if varies { Kind::Local(id) } else { Kind::Input(Input::Local(id)) })
+    }
+
+    /// The innermost loop in which `expr` changes.
+    pub fn owner(&self, graph: &Graph, expr: Expr) -> Option<LoopId> {
+        if !graph[expr].is_local {
+            return None;
+        }
+        let parts = graph.reachable([expr], |info: &Info| info.is_local).into_iter();
+        parts.filter_map(|part| self.owners[as_local(graph, part)?]).max()
+    }
+
+    /// Every statement, in no particular order.
+    pub fn statements(&self) -> impl Iterator<Item = &Statement> {
+        let inner = self.loops.values().flat_map(|inner| inner.head.iter().chain(&inner.tail));
+        self.body.iter().chain(inner)
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.statements().filter_map(Statement::as_access)
+    }
+
+    /// The values that statements and loops need in each lane.
+    pub fn roots(&self, graph: &Graph) -> Vec<Expr> {
+        let mut roots = Vec::new();
+        for access in self.accesses() {
+            roots.extend([access.value, access.when]);
+            if !graph.is_affine(access.address) {
+                roots.push(access.address);
+            }
+        }
+        for inner in self.loops.values() {
+            roots.extend([inner.when, inner.stay]);
+            roots.extend(inner.params.iter().flat_map(|param| [param.initial, param.next]));
+            roots.extend(inner.results.iter().map(|result| result.value));
+        }
+        roots.extend(self.carried.iter().filter_map(|carried| match *carried {
+            Carried::Reduction { term, .. } => Some(term),
+            Carried::Induction(_) => None,
+        }));
+        roots
+    }
+}
+
+impl Statement {
+    pub fn as_access(&self) -> Option<&Access> {
+        if let Self::Access(access) = self { Some(access) } else { None }
+    }
+}

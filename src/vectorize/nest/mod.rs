@@ -1,0 +1,84 @@
+//! Puts the lanes across an outer loop.
+//!
+//! ```text
+//! for j in 0..m {                        for j in (0..m).step_by(lanes) {
+//!     s = 0                                  s = splat(0)
+//!     for k in 0..n {                        for k in 0..n {
+//!         s += a[k] * b[k * m + j]               s += splat(a[k]) * b[k * m + j..]
+//!     }                                      }
+//!     c[j] = s                               c[j..] = s
+//! }                                      }
+//! ```
+//!
+//! Each lane runs one iteration of the *lane loop*, inner loops and all, with its operations in
+//! their own order. So a float sum that no vector could reorder gives the scalar bits. It is legal
+//! if no two lanes meet in memory, which is checked once, before the nest.
+//!
+//! The steps are those of a single loop. [`lift`] restates the nest as a [`Nest`], [`bounds`] and
+//! [`dependence`] find the checks, [`plan`] prices it and [`emit`] writes it in front of the
+//! scalar nest, whose inner loops are still vectorized on their own for when a check fails.
+
+mod bounds;
+mod dependence;
+mod emit;
+mod form;
+mod lift;
+mod plan;
+mod print;
+mod promote;
+
+pub(super) use emit::emit;
+
+use super::graph::{Expr, Graph};
+use super::legality::Assumptions;
+use super::loops::Loops;
+use super::{Reason, Refusal, VectorizeOptions};
+use crate::target::Machine;
+use cranelift_codegen::ir::{Block, Endianness};
+use form::Nest;
+use plan::Tiling;
+
+type Result<T> = core::result::Result<T, Refusal>;
+
+/// The nest to analyze.
+pub(super) struct Request<'a> {
+    pub loops: &'a Loops<'a>,
+    /// The header of the lane loop.
+    pub header: Block,
+    pub endianness: Endianness,
+    pub options: &'a VectorizeOptions,
+    /// What an iteration of the loop with this header costs if it is vectorized on its own, in
+    /// hundredths of an instruction.
+    pub inner_cost: &'a dyn Fn(Block) -> Option<u32>,
+}
+
+/// A nest that is to be vectorized.
+pub(super) struct Plan {
+    graph: Graph,
+    nest: Nest,
+    /// What must hold before it starts.
+    checks: Vec<Expr>,
+    tiling: Tiling,
+}
+
+impl Plan {
+    pub fn new(request: &Request, machine: &Machine) -> Result<Self> {
+        let (mut graph, mut nest, mut assumed) = lift::lift(request)?;
+        dependence::check(&mut graph, &mut nest, &mut assumed)?;
+        if assumed.checks.iter().any(|&check| graph.is_false(check)) {
+            return Err(Reason::NeverEntered.into());
+        }
+        promote::promote(&mut graph, &mut nest);
+        let Assumptions { checks, .. } = assumed;
+        let tiling = Tiling::choose(&graph, &nest, checks.len(), request, machine)?;
+        if request.options.strict_faults {
+            dependence::check_faults(&nest)?;
+        }
+        Ok(Self { graph, nest, checks, tiling })
+    }
+
+    /// How many times faster the nest is expected to run, in hundredths.
+    pub fn gain(&self) -> u64 {
+        self.tiling.gain
+    }
+}
