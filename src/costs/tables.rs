@@ -66,13 +66,13 @@ pub(super) const AVX2: Costs = Costs {
 };
 
 pub(super) const AVX2_WITHOUT_GATHERS: Costs = Costs {
-    gather: Indexed { spaced: HalfLane(3), unmasked: HalfLane(5), masked: MASKED_LANE },
+    gather: Indexed { spaced: HalfLane(3), unmasked: HalfLane(7), masked: MASKED_LANE },
     ..AVX2
 };
 
 pub(super) const AVX2_ZEN5: Costs = Costs {
     masked_stores_stall: true,
-    gather: Indexed { spaced: HalfLane(3), unmasked: HalfLane(5), masked: HalfLane(8) },
+    gather: Indexed { spaced: HalfLane(3), unmasked: HalfLane(7), masked: HalfLane(8) },
     ..AVX2
 };
 
@@ -165,7 +165,7 @@ fn avx2_arithmetic(op: Op, bits: u32, operand: Operand) -> Cost {
 fn x86_conversion(op: Op, from: Type, to: Type) -> Cost {
     match (from.bits(), to.bits()) {
         (_, 64) if to.is_int() => Scalarized(4),
-        (64, 32) if from.is_int() => Register(12),
+        (64, 32) if from.is_int() => Register(16),
         (64, _) if from.is_int() => Register(6),
         _ if op == FcvtFromSint => Register(1),
         _ => Register(4),

@@ -312,6 +312,18 @@ impl<'a> Loops<'a> {
         successors(entry, before).take_while(is_outside_loops).take(MOST_INSTRUCTIONS)
     }
 
+    /// Whether `inst` is a branch that may well be taken either way, unlike a check for an error.
+    pub fn is_likely_exit(&self, inst: Inst) -> bool {
+        let (dfg, layout) = (&self.func.dfg, &self.func.layout);
+        let is_error = |edge: &BlockCall| {
+            let block = edge.block(&dfg.value_lists);
+            let traps =
+                layout.last_inst(block).is_some_and(|last| dfg.insts[last].trap_code().is_some());
+            traps || layout.is_cold(block)
+        };
+        dfg.insts[inst].opcode().is_branch() && !edges(self.func, inst).iter().any(is_error)
+    }
+
     /// Whether only direct loads and stores can reach `slot`.
     pub fn is_private(&self, slot: StackSlot) -> bool {
         let (dfg, layout) = (&self.func.dfg, &self.func.layout);

@@ -268,11 +268,11 @@ fn choose<'a>(
     }
     let mut costs = FxHashMap::default();
     for (found, choice) in loops.all.iter().zip(&choices) {
-        if let Ok(Choice::Loop(Taken { versions, .. })) = choice {
-            costs.insert(
-                found.header,
-                versions[0].plan.cost_per_iteration(&versions[0].graph, machine),
-            );
+        // A version for steps of 1 says nothing of a loop that goes down the columns.
+        if let Ok(Choice::Loop(Taken { versions, .. })) = choice
+            && let Some(general) = versions.iter().find(|it| !it.has_unit_steps)
+        {
+            costs.insert(found.header, general.plan.cost_per_iteration(&general.graph, machine));
         }
     }
 
@@ -336,7 +336,7 @@ fn take<'a>(
     // Where memory is protected more finely than by pages, no whole table is known to exist.
     let has_lookups = granule == legality::PAGE && machine.has_byte_shuffle;
     let request =
-        Request { loops, inner, endianness, granule, has_lookups, entry: Entry::Once, options };
+        Request { loops, inner, endianness, granule, has_lookups, entry: Entry::Once, has_unit_steps: false, options };
     let first = versions(&request, machine).map_err(|why| true_cause(why, &request, machine))?;
     let taken = Taken { inner, versions: first, entry: Entry::Once };
     if !taken.versions.iter().any(|version| version.plan.legal.paging.is_needed()) {
@@ -362,7 +362,14 @@ fn versions(request: &Request, machine: &Machine) -> Result<Vec<Version>, Refusa
     let mut pending = vec![Vec::new()];
     while let Some(given) = pending.pop() {
         let (known, mut arms) = (given.len(), Arms::new(given));
-        match version(request, &mut arms, machine) {
+        let mut has_unknown_steps = false;
+        let general = version(request, &mut arms, machine, &mut has_unknown_steps);
+        if has_unknown_steps {
+            let (unit, mut arms) =
+                (Request { has_unit_steps: true, ..*request }, Arms::new(arms.taken.clone()));
+            versions.extend(version(&unit, &mut arms, machine, &mut has_unknown_steps).ok());
+        }
+        match general {
             Ok(version) => versions.push(version),
             Err(why) => refusal = refusal.or(Some(why)),
         }
@@ -376,9 +383,15 @@ fn versions(request: &Request, machine: &Machine) -> Result<Vec<Version>, Refusa
     }
 }
 
-fn version(request: &Request, arms: &mut Arms, machine: &Machine) -> Result<Version, Refusal> {
+fn version(
+    request: &Request,
+    arms: &mut Arms,
+    machine: &Machine,
+    has_unknown_steps: &mut bool,
+) -> Result<Version, Refusal> {
     let (mut graph, options) = (Graph::default(), request.options);
     let counted = Counted::analyze(&mut graph, request, arms)?;
+    *has_unknown_steps = counted.has_unknown_steps;
     let rerolled = counted.rerolled(&mut graph, request);
     let plan = match rerolled.map(|legal| Plan::new(&mut graph, legal?, machine, options)) {
         Some(Ok(plan)) => plan,
@@ -388,5 +401,10 @@ fn version(request: &Request, arms: &mut Arms, machine: &Machine) -> Result<Vers
         }
     };
     log::trace!("a plan for {}:\n{}", request.inner.header, plan.describe(&graph));
-    Ok(Version { graph, plan, available: counted.available })
+    Ok(Version {
+        graph,
+        plan,
+        available: counted.available,
+        has_unit_steps: request.has_unit_steps,
+    })
 }

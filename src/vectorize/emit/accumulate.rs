@@ -42,7 +42,15 @@ impl Emitter<'_> {
                 Update::Dot(dot) => self.sparse_splat(accumulator.ty, dot.ways, 0),
                 Update::Count(_) => self.out.ahead(|out| out.int(I64, 0)),
                 Update::AnyMatch(_) => self.zeros(BOOL),
-                Update::Recurrence(_) => self.broadcast(initial),
+                Update::Recurrence(_) | Update::Argmin(..) | Update::Carry(..) => {
+                    self.broadcast(initial)
+                }
+                Update::Position(..) => self.zeros(accumulator.ty),
+                Update::Polynomial(..) => {
+                    // The last lane is the one whose polynomial counts once.
+                    let (a, b) = (self.zeros(accumulator.ty), self.broadcast(initial));
+                    self.out.ahead(|out| out.node(Node::Splice { a, b, offset: 1 }))
+                }
                 _ => self.out.invariant(initial),
             }
         };
@@ -91,13 +99,31 @@ impl Emitter<'_> {
                 let mask = self.or_all_lanes(mask);
                 self.out.op(Op::Bor, [state, mask])
             }
-            Update::Argmin(argmin, value) => self.best(vector, state, argmin, value),
+            Update::Argmin(argmin, value) | Update::Position(argmin, value) => {
+                let (wins, value) = (self.mask(vector, argmin.wins), self.value(vector, value));
+                let wins = self.or_all_lanes(wins);
+                self.out.op(Op::MaskSelect, [wins, value, state])
+            }
+            Update::Carry(op, value) => {
+                // This keeps the shuffles off the path from one vector to the next.
+                let scanned = self.scan(vector, op, value);
+                let last = self.out.op(Op::ExtractLast, [scanned]);
+                let last = self.splat(last);
+                self.out.op(op, [state, last])
+            }
+            Update::Polynomial(factor, value) => {
+                let lanes = self.out.width.known_lanes().expect("the plan has checked");
+                let power = self.out.graph.int(ty, factor.wrapping_pow(lanes));
+                let operands = [state, self.broadcast(power)];
+                let operands = [self.out.op(Op::Imul, operands), self.value(vector, value)];
+                self.out.op(Op::Iadd, operands)
+            }
             Update::Recurrence(next) => self.value(vector, next),
         }
     }
 
     fn take_in(&mut self, vector: &mut Vector, op: Op, state: Value, term: Term) -> Value {
-        let value = self.value(vector, term.value);
+        let value = self.arm(vector, term.when, term.value);
         let Some(mask) = self.mask(vector, term.when) else {
             return self.out.op(op, [state, value]);
         };
@@ -152,29 +178,63 @@ impl Emitter<'_> {
         parts.into_iter().fold(sum, add)
     }
 
-    /// Few vectors hold a new best key, so the search among the lanes is behind a branch.
-    fn best(&mut self, vector: &mut Vector, state: Value, argmin: Argmin, value: Expr) -> Value {
-        let [key, value] = [argmin.key, value].map(|expr| self.value(vector, expr));
-        let wins = self.mask(vector, argmin.wins);
-        let wins = self.or_all_lanes(wins);
-        let has_winner = self.out.op(Op::MaskAny, [wins]);
-        let search = |out: &mut Writer| {
-            let reduce = reduction_of(argmin.better).expect("a minimum or maximum has a reduction");
-            let best = out.op(reduce, [key, wins]);
-            let best = out.typed(out.ty(key), Node::Unary { op: Op::Splat, a: best });
-            let is_best = match out.ty(key).has_int_lanes() {
-                true => out.icmp(IntCC::Equal, key, best),
-                false => out.node(Node::FloatCompare { cc: FloatCC::Equal, a: key, b: best }),
-            };
-            let winners = out.op(Op::Band, [wins, is_best]);
-            vec![if argmin.first_wins {
-                let first = out.op(Op::MaskFirst, [winners]);
-                out.op(Op::ExtractLane, [value, first])
-            } else {
-                out.op(Op::ExtractLastActive, [value, winners, state])
-            }]
+    /// The mask of the lane that the scalar loop would have kept, unless it kept none, and that
+    /// iteration's number from 1, or else zero.
+    fn winner(&mut self, argmin: Argmin, state: &[Value]) -> (Value, Value) {
+        let slot = self.slot_of(argmin.holder);
+        let (keys, positions) = (state[slot], state[slot + 1]);
+        let none = self.zeros(self.plan.body.accumulators[slot + 1].ty);
+        let has_won = self.out.icmp(IntCC::NotEqual, positions, none);
+        let reduce = reduction_of(argmin.better).expect("a minimum or maximum has a reduction");
+        let best = self.out.op(reduce, [keys, has_won]);
+        let best = self.splat(best);
+        let is_best = match self.out.ty(keys).has_int_lanes() {
+            true => self.out.icmp(IntCC::Equal, keys, best),
+            false => self.out.node(Node::FloatCompare { cc: FloatCC::Equal, a: keys, b: best }),
         };
-        self.out.only_if(has_winner, &[state], search)[0]
+        let tied = self.out.op(Op::Band, [has_won, is_best]);
+        let position = self
+            .out
+            .op(if argmin.first_wins { Op::ReduceUmin } else { Op::ReduceUmax }, [positions, tied]);
+        let (is_any, zero) =
+            (self.out.op(Op::MaskAny, [tied]), self.out.int(self.out.ty(position), 0));
+        let wanted = self.splat(position);
+        let is_winner = self.out.icmp(IntCC::Equal, positions, wanted);
+        (
+            self.out.op(Op::Band, [tied, is_winner]),
+            self.out.op(Op::Select, [is_any, position, zero]),
+        )
+    }
+
+    /// What `value` was in the iteration with the best key, or else the carried value's first.
+    fn at_winner(&mut self, id: CarriedId, argmin: Argmin, value: Expr, state: &[Value]) -> Value {
+        let (winner, position) = self.winner(argmin, state);
+        let initial = self.out.invariant(self.plan.legal.carried[id].initial);
+        let Some((start, step)) = self.out.graph.as_affine(value).filter(|_| id != argmin.holder)
+        else {
+            return self.out.op(Op::ExtractLastActive, [state[self.slot_of(id)], winner, initial]);
+        };
+        let number = match self.out.ty(position) {
+            I64 => position,
+            _ => self.out.typed(I64, Node::Unary { op: Op::Uextend, a: position }),
+        };
+        let mut found = self.out.invariant(start);
+        if self.out.graph.varies(value) {
+            let before = self.out.graph.sub(start, step);
+            let operands = [self.out.invariant(before), self.travel(number, step)];
+            found = self.out.op(Op::Iadd, operands);
+        }
+        self.out.op(Op::Select, [position, found, initial])
+    }
+
+    /// Horner's rule over the lanes.
+    fn evaluate_lanes(&mut self, ty: Type, factor: i64, lanes: Value) -> Value {
+        let (count, zero) = (self.out.lanes(), self.out.int(ty, 0));
+        self.out.fold_range((0, count, 1), zero, |out, position, sum| {
+            let operands =
+                [out.with_const(Op::Imul, sum, factor), out.op(Op::ExtractLane, [lanes, position])];
+            out.op(Op::Iadd, operands)
+        })
     }
 
     /// A carried value after `done` iterations of the loop as written, which left `state`.
@@ -187,6 +247,9 @@ impl Emitter<'_> {
             };
             let operands = [self.out.invariant(start), self.travel(done, step)];
             return self.out.op(Op::Iadd, operands);
+        }
+        if let Role::Argmin(argmin, value) = carried.role {
+            return self.at_winner(id, argmin, value, state);
         }
         let mut result = self.out.invariant(carried.initial);
         let slots = plan.body.accumulators.iter().zip(state);
@@ -203,6 +266,10 @@ impl Emitter<'_> {
                     self.out.op(Op::Iadd, [result, travel])
                 }
                 Update::Recurrence(_) => self.out.op(Op::ExtractLast, [state]),
+                Update::Carry(..) => result,
+                &Update::Polynomial(factor, _) => {
+                    self.evaluate_lanes(accumulator.ty, factor, state)
+                }
                 _ => state,
             };
         }

@@ -38,7 +38,7 @@ impl Emitter<'_> {
         let stored = wide.values().filter(|_| wide.direction == Direction::Store);
         let operands = Operands {
             access: Access::from(wide.flags.to_stock()).of_vector(wide.ty),
-            stored: stored.map(|value| self.value(vector, value)).collect(),
+            stored: stored.map(|value| self.arm(vector, wide.when, value)).collect(),
             mask: self.mask(vector, wide.when),
         };
         let loaded = match wide.pattern {

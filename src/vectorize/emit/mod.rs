@@ -51,6 +51,7 @@ pub(super) struct Version {
     pub plan: Plan,
     /// Invariants that the function has computed before the loop.
     pub available: Vec<(Expr, Value)>,
+    pub has_unit_steps: bool,
 }
 
 /// Where control goes from the vector code.
@@ -139,7 +140,7 @@ pub(super) fn emit(
         }
 
         let mut versions = versions.into_iter().peekable();
-        while let Some(Version { mut graph, plan, available }) = versions.next() {
+        while let Some(Version { mut graph, plan, available, .. }) = versions.next() {
             let next = versions.peek().map(|_| block_after(&mut func, entry));
             let leave = leave.filter(|_| matches!(plan.legal.ending, Ending::Leave { .. }));
             let exits = Exits { next, leave, ..exits };

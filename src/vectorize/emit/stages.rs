@@ -13,8 +13,8 @@ use super::vector::Vector;
 use crate::ir::{Node, Op};
 use crate::vectorize::Tail;
 use crate::vectorize::graph::{BOOL, Expr, Input, Kind};
-use crate::vectorize::legality::{Ending, Output, Step, Test};
-use crate::vectorize::plan::{Stage, Update};
+use crate::vectorize::legality::{Direction, Ending, Output, Step, Test};
+use crate::vectorize::plan::{Plan, Stage, Update};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, Value};
@@ -39,12 +39,16 @@ impl Progress {
 
 impl Emitter<'_> {
     pub(super) fn run(&mut self) {
-        let (plan, exits) = (self.plan, self.exits);
+        let (plan, exits, entry) = (self.plan, self.exits, self.out.block);
         let mut bypass = self.out.admit(plan, exits);
         plan.legal.checks.iter().for_each(|&check| self.out.check(check, &mut bypass));
         self.out.admit_strip(plan, exits, &bypass);
         for &load in &plan.legal.hoisted {
             self.out.invariant(load);
+        }
+        if plan.legal.paging.is_unlikely {
+            // Nothing is hoisted from a cold block, so a search that ends early pays for none of it.
+            self.out.set_cold_from(entry);
         }
         let start = self.out.new_block([]);
         self.out.switch_to(start);
@@ -97,6 +101,27 @@ impl Emitter<'_> {
         }
     }
 
+    /// Whether an iteration that does not leave the loop has no effect but on its counters.
+    fn only_searches(&self) -> bool {
+        let Plan { body, legal, .. } = self.plan;
+        body.accumulators.is_empty()
+            && body.sparse.is_none()
+            && legal.copies == 1
+            && body.wide_accesses().all(|wide| wide.direction == Direction::Load)
+    }
+
+    /// Resumes the scalar loop at the first of the `lanes` that leave, if there `is_any`.
+    fn hand_back_at_lane(&mut self, vector: &Vector, is_any: Value, lanes: Value) {
+        let (found, next) = (self.out.new_block([]), self.out.new_block([]));
+        self.out.branch(is_any, (found, &[]), (next, &[]));
+        self.out.switch_to(found);
+        let lanes = self.in_lane_order(lanes);
+        let operands = [vector.index, self.out.op(Op::MaskFirst, [lanes])];
+        let at = Vector::new(vector.stage, self.out.op(Op::Iadd, operands), Vec::new());
+        self.hand_back(&at, None, Handover::ForGood);
+        self.out.switch_to(next);
+    }
+
     /// How many iterations of the loop as written this many lanes make.
     pub(super) fn iterations(&mut self, lanes: Value) -> Value {
         match self.plan.legal.copies {
@@ -127,14 +152,18 @@ impl Emitter<'_> {
         let (plan, mask) = (self.plan, vector.mask.map(|mask| self.in_lane_order(mask)));
         let is_repeated = vector.stage == Stage::Repeated;
         vector.mask = mask.filter(|_| !is_repeated);
-        for step in &plan.body.steps {
+        for (position, step) in plan.body.steps.iter().enumerate() {
             match *step {
                 Step::Access(ref wide) => self.wide(&mut vector, wide),
                 Step::HandBack(when) => {
                     let lanes = self.mask(&mut vector, when);
                     let lanes = self.or_all_lanes(lanes);
                     let has_conflict = self.out.op(Op::MaskAny, [lanes]);
-                    self.hand_back(&vector, Some(has_conflict), Handover::ForGood);
+                    if position + 1 == plan.body.steps.len() && self.only_searches() {
+                        self.hand_back_at_lane(&vector, has_conflict, lanes);
+                    } else {
+                        self.hand_back(&vector, Some(has_conflict), Handover::ForGood);
+                    }
                 }
                 Step::FirstTouch(touch) => self.first_touch(&mut vector, touch),
             }

@@ -5,7 +5,7 @@ use super::writer::operation;
 use crate::ir::types::scalable;
 use crate::ir::{Node, Op, Values, VectorType};
 use crate::vectorize::graph::{BOOL, Cycle, Expr, Kind};
-use crate::vectorize::plan::{Stage, Update};
+use crate::vectorize::plan::{Stage, Update, is_worth_a_branch};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Type, Value};
@@ -27,13 +27,24 @@ pub(super) struct Vector {
     /// Each accumulator as the vector before left it.
     pub state: Vec<Value>,
     pub values: FxHashMap<Expr, Value>,
+    /// Whether the current block is one that is skipped if no lane needs it.
+    pub is_in_arm: bool,
 }
 
 impl Vector {
     /// A whole vector that is not interleaved.
     pub fn new(stage: Stage, index: Value, state: Vec<Value>) -> Self {
         let values = FxHashMap::default();
-        Self { index, position: 0, mask: None, stage, is_in_phase: false, state, values }
+        Self {
+            index,
+            position: 0,
+            mask: None,
+            stage,
+            is_in_phase: false,
+            state,
+            values,
+            is_in_arm: false,
+        }
     }
 }
 
@@ -207,6 +218,49 @@ impl Emitter<'_> {
         value
     }
 
+    /// A value that only the lanes where `when` holds need. If it is costly and there is no such
+    /// lane, it is not computed.
+    pub(super) fn arm(&mut self, vector: &mut Vector, when: Expr, expr: Expr) -> Value {
+        let (graph, legal) = (&*self.out.graph, &self.plan.legal);
+        if legal.branched.is_empty() || !graph.varies(when) || vector.values.contains_key(&expr) {
+            return self.value(vector, expr);
+        }
+        let parts =
+            graph.reachable([expr], |info| info.varies() && !matches!(info.kind, Kind::Load(_)));
+        let is_pending = |&part: &Expr| {
+            !vector.values.contains_key(&part) && is_worth_a_branch(graph, legal, part)
+        };
+        if vector.is_in_arm || !parts.iter().any(is_pending) {
+            return self.value(vector, expr);
+        }
+        let (mask, unused) = (self.value(vector, when), self.zeros(self.out.graph.ty(expr)));
+        let (is_wanted, join) = (self.out.op(Op::MaskAny, [mask]), self.out.block_like(&[unused]));
+        self.out.proceed_if(is_wanted, (join, &[unused]));
+        let computed = vector.values.clone();
+        vector.is_in_arm = true;
+        let value = self.value(vector, expr);
+        (vector.values, vector.is_in_arm) = (computed, false);
+        self.out.jump((join, &[value]));
+        self.out.switch_to(join)[0]
+    }
+
+    /// In each lane, `value` in that lane and in all before it, combined by `op`.
+    pub(super) fn scan(&mut self, vector: &mut Vector, op: Op, value: Expr) -> Value {
+        let identity = self.out.graph.identity(op, self.out.graph.ty(value));
+        let (identity, mut scanned) = (self.broadcast(identity), self.value(vector, value));
+        let width = self.out.width;
+        for round in 0..width.known_lanes().expect("the plan has checked").ilog2() {
+            // One splice moves by at most the lanes of the shortest vector.
+            let (mut moved, step) = (scanned, width.lanes.min(1 << round));
+            for _ in 0..(1 << round) / step {
+                moved =
+                    self.out.node(Node::Splice { a: identity, b: moved, offset: -i64::from(step) });
+            }
+            scanned = self.out.op(op, [scanned, moved]);
+        }
+        scanned
+    }
+
     fn compute(&mut self, vector: &mut Vector, expr: Expr) -> Value {
         let info = self.out.graph[expr];
         match info.kind {
@@ -237,8 +291,23 @@ impl Emitter<'_> {
                         let next = self.value(vector, next);
                         self.out.node(Node::Splice { a: state, b: next, offset: -1 })
                     }
+                    Update::Argmin(..) => state,
                     _ => self.splat(state),
                 }
+            }
+            Kind::Scan { op, value, id } => {
+                let operands = [vector.state[self.slot_of(id) + 1], self.scan(vector, op, value)];
+                self.out.op(op, operands)
+            }
+            Kind::Ternary(Op::Select, condition, a, b) => {
+                let otherwise = self.out.graph.not(condition);
+                let operands = [
+                    self.value(vector, condition),
+                    self.arm(vector, condition, a),
+                    self.arm(vector, otherwise, b),
+                ];
+                self.out.locate(info.origin);
+                self.out.op(Op::MaskSelect, operands)
             }
             Kind::LaneBefore(value) => {
                 let (a, b) = (self.zeros(info.ty), self.value(vector, value));
@@ -261,7 +330,7 @@ impl Emitter<'_> {
                         self.out.locate(info.origin);
                         return self.call(callee, info.ty, &operands);
                     }
-                    Kind::Ternary(Op::Select, c, a, b) => Kind::Ternary(Op::MaskSelect, c, a, b),
+
                     other => other,
                 };
                 let node = operation(kind, &operands).expect("a load's step comes before its uses");

@@ -208,6 +208,15 @@ impl<'a> Writer<'a> {
         self.func.dfg.block_params(block).to_vec()
     }
 
+    /// Marks the blocks from `first` to the current one as cold.
+    pub fn set_cold_from(&mut self, first: Block) {
+        let mut next = Some(first);
+        while let Some(block) = next {
+            self.func.layout.set_cold(block);
+            next = self.func.layout.next_block(block).filter(|_| block != self.block);
+        }
+    }
+
     pub fn jump(&mut self, (block, values): Edge) {
         self.cursor().ins().jump(block, &arguments(values));
     }

@@ -102,6 +102,12 @@ pub(super) enum Kind {
         value: Expr,
         when: Expr,
     },
+    /// The carried value `id` once it has taken in `value` by `op`, in this lane and all before.
+    Scan {
+        op: Op,
+        value: Expr,
+        id: CarriedId,
+    },
     /// `value` in the lane before. The first lane of a vector has zero.
     LaneBefore(Expr),
     /// The byte at an index in the invariant tables, which have 16 bytes each.
@@ -167,6 +173,7 @@ impl Kind {
             Self::Hoisted { address, flags } => Self::Hoisted { address: f(address), flags },
             Self::Call(callee, arguments) => Self::Call(callee, arguments.map(|a| a.map(&mut f))),
             Self::Across { op, value, when } => Self::Across { op, value: f(value), when: f(when) },
+            Self::Scan { op, value, id } => Self::Scan { op, value: f(value), id },
             Self::LaneBefore(value) => Self::LaneBefore(f(value)),
             Self::Lookup(index, tables) => Self::Lookup(f(index), tables.map(|t| t.map(&mut f))),
             Self::Segment(op, a, b) => Self::Segment(op, f(a), f(b)),
@@ -319,7 +326,11 @@ impl Graph {
         };
         match kind {
             Kind::Affine { .. } | Kind::Cycle(_) => info.variance = Variance::Counted,
-            Kind::Load(_) | Kind::Local(_) | Kind::Across { .. } | Kind::LaneBefore(_) => {
+            Kind::Load(_)
+            | Kind::Local(_)
+            | Kind::Across { .. }
+            | Kind::Scan { .. }
+            | Kind::LaneBefore(_) => {
                 info.variance = Variance::Data;
             }
             Kind::Carried(id) => {
@@ -396,6 +407,16 @@ impl Graph {
     /// Whether `address` is in a stack slot that only the function's own loads and stores reach.
     pub fn is_private(&self, address: Expr) -> bool {
         self.as_slot(address).is_some_and(|(_, is_private)| is_private)
+    }
+
+    /// The pointer that an address is an offset from, as far as its spelling tells.
+    pub fn array_of(&self, mut address: Expr) -> Expr {
+        while let Kind::Affine { start: rest, .. } | Kind::Binary(Op::Iadd, rest, _) =
+            self.kind(address)
+        {
+            address = rest;
+        }
+        address
     }
 
     /// The length of the longest chain of operands.

@@ -4,6 +4,7 @@ use crate::ir::Op;
 use crate::vectorize::graph::{CarriedId, Expr, Flags, Graph, Kind, Load, Rewriter};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{Inst, Type};
+use rustc_hash::FxHashSet;
 
 /// The next iteration's value of each carried value whose role is not yet known.
 pub(super) type Nexts = PrimaryMap<CarriedId, Option<Expr>>;
@@ -29,6 +30,8 @@ pub(crate) struct Body {
     pub side_exits: Vec<Exit>,
     /// The divisions and conversions that may trap, which are the rest of the hazards.
     pub traps: Vec<Exit>,
+    /// The instructions that the scalar loop may branch round.
+    pub branched: FxHashSet<Inst>,
     /// One for each parameter of the header, then for each variable in memory, then some that
     /// only give results or promoted values.
     pub carried: PrimaryMap<CarriedId, Carried>,
@@ -129,6 +132,8 @@ pub(crate) enum Combine {
     OrderedSum,
     /// By adding it, where it is a constant and stores append at the running value.
     Cursor,
+    /// By adding it to the carried value times this constant.
+    Polynomial(i64),
     /// By becoming it.
     Replace,
     /// By becoming it, where every term has one invariant value, so that order does not matter.

@@ -2,7 +2,7 @@
 
 use super::append::as_steps;
 use super::body::{Argmin, Body, Combine, Nexts, Role, Term};
-use super::{Result, writeback};
+use super::{Result, scan, writeback};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{
     CarriedId, CarriedSet, Expr, Graph, Kind, as_extremum, extremum, is_int,
@@ -118,11 +118,20 @@ pub(super) fn classify(
                 body.carried[argmin.holder].role = Role::Argmin(argmin, argmin.key);
                 body.carried[id].role = Role::Argmin(argmin, value);
             } else if is_unknown {
-                return Err(Reason::Recurrence.at(graph[next].origin));
+                let role = scan::as_polynomial(graph, id, next);
+                body.carried[id].role = role.ok_or(Reason::Recurrence.at(graph[next].origin))?;
             }
         }
     }
     writeback::promote_stores(graph, body, &nexts);
+    // A key has one winner, so what goes with it must agree on how ties are settled.
+    for carried in body.carried.values() {
+        if let Role::Argmin(own, value) = carried.role
+            && !matches!(body.carried[own.holder].role, Role::Argmin(held, _) if held == own)
+        {
+            return Err(Reason::PartialResult.at(graph[value].origin));
+        }
+    }
     Ok(())
 }
 

@@ -24,12 +24,28 @@ const SMALL_TABLE: i128 = 256;
 const MOST_CHECKS: usize = 128;
 const MOST_CONFLICTS: usize = 32;
 
+/// A load of what a vector has just stored waits for that store, for as long as the scalar loop
+/// takes over about this many iterations.
+const STALL_LANES: i64 = 24;
+
+#[derive(Clone, Copy)]
+pub(super) struct Policy {
+    /// Whether the loop may stop at an iteration that changes one of its invariants.
+    pub may_split: bool,
+    /// Whether a distance that is safe but slow is left to the scalar loop.
+    pub avoids_stalls: bool,
+}
+
 /// What it takes to keep the accesses in order.
 pub(super) struct Safeguards {
     pub assumed: Assumptions,
     pub conflicts: Vec<Conflict>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Access)>,
+    /// The fewest lanes from a store to a load that reads it, where that is known.
+    pub flow_distance: Option<u32>,
+    /// How many lanes it is until each store that changes an invariant.
+    pub splits: Vec<Expr>,
     /// Conditions under which no store changes what a load of the same vector has read.
     pub repeatable: Option<Vec<Expr>>,
 }
@@ -84,11 +100,19 @@ struct Checker<'a> {
     /// The distances between accesses that are unsafe if a vector has only one lane. Each further
     /// lane adds a stride to their upper ends.
     distances: Clusters,
+    /// Those of them at which a load would read what a store has just written.
+    flows: Vec<usize>,
+    policy: Policy,
     found: Safeguards,
 }
 
 /// Checks `accesses`, which the vector loop makes in this order `count` times.
-pub(super) fn check(graph: &mut Graph, accesses: &[Access], count: Expr) -> Result<Safeguards> {
+pub(super) fn check(
+    graph: &mut Graph,
+    accesses: &[Access],
+    count: Expr,
+    policy: Policy,
+) -> Result<Safeguards> {
     // Such a store depends on the lanes before it, and not only on its own.
     let is_running = |access: &Access| {
         (access.direction == Direction::Store && !access.is_apart)
@@ -98,10 +122,12 @@ pub(super) fn check(graph: &mut Graph, accesses: &[Access], count: Expr) -> Resu
         assumed: Assumptions::default(),
         conflicts: Vec::new(),
         most_lanes: None,
+        flow_distance: None,
+        splits: Vec::new(),
         repeatable: (!accesses.iter().any(is_running)).then(Vec::new),
     };
-    let (arrays, distances) = Default::default();
-    let mut checker = Checker { graph, count, arrays, distances, found };
+    let (arrays, distances, flows) = Default::default();
+    let mut checker = Checker { graph, count, arrays, distances, flows, policy, found };
     let arrays: Vec<_> = accesses.iter().map(|access| checker.array(access)).collect();
     for (position, y) in accesses.iter().enumerate() {
         for (x, &array) in accesses[..position].iter().zip(&arrays) {
@@ -132,7 +158,8 @@ fn are_apart(graph: &Graph, x: &Access, y: &Access) -> bool {
 
 impl Checker<'_> {
     fn has_too_many_checks(&self) -> bool {
-        self.found.assumed.checks.len() + self.distances.0.len() > MOST_CHECKS
+        self.found.assumed.checks.len() + self.distances.0.len() + self.found.splits.len()
+            > MOST_CHECKS
             || self.found.conflicts.len() > MOST_CONFLICTS
     }
 
@@ -179,6 +206,10 @@ impl Checker<'_> {
             }
         }
 
+        if self.policy.may_split && self.split(x, y).is_some() {
+            return Ok(());
+        }
+
         // Two fields of one structure are in one cluster, which overlaps itself.
         let [array_x, array_y] = if arrays[0] == arrays[1] { [None; 2] } else { arrays };
         let extents = [self.extent(x, array_x), self.extent(y, array_y)];
@@ -220,21 +251,50 @@ impl Checker<'_> {
         };
         let [stride, below, above] = [stride.abs(), below, above].map(i128::from);
         let nearest = i128::from(!swapped);
+        let is_flow = (x.direction, y.direction) == (Direction::Load, Direction::Store);
         let (unknown, known) = self.graph.split_offset(distance);
         let known = i128::from(known);
         if self.graph.as_const(unknown).is_none() {
             let pace = self.graph.int(I64, stride as i64);
             let span = Interval::new(stride * nearest - below + 1 - known, above - known);
-            self.distances.add(unknown, pace, span);
+            let cluster = self.distances.add(unknown, pace, span);
+            self.flows.extend(is_flow.then_some(cluster));
             return Some(());
         }
         let lanes = ((known - above).div_euclid(stride) + 1).max(nearest);
         if stride * lanes - below < known {
             let lanes = u32::try_from(lanes).unwrap_or(u32::MAX);
+            if is_flow {
+                self.found.flow_distance =
+                    Some(self.found.flow_distance.map_or(lanes, |it| it.min(lanes)));
+            }
             if self.found.most_lanes.is_none_or(|(most, _)| lanes < most) {
                 self.found.most_lanes = Some((lanes, *y));
             }
             return (lanes >= 2).then_some(());
+        }
+        Some(())
+    }
+
+    /// Stops before the iteration in which a store reaches an element of its own array that the
+    /// loop takes for invariant, as `a[k]` is in `a[j] -= a[k] * b[j]`.
+    fn split(&mut self, load: &Access, store: &Access) -> Option<()> {
+        let graph = &mut *self.graph;
+        let Pattern::Strided { start, stride } = store.pattern else { return None };
+        let stride = graph.as_const(stride).filter(|&stride| (1..1 << 31).contains(&stride))?;
+        if !load.is_apart
+            || load.direction != Direction::Load
+            || graph.array_of(load.address) != graph.array_of(start)
+        {
+            return None;
+        }
+        let ahead = graph.sub(load.address, start);
+        let is_behind = graph.compare(IntCC::SignedLessThanOrEqual, ahead, -load.size());
+        if !graph.is_true(is_behind) {
+            let room = graph.with_const(Op::Iadd, ahead, stride - store.size());
+            let room = graph.with_const(Op::Smax, room, 0);
+            let (lanes, all) = (graph.with_const(Op::Udiv, room, stride), graph.int(I64, 1 << 62));
+            self.found.splits.push(graph.select(is_behind, all, lanes));
         }
         Some(())
     }
@@ -251,8 +311,11 @@ impl Checker<'_> {
 
     fn require_distances(&mut self) {
         let graph = &mut *self.graph;
-        for &Cluster { base, pace, span, .. } in &self.distances.0 {
-            let lanes = graph.make(I64, Kind::Lanes);
+        for (position, &Cluster { base, pace, span, .. }) in self.distances.0.iter().enumerate() {
+            let mut lanes = graph.make(I64, Kind::Lanes);
+            if self.policy.avoids_stalls && self.flows.contains(&position) {
+                lanes = graph.with_const(Op::Umax, lanes, STALL_LANES);
+            }
             let further = graph.with_const(Op::Isub, lanes, 1);
             let reach = graph.mul(further, pace);
             let length = graph.with_const(Op::Iadd, reach, (span.high - span.low) as i64);

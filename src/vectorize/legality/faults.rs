@@ -35,6 +35,8 @@ const NEIGHBOURHOOD: i64 = 256;
 pub(crate) struct Paging {
     /// How many iterations the scalar loop must run before any vector code, checks included.
     pub peeled: u32,
+    /// Whether the loop will probably have ended by then.
+    pub is_unlikely: bool,
     /// Whether it must run the iteration before each strip.
     pub is_primed: bool,
     /// Whether it takes the loop's checks to show where that iteration's accesses were. A peeled
@@ -45,6 +47,8 @@ pub(crate) struct Paging {
     /// The loads of lanes that the scalar loop may never reach. Each vector of one must lie within
     /// a single unit of memory protection.
     pub read_ahead: Vec<Stream>,
+    /// How many lanes it is until each store that changes an invariant of the loop.
+    pub splits: Vec<Expr>,
 }
 
 impl Paging {
@@ -54,7 +58,10 @@ impl Paging {
     }
 
     pub fn has_strips(&self) -> bool {
-        self.is_primed || !self.streams.is_empty() || !self.read_ahead.is_empty()
+        self.is_primed
+            || !self.streams.is_empty()
+            || !self.read_ahead.is_empty()
+            || !self.splits.is_empty()
     }
 }
 

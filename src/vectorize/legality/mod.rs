@@ -11,8 +11,10 @@ mod checked;
 mod dependence;
 mod faults;
 mod lift;
+mod predict;
 mod reroll;
 mod rotation;
+mod scan;
 mod schedule;
 mod speculation;
 mod stream;
@@ -44,8 +46,12 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Endianness, Inst, Value};
 use lift::Lifted;
+use rustc_hash::FxHashSet;
 
 type Result<T> = core::result::Result<T, Refusal>;
+
+/// Most searches end at once, so one takes vectors only when it has lasted this many iterations.
+const SEARCH_TRIAL: u32 = 16;
 
 /// The loop to analyze.
 #[derive(Clone, Copy)]
@@ -58,6 +64,8 @@ pub(super) struct Request<'a> {
     /// Whether small tables are to be kept in registers.
     pub has_lookups: bool,
     pub entry: Entry,
+    /// Whether to take the steps that are no constants to be 1.
+    pub has_unit_steps: bool,
     pub options: &'a VectorizeOptions,
 }
 
@@ -78,6 +86,7 @@ pub(super) struct Counted {
     count: Expr,
     /// How many iterations the scalar loop must have run for the analysis to hold.
     peeled: u32,
+    is_search: bool,
     ending: Ending,
     /// What the count rests on.
     premises: Assumptions,
@@ -86,6 +95,8 @@ pub(super) struct Counted {
     decisions: Vec<Decision>,
     /// Invariants that the function has computed before the loop.
     pub available: Vec<(Expr, Value)>,
+    /// Whether there may be a better version for steps of 1.
+    pub has_unknown_steps: bool,
 }
 
 /// A way to run a loop with vectors that gives the scalar loop's results.
@@ -108,6 +119,10 @@ pub(super) struct Legal {
     pub carried: PrimaryMap<CarriedId, Carried>,
     pub promoted: Vec<Promoted>,
     pub paging: Paging,
+    /// The instructions that the scalar loop may branch round.
+    pub branched: FxHashSet<Inst>,
+    /// The fewest lanes from a store to a load that reads it.
+    pub flow_distance: Option<u32>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
     pub fewest_lanes: u32,
@@ -159,9 +174,13 @@ impl Assumptions {
 impl Counted {
     pub fn analyze(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<Self> {
         let Request { loops, options, .. } = *request;
-        let Lifted { mut body, facts, available, decisions, effects } =
+        let Lifted { mut body, facts, available, mut decisions, effects } =
             lift_fully(graph, request, arms)?;
         carried::find_inductions(graph, &mut body);
+        let steps = predict::unknown_steps(graph, &body);
+        if request.has_unit_steps {
+            decisions.push(predict::unit_steps(graph, &mut body, &steps));
+        }
         let mut premises = Assumptions::default();
         let peeled = carried::find_lagging_indices(graph, &mut body);
         if request.entry == Entry::Repeatedly {
@@ -171,6 +190,9 @@ impl Counted {
         if !options.addresses_are_valid {
             rotation::reload_carried(graph, &mut body, &mut assumed);
         }
+        predict::latched_flags(graph, &mut body, effects, &mut assumed);
+        predict::carry_best_key(graph, &mut body);
+        predict::ordered_floats(graph, &mut body, &mut assumed);
         append::bound_counts(graph, &mut body);
         // The shape must count the exits that those bounds add.
         let is_branch = |inst| loops.func.dfg.insts[inst].opcode().is_branch();
@@ -183,11 +205,18 @@ impl Counted {
         if let Some(exit) = body.side_exits.first() {
             body.late_loads.extend(&body.loads[exit.loads_before..]);
         }
+        let is_search = !options.force
+            && !options.addresses_are_valid
+            && body
+                .side_exits
+                .iter()
+                .any(|exit| graph[exit.stay].carried.is_empty() && loops.is_likely_exit(exit.inst));
         let nexts = body.nexts();
         let mut classified = body.clone();
         let unclassified = carried::classify(graph, &mut classified, options)
             .and_then(|()| {
                 checked::bound_terms(graph, &mut classified, back_edges);
+                scan::find_scans(graph, &mut classified);
                 carried::check_partial_results(graph, &classified)
             })
             .err();
@@ -204,6 +233,8 @@ impl Counted {
             unclassified,
             count,
             peeled: peeled.len() as u32,
+            is_search,
+            has_unknown_steps: !steps.is_empty(),
             ending,
             premises,
             assumed,
@@ -257,6 +288,9 @@ impl Counted {
         let paging = &mut schedule.paging;
         paging.peel(graph, &body, &decisions, request.options.addresses_are_valid)?;
         paging.peeled = paging.peeled.max(self.peeled);
+        if self.is_search {
+            (paging.peeled, paging.is_unlikely) = (paging.peeled.max(SEARCH_TRIAL), true);
+        }
         let may_hand_back = schedule.steps.iter().any(Step::is_check);
         require_numbers(graph, &body, may_hand_back, &mut assumed);
 
@@ -293,6 +327,8 @@ impl Counted {
             hoisted: accesses.iter().filter(is_hoisted).map(|access| access.value).collect(),
             decisions: self.decisions.clone(),
             paging: schedule.paging,
+            branched: body.branched,
+            flow_distance: schedule.flow_distance,
             steps,
             carried: body.carried,
             promoted: body.promoted,

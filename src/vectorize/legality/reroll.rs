@@ -25,6 +25,10 @@ pub(super) fn reroll(graph: &mut Graph, body: &Body) -> Option<(Body, u32)> {
     let mut common = effects.into_iter().fold(0, |common, count| gcd(common, count as u64));
     for (id, carried) in &mut body.carried {
         match &mut carried.role {
+            Role::Reduction(Combine::Polynomial(_), _) => return None,
+            Role::Recurrence(next) if matches!(graph.kind(*next), Kind::Scan { .. }) => {
+                return None;
+            }
             Role::Reduction(combine, terms) => {
                 *terms = flatten(graph, *combine, terms)?;
                 let varying = terms.iter().filter(|&&term| !is_constant(graph, *combine, term));

@@ -6,7 +6,7 @@
 
 use super::access::{self, Access, Direction, Members, Pattern, WideAccess};
 use super::body::{Body, Role};
-use super::dependence::{self, Conflict, Safeguards};
+use super::dependence::{self, Conflict, Policy, Safeguards};
 use super::faults::{self, FirstTouch, Paging, Primed, Remedy};
 use super::speculation::{self, Levels, handed_on};
 use super::stream::PAGE;
@@ -43,6 +43,7 @@ pub(super) struct Schedule {
     pub steps: Vec<Step>,
     pub assumed: Assumptions,
     pub paging: Paging,
+    pub flow_distance: Option<u32>,
     /// The most lanes that a vector may have, with the access that limits them.
     pub most_lanes: Option<(u32, Option<Inst>)>,
     pub repeatable: Option<Vec<Expr>>,
@@ -79,7 +80,7 @@ pub(super) fn schedule(
             if order == Order::AsWritten && (needs_loads_first || !draft.first_touches.is_empty()) {
                 continue;
             }
-            match draft.clone().ordered(graph, body, accesses, count, order) {
+            match draft.clone().ordered(graph, request, body, accesses, count, order) {
                 Ok(Some(schedule)) => return Ok(schedule),
                 Ok(None) => {}
                 Err(why) if why.reason == Reason::TooManyChecks => return Err(why),
@@ -154,12 +155,13 @@ impl<'a> Draft<'a> {
     fn ordered(
         self,
         graph: &mut Graph,
+        request: &Request,
         body: &Body,
         accesses: &[Access],
         count: Expr,
         order: Order,
     ) -> Result<Option<Schedule>> {
-        let Self { wide_accesses, members, mut levels, paging, first_touches } = self;
+        let Self { wide_accesses, members, mut levels, mut paging, first_touches } = self;
         let mut wide_accesses: Vec<_> = wide_accesses.into_iter().zip(members).collect();
         if order == Order::LoadsFirst {
             wide_accesses.sort_by_cached_key(|(wide, _)| levels.of_access(graph, wide));
@@ -168,8 +170,10 @@ impl<'a> Draft<'a> {
         let members =
             wide_accesses.iter().flat_map(|(_, members)| members).map(|&at| &accesses[at]);
         let ordered: Vec<_> = apart.chain(members).copied().collect();
-        let Safeguards { mut assumed, conflicts, most_lanes, repeatable } =
-            dependence::check(graph, &ordered, count)?;
+        let policy = Policy { may_split: !paging.is_primed, avoids_stalls: !request.options.force };
+        let Safeguards { mut assumed, conflicts, most_lanes, flow_distance, splits, repeatable } =
+            dependence::check(graph, &ordered, count, policy)?;
+        paging.splits = splits;
         if !conflicts.is_empty() {
             if order == Order::AsWritten {
                 return Ok(None);
@@ -223,7 +227,7 @@ impl<'a> Draft<'a> {
         }
         let steps = steps.into_iter().chain(checks).map(|(_, step)| step).collect();
         let most_lanes = most_lanes.map(|(lanes, access)| (lanes, access.inst));
-        Ok(Some(Schedule { steps, assumed, paging, most_lanes, repeatable }))
+        Ok(Some(Schedule { steps, assumed, paging, flow_distance, most_lanes, repeatable }))
     }
 }
 

@@ -147,16 +147,6 @@ fn widened(bounds: &mut Bounds, address: Expr) -> Expr {
     Rewriter::new(widen).apply(bounds.graph, address)
 }
 
-/// The pointer that an address is an offset from, as far as its spelling tells.
-pub(super) fn array_of(graph: &Graph, mut address: Expr) -> Expr {
-    while let Kind::Affine { start: rest, .. } | Kind::Binary(Op::Iadd, rest, _) =
-        graph.kind(address)
-    {
-        address = rest;
-    }
-    address
-}
-
 /// A condition under which no lane's `x` touches the bytes of another lane's `y`. If they are to
 /// different arrays, then those of the same lane are apart too.
 fn never_meet(bounds: &mut Bounds, count: Expr, x: &Footprint, y: &Footprint) -> Expr {
@@ -174,7 +164,7 @@ fn never_meet(bounds: &mut Bounds, count: Expr, x: &Footprint, y: &Footprint) ->
         });
         is_safe = graph.and(a_first, b_first);
     }
-    if array_of(graph, x.access.address) == array_of(graph, y.access.address)
+    if graph.array_of(x.access.address) == graph.array_of(y.access.address)
         && let (Some((a, step)), Some((b, other))) = (&x.by_lane, &y.by_lane)
         && step == other
     {

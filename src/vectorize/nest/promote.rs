@@ -4,12 +4,13 @@
 //! for k { c[j] += a[k] * b[k * m + j] }      s = c[j]; for k { s += .. }; c[j] = s
 //! ```
 //!
-//! The loop's other accesses must be to other arrays, which the checks have shown to be apart.
+//! A load from one place moves out of the loop in the same way. The loop's other accesses must be
+//! to other arrays, which the checks have shown to be apart.
 
-use super::dependence::array_of;
 use super::form::{Access, LiveOut, LoopId, Nest, Param, Statement, as_local};
 use crate::vectorize::graph::{Expr, Graph, Kind};
 use crate::vectorize::legality::Direction;
+use core::iter::successors;
 use cranelift_codegen::ir::types::I64;
 
 pub(super) fn promote(graph: &mut Graph, nest: &mut Nest) {
@@ -20,6 +21,13 @@ pub(super) fn promote(graph: &mut Graph, nest: &mut Nest) {
             accesses.filter(|it| it.direction == Direction::Store).copied().collect();
         for store in stores {
             promote_store(graph, nest, id, store);
+        }
+        let inner = &nest.loops[id];
+        let accesses = inner.head.iter().chain(&inner.tail).filter_map(Statement::as_access);
+        let loads: Vec<_> =
+            accesses.filter(|it| it.direction == Direction::Load).copied().collect();
+        for load in loads {
+            hoist_load(graph, nest, id, load);
         }
     }
 }
@@ -35,7 +43,7 @@ fn promote_store(graph: &mut Graph, nest: &mut Nest, id: LoopId, store: Access) 
     let is_in_tail =
         inner.tail.iter().filter_map(Statement::as_access).any(|it| it.inst == store.inst);
     let load = matching_load(graph, nest, id, &store, is_in_tail)?;
-    let when = if is_in_tail { is_entered(graph, nest, id)? } else { inner.when };
+    let when = if is_in_tail { at_start(graph, nest, id, inner.stay)? } else { inner.when };
 
     // Without a load, only a store in the tail needs its value carried to the exit.
     let (ty, parent) = (graph.ty(store.value), inner.parent);
@@ -58,7 +66,13 @@ fn promote_store(graph: &mut Graph, nest: &mut Nest, id: LoopId, store: Access) 
     for statements in [&mut inner.head, &mut inner.tail] {
         statements.retain(|it| it.as_access().is_none_or(|access| access.address != store.address));
     }
-    let around = match parent {
+    surround(nest, id, before, Some(after));
+    Some(())
+}
+
+/// Puts statements just before and after a loop.
+fn surround(nest: &mut Nest, id: LoopId, before: Option<Statement>, after: Option<Statement>) {
+    let around = match nest.loops[id].parent {
         Some(parent) => {
             let parent = &mut nest.loops[parent];
             vec![&mut parent.head, &mut parent.tail]
@@ -69,10 +83,51 @@ fn promote_store(graph: &mut Graph, nest: &mut Nest, id: LoopId, store: Access) 
         if let Some(at) =
             statements.iter().position(|it| matches!(*it, Statement::Loop(own) if own == id))
         {
-            statements.splice(at..=at, before.into_iter().chain([Statement::Loop(id), after]));
+            statements
+                .splice(at..=at, before.into_iter().chain([Statement::Loop(id)]).chain(after));
         }
     }
+}
+
+/// Makes a load before its loop, if a lane that ever makes it does so in the first iteration.
+fn hoist_load(graph: &mut Graph, nest: &mut Nest, id: LoopId, load: Access) -> Option<()> {
+    let inner = &nest.loops[id];
+    let is_in_tail =
+        inner.tail.iter().filter_map(Statement::as_access).any(|it| it.inst == load.inst);
+    let is_certain =
+        graph.is_true(load.when) || (!is_in_tail && graph.implies(inner.stay, load.when));
+    let may_change =
+        |other: &Access| other.direction == Direction::Store && !are_apart(graph, other, &load);
+    if !is_certain
+        || nest.owner(graph, load.address) == Some(id)
+        || accesses_within(nest, id).any(may_change)
+    {
+        return None;
+    }
+    let when = at_start(graph, nest, id, if is_in_tail { inner.stay } else { load.when })?;
+    let inner = &mut nest.loops[id];
+    for statements in [&mut inner.head, &mut inner.tail] {
+        statements.retain(|it| it.as_access().is_none_or(|access| access.inst != load.inst));
+    }
+    nest.owners[as_local(graph, load.value)?] = inner.parent;
+    surround(nest, id, Some(Statement::Access(Access { when, ..load })), None);
     Some(())
+}
+
+fn accesses_within(nest: &Nest, id: LoopId) -> impl Iterator<Item = &Access> {
+    let is_within =
+        move |own: LoopId| successors(Some(own), |&it| nest.loops[it].parent).any(|it| it == id);
+    let within = nest.loops.iter().filter(move |&(own, _)| is_within(own));
+    within
+        .flat_map(|(_, inner)| inner.head.iter().chain(&inner.tail))
+        .filter_map(Statement::as_access)
+}
+
+/// Whether two accesses, of which one is a store, never meet, even within a lane.
+fn are_apart(graph: &Graph, a: &Access, b: &Access) -> bool {
+    a.address != b.address
+        && (a.flags.is_independent_of(b.flags)
+            || graph.array_of(a.address) != graph.array_of(b.address))
 }
 
 /// The load that comes before `store` and reads its place, if there is one. Gives `None` if
@@ -94,28 +149,22 @@ fn matching_load(
             && graph.is_true(load.when)
     });
 
-    let is_within = |own: LoopId| {
-        core::iter::successors(Some(own), |&it| nest.loops[it].parent).any(|it| it == id)
-    };
-    let within = nest.loops.iter().filter(|&(own, _)| is_within(own));
-    let statements = within.flat_map(|(_, inner)| inner.head.iter().chain(&inner.tail));
     let is_harmless = |other: &Access| {
         other.inst == store.inst
             || Some(other.inst) == load.map(|load| load.inst)
-            || (other.address != store.address
-                && (other.flags.is_independent_of(store.flags)
-                    || array_of(graph, other.address) != array_of(graph, store.address)))
+            || are_apart(graph, other, store)
     };
-    statements.filter_map(Statement::as_access).all(is_harmless).then_some(load)
+    accesses_within(nest, id).all(is_harmless).then_some(load)
 }
 
-/// The condition under which a loop gets to its tail, if that can be told before the loop.
-fn is_entered(graph: &mut Graph, nest: &Nest, id: LoopId) -> Option<Expr> {
+/// Whether a loop is entered and `condition` holds in its first iteration, if that can be told
+/// before the loop.
+fn at_start(graph: &mut Graph, nest: &Nest, id: LoopId, condition: Expr) -> Option<Expr> {
     let inner = &nest.loops[id];
     let zero = graph.int(I64, 0);
-    let stays = graph.substitute(inner.stay, inner.counter, zero);
-    let parts = graph.reachable([stays], |info| info.is_local).into_iter();
-    let is_known =
-        parts.filter_map(|part| as_local(graph, part)).all(|it| nest.owners[it] != Some(id));
-    is_known.then(|| graph.and(inner.when, stays))
+    let mut holds = graph.substitute(condition, inner.counter, zero);
+    for param in &inner.params {
+        holds = graph.substitute(holds, param.local, param.initial);
+    }
+    (nest.owner(graph, holds) != Some(id)).then(|| graph.and(inner.when, holds))
 }

@@ -5,12 +5,13 @@ use super::narrow::{Narrower, int_type};
 use super::sparse::Sparse;
 use crate::ir::types::GRANULE_BITS;
 use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{CarriedId, Expr, Graph, as_extremum, extremum, is_int};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, as_extremum, extremum, is_int};
 use crate::vectorize::legality::{
     Argmin, Carried, Combine, Direction, FirstTouch, Index, Keep, Legal, Pattern, Role, Step, Term,
     WideAccess,
 };
 use cranelift_codegen::ir::Type;
+use cranelift_codegen::ir::types::{I32, I64};
 
 pub(crate) struct VectorBody {
     /// Each value has this many lanes, times `vscale`.
@@ -47,8 +48,14 @@ pub(crate) enum Update {
     AnyMatch(Term),
     /// The scalar, which becomes the last lane where the term's condition holds.
     LastMatch(Term),
-    /// The scalar, which becomes this value's lane that has the best key.
+    /// In each lane, what this value was when the lane had its best key.
     Argmin(Argmin, Expr),
+    /// The same for the number of the iteration, which is this value and starts at 1.
+    Position(Argmin, Expr),
+    /// The running value of a scan, in every lane.
+    Carry(Op, Expr),
+    /// A polynomial in each lane, of the terms that the lane has had.
+    Polynomial(i64, Expr),
     /// This value, from the vector before.
     Recurrence(Expr),
 }
@@ -68,8 +75,10 @@ impl Update {
             Self::Lanewise(_, ref terms) | Self::OrderedSum(ref terms) => terms.clone(),
             Self::Dot(Dot { when, product, .. }) => vec![Term { when, value: product.a }],
             Self::Count(term) | Self::AnyMatch(term) | Self::LastMatch(term) => vec![term],
-            Self::Argmin(argmin, value) => vec![Term { when: argmin.wins, value }],
-            Self::Recurrence(_) => Vec::new(),
+            Self::Argmin(argmin, value) | Self::Position(argmin, value) => {
+                vec![Term { when: argmin.wins, value }]
+            }
+            Self::Recurrence(_) | Self::Carry(..) | Self::Polynomial(..) => Vec::new(),
         }
     }
 
@@ -135,8 +144,14 @@ impl VectorBody {
                 continue;
             }
             let ty = narrower.graph.ty(found.initial);
-            let whole = |update| Accumulator { carried, ty, update, widening: None };
-            accumulators.extend(updates(&mut narrower, &found.role).into_iter().map(whole));
+            for update in updates(&mut narrower, carried, &found.role) {
+                let ty = if let Update::Position(_, number) = update {
+                    narrower.graph.ty(number)
+                } else {
+                    ty
+                };
+                accumulators.push(Accumulator { carried, ty, update, widening: None });
+            }
         }
         let is_mirrored = is_better_mirrored(&steps, &accumulators);
         Self { lanes, steps, sparse: None, accumulators, is_mirrored }
@@ -181,7 +196,9 @@ impl VectorBody {
             let other = match *update {
                 Update::Dot(dot) => Some(dot.product.b),
                 Update::Argmin(argmin, _) => Some(argmin.key),
-                Update::Recurrence(next) => Some(next),
+                Update::Recurrence(next) | Update::Carry(_, next) | Update::Polynomial(_, next) => {
+                    Some(next)
+                }
                 _ => None,
             };
             update.terms().into_iter().flat_map(|term| [term.when, term.value]).chain(other)
@@ -248,13 +265,36 @@ fn narrow_reduction(
     Some(Accumulator { carried: id, ty, update, widening: Some((sign, wide_op)) })
 }
 
-fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
+/// The type in which an argmin counts iterations.
+pub(super) fn position_type(key: Type) -> Type {
+    if key.bits() == 64 { I64 } else { I32 }
+}
+
+fn updates(narrower: &mut Narrower, id: CarriedId, role: &Role) -> Vec<Update> {
     let (combine, terms) = match role {
         Role::Induction(_) | Role::Unknown(_) => return Vec::new(),
-        Role::Recurrence(next) => return vec![Update::Recurrence(narrower.whole(*next))],
+        Role::Recurrence(next) => {
+            let next = narrower.whole(*next);
+            return match narrower.graph.kind(next) {
+                Kind::Scan { op, value, id: own } if own == id => {
+                    vec![Update::Recurrence(next), Update::Carry(op, value)]
+                }
+                _ => vec![Update::Recurrence(next)],
+            };
+        }
+        // A function of the iteration's number is found from the winner's position.
+        Role::Argmin(argmin, value) if id != argmin.holder && narrower.graph.is_affine(*value) => {
+            return Vec::new();
+        }
         Role::Argmin(argmin, value) => {
             let [key, wins, value] = [argmin.key, argmin.wins, *value].map(|e| narrower.whole(e));
-            return vec![Update::Argmin(Argmin { key, wins, ..*argmin }, value)];
+            let (graph, argmin) = (&mut *narrower.graph, Argmin { key, wins, ..*argmin });
+            let one = graph.int(position_type(graph.ty(key)), 1);
+            let position = Update::Position(argmin, graph.affine(one, one));
+            return [Update::Argmin(argmin, value)]
+                .into_iter()
+                .chain((id == argmin.holder).then_some(position))
+                .collect();
         }
         Role::Reduction(combine, terms) => (*combine, terms),
     };
@@ -277,6 +317,7 @@ fn updates(narrower: &mut Narrower, role: &Role) -> Vec<Update> {
     updates.extend(match combine {
         _ if rest.is_empty() => None,
         Combine::Unordered(op) => Some(Update::Lanewise(op, rest)),
+        Combine::Polynomial(factor) => Some(Update::Polynomial(factor, rest[0].value)),
         Combine::Cursor => Some(Update::Count(rest[0])),
         Combine::OrderedSum => Some(Update::OrderedSum(rest)),
         Combine::Replace | Combine::Mark => {

@@ -47,13 +47,24 @@ pub(in crate::vectorize) fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
     }
 }
 
-/// One iteration of the scalar loop that `body` stands for.
+/// Whether the source may branch round `expr`, and it costs enough for vectors to do so too.
+pub(crate) fn is_worth_a_branch(graph: &Graph, legal: &Legal, expr: Expr) -> bool {
+    is_branched(graph, legal, expr)
+        && graph.varies(expr)
+        && scalar_operation(graph, expr) >= DIVISION
+}
+
+fn is_branched(graph: &Graph, legal: &Legal, expr: Expr) -> bool {
+    graph[expr].origin.is_some_and(|inst| legal.branched.contains(&inst))
+}
+
+/// One iteration of the scalar loop that `body` stands for: with its arms, and with none.
 pub(in crate::vectorize) fn scalar(
     graph: &Graph,
     legal: &Legal,
     body: &VectorBody,
     machine: &Machine,
-) -> u32 {
+) -> [u32; 2] {
     let branch = |when| if graph.is_true(when) { 0 } else { BRANCH };
     // One access that chooses its array has become a wide access for each, and takes no branch.
     let is_choice = |wide: &WideAccess| {
@@ -74,14 +85,22 @@ pub(in crate::vectorize) fn scalar(
     let updates =
         body.accumulators.iter().flat_map(|a| a.update.terms()).map(|t| 1 + branch(t.when));
     let roots = body.wide_accesses().flat_map(WideAccess::roots).chain(body.update_roots());
-    let operations = varying(graph, roots).into_iter().map(|expr| scalar_operation(graph, expr));
+    let roots = varying(graph, roots);
+    let operations = roots.iter().map(|&expr| scalar_operation(graph, expr));
+    let arms = roots.iter().filter(|&&expr| is_branched(graph, legal, expr));
+    let is_skipped =
+        |wide: &&WideAccess| wide.inst.is_some_and(|inst| legal.branched.contains(&inst));
+    // One branch of those that the accesses are charged with remains.
+    let skipped =
+        body.wide_accesses().filter(is_skipped).map(&access).sum::<u32>().saturating_sub(BRANCH);
+    let skipped = skipped + arms.map(|&expr| scalar_operation(graph, expr)).sum::<u32>();
     let work: u32 = operations.chain(body.wide_accesses().map(access)).chain(updates).sum();
     let is_reloaded = |place: &Promoted| {
         let initial = legal.carried[place.carried].initial;
         graph.ty(initial).is_float() && place.is_variable(graph, &legal.carried)
     };
     let reload = if legal.promoted.iter().any(is_reloaded) { RELOAD_LATENCY } else { 0 };
-    (work + LOOP).max(latency(body, machine) + reload)
+    [work, work - skipped].map(|work| (work + LOOP).max(latency(body, machine) + reload))
 }
 
 /// Whether a conditional load of `ty` reads all its lanes when they share a page with one that is
@@ -164,6 +183,16 @@ impl Model<'_> {
         work.max(latency(self.body, self.machine) * self.lanes())
     }
 
+    /// What a vector saves if no lane takes an arm. An operation that is done lane by lane does
+    /// not count, since one lane that wants it costs as much as all.
+    pub fn skippable(&self, legal: &Legal) -> u32 {
+        let mut arms = varying(self.graph, self.body.roots());
+        arms.retain(|&expr| is_worth_a_branch(self.graph, legal, expr));
+        let costs = arms.into_iter().map(|expr| self.operation(expr));
+        let lanes = self.body.sparse.as_ref().map_or(0, |sparse| self.sparse(sparse) - 2 * BRANCH);
+        costs.filter(|&cost| cost < self.lanes() * DIVISION).sum::<u32>() + lanes
+    }
+
     /// The loop over the lanes that are on, which are taken to be half of them.
     fn sparse(&self, sparse: &Sparse) -> u32 {
         /// Finding the next lane, clearing its bit and branching.
@@ -232,6 +261,7 @@ impl Model<'_> {
             },
             Kind::Lookup(_, tables) => registers * (4 * tables.iter().flatten().count() as u32 - 2),
             Kind::Across { .. } => REDUCTION + registers,
+            Kind::Scan { .. } => (3 * self.lanes().ilog2() + 4) * registers,
             _ if ty == BOOL => self.mask_registers(expr, 0),
             Kind::Ternary(Op::Select, mask, ..) => registers + self.fit_mask(mask, registers),
             Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => {
@@ -341,14 +371,17 @@ impl Model<'_> {
             }
             Update::Dot(dot) => self.dot(&dot) + u32::from(is_masked(when)),
             Update::OrderedSum(_) => {
-                self.lanes() * if self.costs().has_ordered_sum { 1 } else { 2 }
+                self.lanes() * if self.costs().has_ordered_sum { 1 } else { 3 }
             }
             Update::LastMatch(_) if self.costs().has_predication => 2 * registers,
             Update::LastMatch(_) => 2 * BRANCH + registers,
             Update::AnyMatch(_) | Update::Count(_) => 1,
-            Update::Argmin(..) => BRANCH,
-            Update::Recurrence(_) => 0,
+            Update::Argmin(..) | Update::Position(..) => registers + self.fit_mask(when, registers),
+            Update::Recurrence(_) | Update::Carry(..) | Update::Polynomial(..) => 0,
         };
+        if let Update::Polynomial(..) = update {
+            return (self.arithmetic(Op::Imul, ty, None) + registers).max(2 * FLOAT_LATENCY);
+        }
         update.terms().iter().map(|found| term(found.when)).sum()
     }
 

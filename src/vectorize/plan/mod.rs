@@ -12,15 +12,16 @@ mod strip;
 mod width;
 
 pub(super) use body::{Accumulator, Dot, Update, VectorBody};
-pub(super) use cost::reads_within_page;
+
 pub(super) use segments::{SEGMENT_LANES, is_contiguous, moves_as_segment, scattered_type};
+pub(super) use cost::{is_worth_a_branch, reads_within_page};
 pub(super) use sparse::{LaneAccess, LaneStore, Sparse};
 pub(super) use stages::Stage;
 pub(super) use strip::{ENDLESS, Strip};
 
 use super::graph::{Graph, Kind};
 use super::legality::Legal;
-use super::{Refusal, Vectorization, VectorizeOptions};
+use super::{Reason, Refusal, Vectorization, VectorizeOptions};
 use crate::target::Machine;
 use cost::Model;
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -62,16 +63,28 @@ impl Plan {
             let is_safe = graph.compare(IntCC::UnsignedLessThanOrEqual, lanes, most.into());
             legal.checks.extend(Some(is_safe).filter(|&check| !graph.is_true(check)));
         }
+        let has =
+            |is_such: fn(&Update) -> bool| body.accumulators.iter().any(|it| is_such(&it.update));
+        if has(|it| matches!(it, Update::Position(..))) {
+            let is_short = graph.compare(IntCC::UnsignedLessThan, legal.count, i32::MAX.into());
+            legal.checks.extend(Some(is_short).filter(|&check| !graph.is_true(check)));
+        }
+        // These are written out for a known number of lanes.
+        if machine.vscale().is_none() && has(|it| matches!(it, Update::Carry(..))) {
+            return Err(Reason::PartialResult.into());
+        }
+        if machine.vscale().is_none() && has(|it| matches!(it, Update::Polynomial(..))) {
+            return Err(Reason::Recurrence.into());
+        }
         let model = Model { graph, machine, body: &body };
-        let stages = Chooser::new(model, &legal, options, scalar).stages()?;
-        Ok(Self {
-            legal,
-            body,
-            stages,
-            strip,
-            short_step,
-            contracts: options.contract && machine.has_fma,
-        })
+        let stages = match Chooser::new(model, &legal, options, scalar).stages() {
+            Err(Reason::Unprofitable) if has(|it| matches!(it, Update::OrderedSum(_))) => {
+                Err(Reason::FloatOrder)
+            }
+            stages => stages,
+        }?;
+        let contracts = options.contract && machine.has_fma;
+Ok(Self { legal, body, stages, strip, short_step, contracts })
     }
 
     /// Whether every loop that is entered has this many whole vectors of `lanes`.

@@ -145,6 +145,13 @@ fn update(names: &Printer, accumulator: &Accumulator) -> String {
         Update::AnyMatch(_) => "any".into(),
         Update::LastMatch(_) => "last".into(),
         Update::Argmin(argmin, _) => format!("argmin by {} of", names.name(argmin.key)),
+        Update::Position(..) => "position".into(),
+        Update::Carry(op, value) => {
+            return format!("running {} of {}", op.info().name, names.name(value));
+        }
+        Update::Polynomial(factor, value) => {
+            return format!("polynomial in {factor} of {}", names.name(value));
+        }
         Update::Recurrence(next) => return format!("previous {}", names.name(next)),
     };
     let term = |term: &Term| format!("{}{}", names.name(term.value), names.condition(term.when));

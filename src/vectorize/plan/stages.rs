@@ -57,6 +57,8 @@ pub(super) struct Chooser<'a> {
     options: &'a VectorizeOptions,
     /// The cost of one lane in the scalar loop.
     scalar: u32,
+    /// The same, where it branches round all that it can.
+    scalar_at_best: u32,
     /// The cost of a whole vector.
     unmasked: u32,
     /// The cost of one under a lane mask.
@@ -68,20 +70,26 @@ impl<'a> Chooser<'a> {
         model: Model<'a>,
         legal: &'a Legal,
         options: &'a VectorizeOptions,
-        scalar: u32,
+        [scalar, scalar_at_best]: [u32; 2],
     ) -> Self {
         let (unmasked, folded) = (model.vector(Masking::Unmasked), model.vector(Masking::Folded));
-        Self { model, legal, options, scalar, unmasked, folded }
+        Self { model, legal, options, scalar, scalar_at_best, unmasked, folded }
     }
 
     pub fn stages(&self) -> Result<Stages, Reason> {
         let has_predication = self.model.costs().has_predication;
-        let prefers_masks = self.options.fold_tail || has_predication;
-        let tail = if prefers_masks { Tail::Folded } else { self.cheapest_tail() };
+        let is_polynomial = |it: &Accumulator| matches!(it.update, Update::Polynomial(..));
+        let needs_whole_vectors = self.model.body.accumulators.iter().any(is_polynomial);
+        let prefers_masks = (self.options.fold_tail || has_predication) && !needs_whole_vectors;
+        let tail = match prefers_masks {
+            true => Tail::Folded,
+            false if needs_whole_vectors => Tail::Scalar,
+            false => self.cheapest_tail(),
+        };
         let interleave = self.interleave();
 
         let mut all = Vec::new();
-        if !self.options.fold_tail && (!has_predication || interleave > 1) {
+        if !prefers_masks || (!self.options.fold_tail && interleave > 1) {
             all.push(Stage::Unmasked(interleave));
             if interleave > 1 && (tail != Tail::Folded || self.folded > 2 * self.unmasked) {
                 all.push(Stage::Unmasked(1));
@@ -196,7 +204,10 @@ impl<'a> Chooser<'a> {
         let waits = |accumulator: &Accumulator| {
             matches!(
                 accumulator.update,
-                Update::OrderedSum(_) | Update::LastMatch(_) | Update::Argmin(..)
+                Update::OrderedSum(_)
+                    | Update::LastMatch(_)
+                    | Update::Argmin(..)
+                    | Update::Polynomial(..)
             )
         };
         body.may_hand_back()
@@ -210,7 +221,11 @@ impl<'a> Chooser<'a> {
         let vector = if self.options.fold_tail { self.folded } else { self.unmasked };
         let lanes = self.model.lanes() * interleave;
         let vectors = vector * interleave + cost::LOOP + self.strips(lanes);
-        if vectors * 10 > self.scalar * lanes * 9 {
+        let vectors = vectors.max(self.stall(lanes));
+        // The data may let the scalar loop skip all of its arms, where vectors skip few.
+        let at_best = vectors.saturating_sub(self.model.skippable(self.legal) * interleave);
+        if vectors * 10 > self.scalar * lanes * 9 || at_best * 10 > self.scalar_at_best * lanes * 11
+        {
             return Err(Reason::Unprofitable);
         }
         let (entry, saving) = match tail {
@@ -218,6 +233,15 @@ impl<'a> Chooser<'a> {
             _ => (self.entry(), self.scalar - vectors / lanes),
         };
         Ok(entry.div_ceil(saving * self.legal.copies))
+    }
+
+    /// How long this many lanes take if their loads wait for the stores of earlier vectors.
+    fn stall(&self, lanes: u32) -> u32 {
+        const FORWARDED: u32 = 40;
+        const COMMITTED: u32 = 96;
+        let Some(distance) = self.legal.flow_distance else { return 0 };
+        let wait = if distance.is_multiple_of(self.model.lanes()) { FORWARDED } else { COMMITTED };
+        wait * lanes / distance
     }
 
     /// The share of this many lanes in going from one strip to the next.
@@ -235,8 +259,8 @@ impl<'a> Chooser<'a> {
         const CHECK: u32 = 3;
         const STREAM: u32 = 5;
         let finish = |accumulator: &Accumulator| match accumulator.update {
-            // The first vector always has a winner to search for.
-            Update::Argmin(..) => 4 * cost::REDUCTION,
+            Update::Position(..) => 3 * cost::REDUCTION,
+            Update::Carry(..) => 0,
             Update::Lanewise(Op::Imul | Op::Fmul, _) => cost::REDUCTION * self.model.lanes(),
             _ => cost::REDUCTION,
         };

@@ -65,6 +65,8 @@ impl Strip {
                 require_one_phase(graph, &paging.read_ahead, step, &mut legal.checks);
             }
         }
+        let lanes =
+            paging.splits.iter().fold(lanes, |lanes, &split| least(graph, lanes, Some(split)));
         let lanes = least(graph, lanes, ahead).unwrap_or_else(|| graph.int(I64, ENDLESS));
         let mut room = graph.with_const(Op::Udiv, lanes, legal.copies.into());
 
@@ -82,7 +84,9 @@ impl Strip {
         let has_more = graph.icmp(IntCC::UnsignedLessThan, last, legal.count);
         let endless = graph.int(I64, ENDLESS);
         let count = graph.binary(Op::Umin, room, legal.count);
-        let is_quick = !paging.is_primed_after_checks && paging.read_ahead.is_empty();
+        let is_quick = !paging.is_primed_after_checks
+            && paging.read_ahead.is_empty()
+            && paging.splits.is_empty();
         let is_last = is_quick.then(|| stays_in_pages(graph, legal));
         Some(Self { count, next: graph.select(has_more, next, endless), is_last })
     }

@@ -215,6 +215,10 @@ impl Lifter<'_> {
             }
             for inst in layout.block_insts(block) {
                 self.graph.origin = Some(inst);
+                if !self.graph.is_true(self.when()) {
+                    self.lifted.body.branched.insert(inst);
+                }
+                
                 self.instruction(inst)?;
                 self.check_size(inst)?;
             }

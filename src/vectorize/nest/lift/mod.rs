@@ -285,6 +285,10 @@ impl Lifter<'_> {
         inner.tail = statements.split_off(position);
         (inner.head, inner.stay) = (statements, stay);
 
+        // Exits to one block need only one set of results.
+        if exits.iter().all(|exit| exit.to == exits[0].to) {
+            exits = Vec::from_iter(self.merge(&exits));
+        }
         let (last, mut is_other) = (exits.len().checked_sub(1), self.graph.bool(false));
         let last = last.ok_or(Reason::Uncountable)?;
         for (position, exit) in exits.iter_mut().enumerate() {
