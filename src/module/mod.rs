@@ -1,6 +1,7 @@
 //! The module wrapper.
 
 mod definitions;
+mod inline;
 mod names;
 #[cfg(feature = "object")]
 mod object;
@@ -17,6 +18,7 @@ use cranelift_module::{
     ModuleError, ModuleReloc, ModuleResult,
 };
 use definitions::Definitions;
+use inline::Callees;
 use target_lexicon::HOST;
 
 /// Wraps a [`Module`], so that its functions may use scalable vectors and have their loops
@@ -30,6 +32,7 @@ use target_lexicon::HOST;
 pub struct ScalableModule<M> {
     compiler: Compiler,
     definitions: Definitions<M>,
+    callees: Callees,
 }
 
 impl<M: Module> ScalableModule<M> {
@@ -48,7 +51,7 @@ impl<M: Module> ScalableModule<M> {
                 "this processor cannot run {target} code: the native target is the best that it can"
             )));
         }
-        Ok(Self { compiler, definitions: Definitions::new(module) })
+        Ok(Self { compiler, definitions: Definitions::new(module), callees: Callees::default() })
     }
 
     /// The target in use, which is never [`Target::Native`].
@@ -134,8 +137,15 @@ impl<M: Module> ScalableModule<M> {
     ) -> Result<ModuleResult<()>, Error> {
         context.want_disasm |= self.options().listing;
         let informed = self.compiler_knowing_libm(&context.func)?;
+let compiler = informed.as_ref().unwrap_or(&self.compiler);
+let mut body = None;
+        if self.options().vectorize.is_some() {
+            self.callees.inline_into(context, compiler);
+            let is_final = self.declarations().get_function_decl(id).linkage.is_final();
+            body = Callees::candidate(&context.func).filter(|_| is_final);
+        }
         // Our errors go back to the compiler, which may have another way.
-        informed.as_ref().unwrap_or(&self.compiler).drive(context, |context, lowered| {
+        let defined = compiler.drive(context, |context, lowered| {
             match self.definitions.define(id, lowered, context, control) {
                 Err(ModuleError::Compilation(cause @ CodegenError::Unsupported(_)))
                     if may_exceed_stock(&context.func) =>
@@ -148,7 +158,11 @@ impl<M: Module> ScalableModule<M> {
                 },
                 defined => Ok(defined),
             }
-        })
+        })?;
+        if let (Ok(()), Some(body)) = (&defined, body) {
+            self.callees.insert(id, body);
+        }
+        Ok(defined)
     }
 }
 

@@ -277,15 +277,30 @@ fn choose<'a>(
     }
 
     let (inner_cost, endianness) = (&|header| costs.get(&header).copied(), isa.endianness());
+    let mut children = FxHashMap::<_, Vec<_>>::default();
+    for id in loops.analysis.loops() {
+        if let Some(parent) = loops.analysis.loop_parent(id) {
+            let [parent, own] = [parent, id].map(|id| loops.analysis.loop_header(id));
+
+            children.entry(parent).or_default().push(own);
+        }
+    }
     let mut plans = Vec::new();
     for (position, found) in loops.all.iter().enumerate() {
-        if found.nesting == Nesting::Outer {
+        if found.nesting != Nesting::Outer {
+            continue;
+        }
+        let only_inner = children.get(&found.header).filter(|all| all.len() == 1).map(|all| all[0]);
+        let only_inner =
+            only_inner.filter(|inner| costs.contains_key(inner) && !children.contains_key(inner));
+        for interchanged in [None].into_iter().chain(only_inner.map(Some)) {
+            let header = found.header;
             let request =
-                nest::Request { loops, header: found.header, endianness, options, inner_cost };
+                nest::Request { loops, header, interchanged, endianness, options, inner_cost };
             match nest::Plan::new(&request, machine) {
                 Ok(plan) => plans.push((position, plan)),
                 Err(why) if why.reason == Reason::StrictFaults => choices[position] = Err(why),
-                Err(why) => log::trace!("no lanes across {}: {why}", found.header),
+                Err(why) => log::trace!("no lanes across {header}: {why}"),
             }
         }
     }

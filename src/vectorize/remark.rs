@@ -41,6 +41,8 @@ pub struct Vectorization {
     pub(super) versions: usize,
     /// How many loops it holds, which each lane runs on its own.
     pub(super) inner_loops: usize,
+    /// Whether the lanes are those of its inner loop, with which it has changed places.
+    pub(super) is_interchanged: bool,
     /// Whether the loop is cut into strips that stay within pages.
     pub(super) has_strips: bool,
     /// Whether the vector loop is in a function of its own.
@@ -209,6 +211,7 @@ impl Vectorization {
         tail: Tail,
         entry_checks: usize,
         inner_loops: usize,
+        is_interchanged: bool,
     ) -> Self {
         Self {
             lanes,
@@ -219,6 +222,7 @@ impl Vectorization {
             vector_checks: 0,
             versions: 1,
             inner_loops,
+            is_interchanged,
             has_strips: false,
             outlined: false,
             is_sparse: false,
@@ -231,8 +235,9 @@ impl fmt::Display for Vectorization {
         write!(f, "{} x vscale lanes", self.lanes)?;
         match self.inner_loops {
             0 => {}
-            1 => f.write_str(" across its inner loop")?,
-            count => write!(f, " across its {count} inner loops")?,
+            _ if self.is_interchanged => f.write_str(" of its inner loop, interchanged with it")?,
+            1 => f.write_str(", each with its own inner loop")?,
+            count => write!(f, ", each with its own {count} inner loops")?,
         }
         if self.has_strips {
             f.write_str(", page by page")?;

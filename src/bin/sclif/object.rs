@@ -39,9 +39,17 @@ pub fn write(
         id.map_err(|error| source.at(parsed.line, error))
     };
     let ids = source.functions().iter().map(declare).collect::<Result<Vec<_>>>()?;
-    for (parsed, id) in source.functions().iter().zip(ids) {
+    // Only a function that has been defined can be inlined, so those that call none go first.
+    let mut order: Vec<_> = source.functions().iter().zip(ids).collect();
+    order.sort_by_key(|(parsed, _)| !parsed.func.dfg.ext_funcs.is_empty());
+    let mut outcomes = Vec::new();
+    for (parsed, id) in order {
         let defined = attempt(parsed, || Ok(define(&mut module, id, &parsed.func, &setup)))
             .and_then(|done| done.map_err(|error| refusal(&compiler, parsed, &error)));
+        outcomes.push((id, parsed, defined));
+    }
+    outcomes.sort_by_key(|&(id, ..)| id);
+    for (id, parsed, defined) in outcomes {
         if let Err(refusal) = defined {
             report.fail(source.describe(parsed, &refusal));
         } else if let Some(record) = module.record(id).filter(|_| remarks) {

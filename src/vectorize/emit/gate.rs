@@ -63,8 +63,12 @@ impl Gate {
         let one = cursor.ins().iconst(I64, 1);
         let left = cursor.ins().isub(left, one);
         let next = [cursor.func.dfg.block_params(latch), &[left]].concat();
-        let spent = arguments(&[&next[..], &memory].concat());
-        cursor.ins().brif(left, inner.header, &arguments(&next), block, &spent);
+        let spent = cursor.func.dfg.make_block();
+        cursor.ins().brif(left, inner.header, &arguments(&next), spent, &[]);
+        cursor.func.layout.insert_block_after(spent, latch);
+        cursor.func.layout.set_cold(spent);
+        cursor.goto_bottom(spent);
+        cursor.ins().jump(block, &arguments(&[&next[..], &memory].concat()));
 
         cursor.goto_bottom(block);
         let first = arguments(&[&params[..], &[budget]].concat());

@@ -115,6 +115,7 @@ impl Emitter<'_> {
         let (found, next) = (self.out.new_block([]), self.out.new_block([]));
         self.out.branch(is_any, (found, &[]), (next, &[]));
         self.out.switch_to(found);
+        self.out.func.layout.set_cold(found);
         let lanes = self.in_lane_order(lanes);
         let operands = [vector.index, self.out.op(Op::MaskFirst, [lanes])];
         let at = Vector::new(vector.stage, self.out.op(Op::Iadd, operands), Vec::new());

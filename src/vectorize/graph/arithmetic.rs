@@ -158,6 +158,11 @@ impl Graph {
             Op::Iadd => self.affine_sum(a, b, 1),
             Op::Isub => self.affine_sum(a, b, -1),
             Op::Imul => self.affine_product(a, b),
+            Op::Ishl if self.varies(a) && self.is_affine(a) && !self.varies(b) => {
+                let one = self.int(self.ty(a), 1);
+                let factor = self.binary(Op::Ishl, one, b);
+                self.affine_product(a, factor)
+            }
             Op::Band | Op::Bor | Op::Bxor => {
                 let (x, y) = (self.as_flag(a)?, self.as_flag(b)?);
                 let both = self.connective(op, x, y);

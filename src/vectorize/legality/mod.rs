@@ -191,6 +191,7 @@ impl Counted {
             rotation::reload_carried(graph, &mut body, &mut assumed);
         }
         predict::latched_flags(graph, &mut body, effects, &mut assumed);
+        let border = predict::borders(graph, &mut body, request.entry);
         predict::carry_best_key(graph, &mut body);
         predict::ordered_floats(graph, &mut body, &mut assumed);
         append::bound_counts(graph, &mut body);
@@ -232,7 +233,7 @@ impl Counted {
             body,
             unclassified,
             count,
-            peeled: peeled.len() as u32,
+            peeled: border.max(peeled.len() as u32),
             is_search,
             has_unknown_steps: !steps.is_empty(),
             ending,

@@ -2,11 +2,14 @@
 //!
 //! Each prediction is checked: on entry if it is about an invariant, and otherwise on each vector.
 
-use super::Assumptions;
 use super::body::{Body, Carried, Exit, Role};
 use super::lift::Decision;
-use crate::vectorize::graph::{BOOL, CarriedId, CarriedSet, Expr, Graph, Info, Kind, Load, is_int};
-use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use super::{Assumptions, Entry};
+use crate::ir::Op;
+use crate::vectorize::graph::{
+    BOOL, CarriedId, CarriedSet, Expr, Graph, Info, Kind, Load, Order, as_extremum, is_int,
+};
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 
 /// The addresses of a body's accesses, with the size of each.
 fn addresses(graph: &Graph, body: &Body) -> Vec<(Expr, i64)> {
@@ -68,6 +71,92 @@ pub(super) fn unit_steps(graph: &mut Graph, body: &mut Body, steps: &[(Expr, i64
         holds = graph.and(holds, is_unit);
     }
     Decision { holds, is_early: true }
+}
+
+/// Takes the loop to be away from its borders, where an index is clamped or an access left out, as
+/// in `a[max(i, 1) - 1]` or `if i + 1 < n { a[i + 1] }`. The vector loop ends before the far border.
+/// Gives the number of iterations to peel for the near one.
+pub(super) fn borders(graph: &mut Graph, body: &mut Body, entry: Entry) -> u32 {
+    let Some(&last) = body.exits.last() else { return 0 };
+    let mut places =
+        Vec::from_iter(body.stores.iter().flat_map(|store| [store.address, store.when]));
+    for &load in &body.loads {
+        if let Kind::Load(load) = graph.kind(load) {
+            places.extend([load.address, load.when]);
+        }
+    }
+    let parts =
+        graph.reachable(places, |info| info.varies() && !matches!(info.kind, Kind::Load(_)));
+    let mut peeled = 0;
+    for part in parts {
+        let Some(Border { inside, stay, width }) = border(graph, part, last.stay) else { continue };
+        body.rewrite(graph, |_, expr, _| (expr == part).then_some(inside));
+        // Before the peeling, the first iteration fails the test for a near border.
+        if width == 0 || entry == Entry::Repeatedly {
+            body.exits.push(Exit { stay, ..last });
+        }
+        peeled = peeled.max(width);
+    }
+    peeled
+}
+
+struct Border {
+    /// What the expression is away from the border.
+    inside: Expr,
+    /// It is that for as long as this has held.
+    stay: Expr,
+    /// How many iterations lie outside a near border, or 0 for a far one.
+    width: u32,
+}
+
+/// Reads `expr` as a test or a clamp of a rising counter, near its start or near the bound that
+/// `exit` gives it.
+fn border(graph: &mut Graph, expr: Expr, exit: Expr) -> Option<Border> {
+    const WIDEST: i64 = 8;
+    let (counter, limit, cc, value) = match graph.kind(expr) {
+        Kind::Icmp(cc, a, b) => (a, b, cc, None),
+        Kind::Binary(op, a, b) => {
+            let (sign, is_min) = as_extremum(op)?;
+            let cc = Order { less: a, greater: b, sign, strict: false }.cc();
+            (a, b, if is_min { cc } else { cc.swap_args() }, Some(a))
+        }
+        _ => return None,
+    };
+    let Kind::Affine { step, .. } = graph.kind(counter) else { return None };
+    let is_hoisted = |part: &Expr| matches!(graph.kind(*part), Kind::Hoisted { .. });
+    if graph.as_const(step) != Some(1)
+        || graph.varies(limit)
+        || graph.reachable([counter, limit], |_| true).iter().any(is_hoisted)
+    {
+        return None;
+    }
+    let near = graph.as_const(limit).filter(|limit| (0..=WIDEST).contains(limit));
+    let holds_below =
+        matches!(cc.unsigned(), IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual);
+    let holds_inside = match cc {
+        IntCC::Equal | IntCC::NotEqual => cc == IntCC::NotEqual,
+        _ => holds_below != near.is_some(),
+    };
+    if value.is_some() && !holds_inside {
+        return None;
+    }
+    let test = graph.icmp(if holds_inside { cc } else { cc.complement() }, counter, limit);
+    let inside = value.unwrap_or_else(|| graph.bool(holds_inside));
+    let Some(near) = near else {
+        let Kind::Icmp(_, _, bound) = graph.kind(exit) else { return None };
+        let gap = (graph.ty(bound) == graph.ty(limit)).then(|| graph.sub(bound, limit))?;
+        let is_far = graph.as_const(gap)?.unsigned_abs() <= WIDEST as u64
+            && expr != exit
+            && graph.not(expr) != exit;
+        return is_far.then_some(Border { inside, stay: test, width: 0 });
+    };
+
+    // Past the border, and far from wrapping round to it.
+    let ty = graph.ty(counter);
+    let past = graph.with_const(Op::Isub, counter, near + 1);
+    let stay =
+        graph.compare(IntCC::UnsignedLessThan, past, (i64::MAX >> (64 - ty.bits())) - 2 * WIDEST);
+    Some(Border { inside, stay, width: near as u32 + 1 })
 }
 
 /// Takes a flag such as `ok = ok && p` to stay as it starts. That makes `p` a side exit.

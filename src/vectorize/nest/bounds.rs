@@ -264,6 +264,14 @@ impl<'a> Bounds<'a> {
         Some(())
     }
 
+    /// Whether a loop's only test is of its counter against a bound that is known before the nest.
+    pub fn is_regular(&mut self, inner: &InnerLoop) -> bool {
+        let Kind::Icmp(_, a, b) = self.graph.kind(inner.stay) else { return false };
+        let (distance, zero) = (self.graph.sub(a, b), self.graph.int(I64, 0));
+        let first = self.graph.substitute(distance, inner.counter, zero);
+        !self.graph.varies(first) && !self.graph[first].is_local
+    }
+
     /// The most back edges that an inner loop takes, in any lane and at any time.
     pub fn back_edges(&mut self, inner: &InnerLoop) -> Option<Expr> {
         // A loop that is never entered may have any count.
@@ -364,7 +372,7 @@ impl<'a> Bounds<'a> {
     }
 
     /// How much `expr` falls with each step of `counter`, if that is known before the nest.
-    fn fall(&mut self, expr: Expr, counter: Expr) -> Option<Expr> {
+    pub fn fall(&mut self, expr: Expr, counter: Expr) -> Option<Expr> {
         let graph = &mut *self.graph;
         let is_linear = |part: &Expr| match graph.kind(*part) {
             Kind::Binary(Op::Imul, a, b) => !(graph[a].is_local && graph[b].is_local),

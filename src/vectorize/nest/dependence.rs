@@ -35,6 +35,7 @@ struct Footprint {
 struct Survey {
     footprints: Vec<Footprint>,
     back_edges: Vec<(LoopId, Option<Expr>)>,
+    row_loads: Vec<(LoopId, Inst)>,
 }
 
 /// Adds the checks that the nest needs, and makes the addresses affine that those show to be.
@@ -42,7 +43,7 @@ pub(super) fn check(graph: &mut Graph, nest: &mut Nest, assumed: &mut Assumption
     let mut bounds = Bounds::new(graph, assumed, nest);
     let mut found = Survey::default();
     survey(&mut bounds, nest, &nest.body, &mut found)?;
-    let Survey { footprints, back_edges } = found;
+    let Survey { footprints, back_edges, row_loads } = found;
     for (position, x) in footprints.iter().enumerate() {
         if x.access.direction == Direction::Store && !bounds.graph.varies(x.access.address) {
             return Err(Reason::Dependence.at(x.access.inst));
@@ -62,6 +63,9 @@ pub(super) fn check(graph: &mut Graph, nest: &mut Nest, assumed: &mut Assumption
         }
     }
     bounds.finish();
+    for (id, load) in row_loads {
+        nest.loops[id].row_loads.push(load);
+    }
     for (id, last) in back_edges {
         nest.loops[id].back_edges = last;
     }
@@ -108,10 +112,29 @@ fn survey(
                 bounds.set_last(inner, before_last);
                 survey(bounds, nest, &inner.tail, found)?;
                 bounds.set_last(inner, last);
+                if last.is_some() && bounds.is_regular(inner) {
+                    let accesses =
+                        inner.head.iter().chain(&inner.tail).filter_map(Statement::as_access);
+                    let rows = accesses.filter(|access| walks_row(bounds, access, inner.counter));
+                    found.row_loads.extend(rows.map(|load| (id, load.inst)));
+                }
             }
         }
     }
     Ok(())
+}
+
+/// Whether each lane of a load takes the next element of a row of its own in each iteration.
+fn walks_row(bounds: &mut Bounds, access: &Access, counter: Expr) -> bool {
+    let size = i64::from(bounds.graph.ty(access.value).bytes());
+    let Kind::Affine { start, step } = bounds.graph.kind(access.address) else { return false };
+    access.direction == Direction::Load
+        && bounds.graph.is_true(access.when)
+        && !bounds.graph[step].is_local
+        && bounds.graph.as_const(step) != Some(size)
+        && bounds
+            .fall(start, counter)
+            .is_some_and(|fall| bounds.graph.as_const(fall) == Some(-size))
 }
 
 fn footprint(bounds: &mut Bounds, mut access: Access) -> Footprint {

@@ -6,6 +6,7 @@
 //! term for each inner loop.
 
 use crate::ir::Op;
+use crate::ir::types::GRANULE_BITS;
 use crate::vectorize::graph::{Expr, Flags, Graph, Info, Input, Kind, LocalId};
 use crate::vectorize::legality::Direction;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
@@ -86,6 +87,8 @@ pub(super) struct InnerLoop {
     pub results: Vec<LiveOut>,
     /// The most back edges that it takes, once that has been found.
     pub back_edges: Option<Expr>,
+    /// If it always takes just that many: the loads that move on by one element in each iteration.
+    pub row_loads: Vec<Inst>,
 }
 
 #[derive(Clone, Copy)]
@@ -140,6 +143,27 @@ impl Nest {
         self.statements().filter_map(Statement::as_access)
     }
 
+    /// The loads of an innermost loop that can be made a block at a time, with `lanes` in 128 bits.
+    pub fn row_loads(&self, graph: &Graph, id: LoopId, lanes: u32) -> Vec<Access> {
+        let inner = &self.loops[id];
+        let statements = || inner.head.iter().chain(&inner.tail);
+        if graph.varies(inner.stay) || statements().any(|it| it.as_access().is_none()) {
+            return Vec::new();
+        }
+        let accesses = || statements().filter_map(Statement::as_access);
+        let is_row = |load: &&Access| {
+            let bits = graph.ty(load.value).bits();
+            let may_change = |other: &Access| {
+                other.direction == Direction::Store && !other.is_apart_from(graph, load)
+            };
+            inner.row_loads.contains(&load.inst)
+                && bits >= 32
+                && bits * lanes == GRANULE_BITS
+                && !accesses().any(may_change)
+        };
+        accesses().filter(is_row).copied().collect()
+    }
+
     /// The values that statements and loops need in each lane.
     pub fn roots(&self, graph: &Graph) -> Vec<Expr> {
         let mut roots = Vec::new();
@@ -159,6 +183,16 @@ impl Nest {
             Carried::Induction(_) => None,
         }));
         roots
+    }
+}
+
+impl Access {
+    /// Whether the checks show that it never meets a store, or this store another access, even
+    /// within a lane.
+    pub fn is_apart_from(&self, graph: &Graph, other: &Self) -> bool {
+        self.address != other.address
+            && (self.flags.is_independent_of(other.flags)
+                || graph.array_of(self.address) != graph.array_of(other.address))
     }
 }
 

@@ -30,12 +30,13 @@ mod promote;
 pub(super) use emit::emit;
 
 use super::graph::{Expr, Graph};
-use super::legality::Assumptions;
+use super::legality::{Assumptions, Direction};
 use super::loops::Loops;
 use super::{Reason, Refusal, VectorizeOptions};
 use crate::target::Machine;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Endianness};
-use form::Nest;
+use form::{Nest, Statement};
 use plan::Tiling;
 
 type Result<T> = core::result::Result<T, Refusal>;
@@ -43,8 +44,10 @@ type Result<T> = core::result::Result<T, Refusal>;
 /// The nest to analyze.
 pub(super) struct Request<'a> {
     pub loops: &'a Loops<'a>,
-    /// The header of the lane loop.
+    /// The header of its outermost loop, which has the lanes unless it is interchanged.
     pub header: Block,
+    /// The header of the only loop within it, if the two are to be interchanged.
+    pub interchanged: Option<Block>,
     pub endianness: Endianness,
     pub options: &'a VectorizeOptions,
     /// What an iteration of the loop with this header costs if it is vectorized on its own, in
@@ -59,6 +62,7 @@ pub(super) struct Plan {
     /// What must hold before it starts.
     checks: Vec<Expr>,
     tiling: Tiling,
+    is_interchanged: bool,
 }
 
 impl Plan {
@@ -69,16 +73,31 @@ impl Plan {
             return Err(Reason::NeverEntered.into());
         }
         promote::promote(&mut graph, &mut nest);
-        let Assumptions { checks, .. } = assumed;
+        let Assumptions { mut checks, .. } = assumed;
+        if request.interchanged.is_some() {
+            checks.push(stays_in_cache(&mut graph, &nest).ok_or(Reason::Unprofitable)?);
+        }
         let tiling = Tiling::choose(&graph, &nest, checks.len(), request, machine)?;
         if request.options.strict_faults {
             dependence::check_faults(&nest)?;
         }
-        Ok(Self { graph, nest, checks, tiling })
+        Ok(Self { graph, nest, checks, tiling, is_interchanged: request.interchanged.is_some() })
     }
 
     /// How many times faster the nest is expected to run, in hundredths.
     pub fn gain(&self) -> u64 {
         self.tiling.gain
     }
+}
+
+/// The condition under which an interchange pays. It must have taken a store out of the inner loop,
+/// whose rows must be few: they are now read a tile at a time, and not from end to end.
+fn stays_in_cache(graph: &mut Graph, nest: &Nest) -> Option<Expr> {
+    const MOST_ROWS: i64 = 512;
+    nest.body
+        .iter()
+        .filter_map(Statement::as_access)
+        .find(|access| access.direction == Direction::Store)?;
+    let rows = nest.loops.values().next()?.back_edges?;
+    Some(graph.compare(IntCC::UnsignedLessThan, rows, MOST_ROWS))
 }

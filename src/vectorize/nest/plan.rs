@@ -38,7 +38,14 @@ impl Plan {
     pub fn summary(&self) -> Vectorization {
         let Tiling { lanes, vectors, is_masked, .. } = self.tiling;
         let tail = if is_masked { Tail::Folded } else { Tail::Overlapped };
-        Vectorization::of_nest(lanes, vectors, tail, self.checks.len(), self.nest.loops.len())
+        Vectorization::of_nest(
+            lanes,
+            vectors,
+            tail,
+            self.checks.len(),
+            self.nest.loops.len(),
+            self.is_interchanged,
+        )
     }
 }
 
@@ -187,7 +194,8 @@ impl<'a> Pricer<'a> {
         let own = u64::from(operations + cost::LOOP) + 3 * accesses.len() as u64 / 2;
         let inner = self.children(owner).map(|id| {
             let whole = self.trips(id) * self.scalar(Some(id));
-            let vectorized = (self.request.inner_cost)(self.nest.loops[id].header);
+            let header = self.request.interchanged.unwrap_or(self.nest.loops[id].header);
+            let vectorized = (self.request.inner_cost)(header);
             vectorized.map_or(whole, |each| whole.min(self.trips(id) * u64::from(each) / 100))
         });
         own.max(self.latency(owner)) + inner.sum::<u64>()
@@ -204,11 +212,20 @@ impl<'a> Pricer<'a> {
                 false => once += cost::scalar_operation(graph, expr),
             }
         }
+        let has_blocks = model.machine.vscale().is_some() && !has_tail_mask;
+        let rows =
+            owner.filter(|_| has_blocks).map(|id| self.nest.row_loads(graph, id, model.body.lanes));
+        let rows = rows.unwrap_or_default();
         for &(access, is_masked) in accesses {
             let masking =
                 if is_masked || has_tail_mask { Masking::Folded } else { Masking::Unmasked };
             once += 1;
-            if graph.varies(access.address) {
+            if !is_masked && rows.iter().any(|row| row.inst == access.inst) {
+                // Each 128 bits take an address, a load and a blend.
+                each += 3 * model.lanes() / model.body.lanes + model.body.lanes.ilog2();
+            } else if graph.varies(access.address) {
+                // A stride that is no constant makes an index of 64 bits.
+                each += model.lanes() * u32::from(!is_regular(graph, access.address));
                 each += model.wide(&wide_access(graph, access), masking);
             } else {
                 once += 1;
@@ -221,6 +238,7 @@ impl<'a> Pricer<'a> {
             let registers =
                 |expr| if graph.varies(expr) { model.registers(graph.ty(expr)) } else { 0 };
             let mut held: u32 = inner.params.iter().map(|param| registers(param.local)).sum();
+            held += rows.len() as u32 * model.body.lanes;
             if graph.varies(inner.stay) {
                 let latched: u32 = inner.results.iter().map(|result| registers(result.local)).sum();
                 (held, each, trips) = (held + latched + 1, each + latched + 2, trips * 3 / 2);
@@ -234,6 +252,10 @@ impl<'a> Pricer<'a> {
         let own = u64::from(each * vectors + once).max(self.latency(owner)) + inner.sum::<u64>();
         trips * own
     }
+}
+
+fn is_regular(graph: &Graph, address: Expr) -> bool {
+    matches!(graph.kind(address), Kind::Affine { step, .. } if graph.as_const(step).is_some())
 }
 
 fn wide_access(graph: &Graph, access: Access) -> WideAccess {

@@ -97,7 +97,7 @@ fn hoist_load(graph: &mut Graph, nest: &mut Nest, id: LoopId, load: Access) -> O
     let is_certain =
         graph.is_true(load.when) || (!is_in_tail && graph.implies(inner.stay, load.when));
     let may_change =
-        |other: &Access| other.direction == Direction::Store && !are_apart(graph, other, &load);
+        |other: &Access| other.direction == Direction::Store && !other.is_apart_from(graph, &load);
     if !is_certain
         || nest.owner(graph, load.address) == Some(id)
         || accesses_within(nest, id).any(may_change)
@@ -123,13 +123,6 @@ fn accesses_within(nest: &Nest, id: LoopId) -> impl Iterator<Item = &Access> {
         .filter_map(Statement::as_access)
 }
 
-/// Whether two accesses, of which one is a store, never meet, even within a lane.
-fn are_apart(graph: &Graph, a: &Access, b: &Access) -> bool {
-    a.address != b.address
-        && (a.flags.is_independent_of(b.flags)
-            || graph.array_of(a.address) != graph.array_of(b.address))
-}
-
 /// The load that comes before `store` and reads its place, if there is one. Gives `None` if
 /// anything else in the loop may touch that place.
 fn matching_load(
@@ -152,7 +145,7 @@ fn matching_load(
     let is_harmless = |other: &Access| {
         other.inst == store.inst
             || Some(other.inst) == load.map(|load| load.inst)
-            || are_apart(graph, other, store)
+            || other.is_apart_from(graph, store)
     };
     accesses_within(nest, id).all(is_harmless).then_some(load)
 }

@@ -113,6 +113,7 @@ Ok(Self { legal, body, stages, strip, short_step, contracts })
             vector_checks: self.body.steps.iter().filter(|step| step.is_check()).count(),
             has_strips: self.strip.is_some(),
             inner_loops: 0,
+            is_interchanged: false,
             versions,
             outlined,
             is_sparse: self.body.sparse.is_some(),

@@ -5,7 +5,7 @@ use super::{Accumulator, SEGMENT_LANES, Update};
 use crate::ir::{Op, Signedness};
 
 use crate::vectorize::graph::{Expr, Kind};
-use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern};
+use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern, WideAccess};
 use crate::vectorize::{Reason, Tail, VectorizeOptions};
 
 /// The wait of a load for a store that cannot be forwarded to it.
@@ -111,7 +111,8 @@ impl<'a> Chooser<'a> {
 
         if !self.options.force {
             let break_even = self.break_even(tail, interleave)?.max(least_count);
-            if self.most_lanes() < (break_even * copies).max(lanes).into() {
+            let peeled = self.legal.paging.peeled * copies;
+            if self.most_lanes() < (peeled + (break_even * copies).max(lanes)).into() {
                 return Err(Reason::FewIterations);
             }
             if !prefers_masks {
@@ -224,7 +225,12 @@ impl<'a> Chooser<'a> {
         let vectors = vectors.max(self.stall(lanes));
         // The data may let the scalar loop skip all of its arms, where vectors skip few.
         let at_best = vectors.saturating_sub(self.model.skippable(self.legal) * interleave);
-        if vectors * 10 > self.scalar * lanes * 9 || at_best * 10 > self.scalar_at_best * lanes * 11
+        // The prices of gathers and scatters are the least sure.
+        let is_indexed = |wide: &WideAccess| matches!(wide.pattern, Pattern::Indexed(_));
+        let is_unsure =
+            self.model.body.wide_accesses().any(is_indexed) && !self.model.costs().has_predication;
+        if vectors * 10 > self.scalar * lanes * if is_unsure { 8 } else { 9 }
+            || at_best * 10 > self.scalar_at_best * lanes * 11
         {
             return Err(Reason::Unprofitable);
         }

@@ -8,8 +8,9 @@ use crate::vectorize::{Reason, Refusal};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
-/// More iterations than any loop has, with room to add a few.
-pub(crate) const ENDLESS: i64 = 1 << 62;
+/// As an unsigned number, more iterations than any loop has, with room to add one. As a signed
+/// one it fits in an instruction, and so takes no register.
+pub(crate) const ENDLESS: i64 = -2;
 
 /// The iterations from where the vector code is entered.
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@
 //! lanes left, two vectors of 8 start at lanes 0 and 3. Every statement is made for all the
 //! vectors before the next is for any, so a lane that is run twice stores the same value twice.
 
+mod rows;
 mod tile;
 
 use super::Plan;
@@ -27,7 +28,7 @@ pub(in crate::vectorize) fn emit(
     [entry, header]: [Block; 2],
     machine: &Machine,
 ) {
-    let Plan { mut graph, nest, checks, tiling } = plan;
+    let Plan { mut graph, nest, checks, tiling, .. } = plan;
     let params = func.dfg.block_params(entry).to_vec();
     let inputs = Inputs::Local { entry, memory: Vec::new() };
     let width = Width { lanes: tiling.lanes, vscale: machine.vscale() };

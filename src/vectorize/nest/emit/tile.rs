@@ -5,7 +5,7 @@ use crate::ir::{Access as Memory, Addresses, Node, Op, Passthru, Scale, Signedne
 use crate::vectorize::emit::writer::{Writer, operation};
 use crate::vectorize::graph::{BOOL, Expr, Kind};
 use crate::vectorize::legality::Direction;
-use crate::vectorize::nest::form::{Access, InnerLoop, Nest, Statement};
+use crate::vectorize::nest::form::{Access, InnerLoop, LoopId, Nest, Statement};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Type, Value};
@@ -20,17 +20,17 @@ type Active = Option<Vectors>;
 
 /// What has been computed on every path to the current block.
 #[derive(Clone, Default)]
-struct Known {
+pub(super) struct Known {
     scalars: FxHashMap<Expr, Value>,
-    vectors: FxHashMap<Expr, Vectors>,
+    pub vectors: FxHashMap<Expr, Vectors>,
 }
 
 pub(super) struct Tile<'a, 'w> {
     pub out: &'a mut Writer<'w>,
     nest: &'a Nest,
     /// The number of each vector's first lane.
-    starts: Vectors,
-    known: Known,
+    pub starts: Vectors,
+    pub known: Known,
 }
 
 impl<'a, 'w> Tile<'a, 'w> {
@@ -45,8 +45,12 @@ impl<'a, 'w> Tile<'a, 'w> {
     pub fn run(&mut self, statements: &[Statement], active: &Active) {
         for statement in statements {
             match *statement {
+                // A load of a block has been made already.
+                Statement::Access(load)
+                    if load.direction == Direction::Load
+                        && self.known.vectors.contains_key(&load.value) => {}
                 Statement::Access(access) => self.access(access, active),
-                Statement::Loop(id) => self.inner_loop(&self.nest.loops[id], active),
+                Statement::Loop(id) => self.inner_loop(id, active),
                 Statement::Exit { .. } => unreachable!("the checks have ruled it out"),
             }
         }
@@ -116,19 +120,23 @@ impl<'a, 'w> Tile<'a, 'w> {
         }
     }
 
-    fn inner_loop(&mut self, inner: &InnerLoop, active: &Active) {
+    fn inner_loop(&mut self, id: LoopId, active: &Active) {
+        let inner = &self.nest.loops[id];
         let results: Vec<_> = inner.results.iter().map(|result| result.local).collect();
-        self.guarded(inner.when, active, false, &results, |this, active| {
-            this.iterate(inner, active)
-        });
+        self.guarded(inner.when, active, false, &results, |this, active| this.iterate(id, active));
     }
 
     /// Runs a loop that some lane enters, and gives its results.
-    fn iterate(&mut self, inner: &InnerLoop, active: &Active) -> Vec<Value> {
+    fn iterate(&mut self, id: LoopId, active: &Active) -> Vec<Value> {
+        let inner = &self.nest.loops[id];
         let is_divergent = self.out.graph.varies(inner.stay);
         let mut first = vec![self.out.int(I64, 0)];
         for param in &inner.params {
             first.extend(self.values_for(param.local, param.initial));
+        }
+        let rows = self.nest.row_loads(self.out.graph, id, self.out.width.lanes);
+        if !rows.is_empty() && active.is_none() && self.out.width.vscale.is_some() {
+            first = self.blocks(inner, &rows, first);
         }
         if is_divergent {
             // Such a loop also carries the lanes that are left, and the results of the others.
@@ -141,8 +149,7 @@ impl<'a, 'w> Tile<'a, 'w> {
         let (header, before) = (self.out.block_like(&first), self.known.clone());
         self.out.jump((header, &first));
         let mut values = self.out.switch_to(header).into_iter();
-        let locals = [inner.counter].into_iter().chain(inner.params.iter().map(|it| it.local));
-        self.bind(&locals.collect::<Vec<_>>(), &mut values);
+        self.enter_iteration(inner, &mut values);
         let mut active = active.clone();
         if is_divergent {
             active = Some(values.by_ref().take(self.starts.len()).collect());
@@ -171,11 +178,7 @@ impl<'a, 'w> Tile<'a, 'w> {
             self.out.proceed_if(stays, (done, &[]));
             self.run(&inner.tail, &active);
         }
-        let counter = self.out.graph.with_const(Op::Iadd, inner.counter, 1);
-        let mut next = vec![self.scalar(counter)];
-        for param in &inner.params {
-            next.extend(self.values_for(param.local, param.next));
-        }
+        let mut next = self.next_iteration(inner);
         if is_divergent {
             next.extend(active.iter().flatten().chain(&latched));
         }
@@ -194,6 +197,22 @@ impl<'a, 'w> Tile<'a, 'w> {
         }
         self.known = before;
         latched
+    }
+
+    /// Gives a loop's counter and parameters their `values`.
+    pub fn enter_iteration(&mut self, inner: &InnerLoop, values: &mut impl Iterator<Item = Value>) {
+        let locals = [inner.counter].into_iter().chain(inner.params.iter().map(|it| it.local));
+        self.bind(&locals.collect::<Vec<_>>(), values);
+    }
+
+    /// Their values in the next iteration.
+    pub fn next_iteration(&mut self, inner: &InnerLoop) -> Vec<Value> {
+        let counter = self.out.graph.with_const(Op::Iadd, inner.counter, 1);
+        let mut next = vec![self.scalar(counter)];
+        for param in &inner.params {
+            next.extend(self.values_for(param.local, param.next));
+        }
+        next
     }
 
     /// A selection by a mask, between vectors or masks.
@@ -274,7 +293,7 @@ impl<'a, 'w> Tile<'a, 'w> {
     }
 
     /// An affine value in the first lane of the vector at `position`.
-    fn first_lane(&mut self, start: Expr, step: Expr, position: usize) -> Value {
+    pub fn first_lane(&mut self, start: Expr, step: Expr, position: usize) -> Value {
         let (ty, mut number) = (self.out.graph.ty(step), self.starts[position]);
         if ty != I64 {
             number = self.out.typed(ty, Node::Unary { op: Op::Ireduce, a: number });
@@ -291,7 +310,7 @@ impl<'a, 'w> Tile<'a, 'w> {
     }
 
     /// `lane * step` in each lane.
-    fn ramp(&mut self, step: Expr) -> Value {
+    pub fn ramp(&mut self, step: Expr) -> Value {
         let ty = self.vector_type(self.out.graph.ty(step));
         let operands =
             [self.out.typed(ty, Node::Nullary { op: Op::StepVector }), self.vectors(step)[0]];
@@ -304,7 +323,7 @@ impl<'a, 'w> Tile<'a, 'w> {
     }
 
     /// A value that is the same in every lane.
-    fn scalar(&mut self, expr: Expr) -> Value {
+    pub fn scalar(&mut self, expr: Expr) -> Value {
         let info = self.out.graph[expr];
         if !info.is_local {
             return self.out.invariant(expr);

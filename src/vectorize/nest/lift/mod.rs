@@ -4,6 +4,7 @@
 //! stays a loop. Its parameters are taken to be the same in every lane until one turns out not to
 //! be, and then the nest is lifted again.
 
+mod interchange;
 mod values;
 
 use super::form::{Carried, InnerLoop, Leave, LiveOut, LoopId, Nest, Param, Statement};
@@ -49,6 +50,13 @@ struct Frame {
     split: Option<(usize, Expr)>,
 }
 
+impl Frame {
+    fn new(source: Loop, id: Option<LoopId>) -> Self {
+        let (statements, pending, exits) = Default::default();
+        Self { source, id, statements, pending, exits, split: None }
+    }
+}
+
 /// An exit of the lane loop whose iteration is known beforehand.
 struct CountedExit {
     back_edges: Expr,
@@ -75,6 +83,8 @@ struct Lifter<'a> {
     /// The condition under which that block runs.
     when: Expr,
     counted: Vec<CountedExit>,
+    /// In an interchanged nest, the branch that ends what has become the inner loop.
+    own_exit: Option<Inst>,
 }
 
 pub(super) fn lift(request: &Request) -> Result<(Graph, Nest, Assumptions)> {
@@ -109,8 +119,12 @@ pub(super) fn lift(request: &Request) -> Result<(Graph, Nest, Assumptions)> {
             frames: Vec::new(),
             when,
             counted: Vec::new(),
+            own_exit: None,
         };
-        lifter.lane_loop()?;
+        match request.interchanged {
+            Some(_) => lifter.interchanged()?,
+            None => lifter.lane_loop()?,
+        }
         let Lifter { graph, nest, assumed, .. } = lifter;
         if varying.len() == known {
             return Ok((graph, nest, assumed));
@@ -120,7 +134,8 @@ pub(super) fn lift(request: &Request) -> Result<(Graph, Nest, Assumptions)> {
 }
 
 impl Lifter<'_> {
-    fn lane_loop(&mut self) -> Result<()> {
+    /// What the parameters of the outermost header start as.
+    fn initials(&mut self) -> Result<Vec<Expr>> {
         let params = self.dfg.block_params(self.request.header);
         if params.len() > MOST_PARAMS {
             return Err(Reason::TooLarge.into());
@@ -134,6 +149,11 @@ impl Lifter<'_> {
             };
             initials.push(initial);
         }
+        Ok(initials)
+    }
+
+    fn lane_loop(&mut self) -> Result<()> {
+        let (params, initials) = (self.dfg.block_params(self.request.header), self.initials()?);
         let steps: Vec<_> = params.iter().map(|&param| self.step(self.lane_loop, param)).collect();
         for (position, &param) in params.iter().enumerate() {
             let value = match steps[position] {
@@ -201,8 +221,7 @@ impl Lifter<'_> {
     fn body(&mut self, source: Loop, id: Option<LoopId>) -> Result<Frame> {
         let (analysis, always) = (&self.loops.analysis, self.graph.bool(true));
         let header = analysis.loop_header(source);
-        let (statements, pending, exits) = Default::default();
-        self.frames.push(Frame { source, id, statements, pending, exits, split: None });
+        self.frames.push(Frame::new(source, id));
         self.block(header, always)?;
 
         for &block in self.blocks.iter().filter(|&&block| block != header) {
@@ -210,7 +229,11 @@ impl Lifter<'_> {
             let entries: Vec<_> = pending.extract_if(.., |edge| edge.to == block).collect();
             let Some(Edge { when, arguments, .. }) = self.merge(&entries) else { continue };
             if let Some(inner) = analysis.is_loop_header(block) {
-                for exit in self.inner_loop(inner, when, &arguments)? {
+                let exits = match self.request.interchanged {
+                    Some(_) => vec![self.dissolve(inner, when, &arguments)?],
+                    None => self.inner_loop(inner, when, &arguments)?,
+                };
+                for exit in exits {
                     let when = self.graph.and(when, exit.when);
                     self.route(Edge { when, ..exit });
                 }
@@ -246,6 +269,7 @@ impl Lifter<'_> {
             tail,
             results,
             back_edges: None,
+            row_loads: Vec::new(),
         });
         self.frame().statements.push(Statement::Loop(id));
 
@@ -378,7 +402,9 @@ impl Lifter<'_> {
         // What follows a test that no lane may fail needs no condition for it.
         let source = self.frame().source;
         let leaves = |edge: &Edge, from| !analysis.is_in_loop(edge.to, from);
-        if let Some(position) = found.iter().position(|edge| leaves(edge, self.lane_loop)) {
+        if let Some(position) = found.iter().position(|edge| leaves(edge, self.lane_loop))
+            && self.own_exit != Some(inst)
+        {
             let Edge { when, arguments, .. } = found.remove(position);
             let is_known =
                 arguments.iter().all(|&it| self.graph.is_affine(it) && !self.graph[it].is_local);
@@ -387,7 +413,7 @@ impl Lifter<'_> {
             found.iter_mut().for_each(|edge| edge.when = always);
         } else if let Some(position) = found.iter().position(|edge| leaves(edge, source))
             && self.graph.is_true(self.when)
-            && self.exit_count(source) == 1
+            && (self.own_exit == Some(inst) || self.exit_count(source) == 1)
         {
             let stay = self.graph.not(found[position].when);
             let frame = self.frame();
