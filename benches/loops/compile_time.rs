@@ -100,7 +100,7 @@ pub fn measure(workspace: &Workspace) -> Result<()> {
 }
 
 fn against_llvm(workspace: &Workspace) -> Result<()> {
-    let kernels = functions("benches/kernels.clif")?;
+    let kernels = functions("benches/kernels")?;
     let empty = workspace.path("empty.c");
     fs::write(&empty, "void empty(void) {}\n")?;
     let per_loop = |milliseconds: f64| milliseconds / kernels.len() as f64;

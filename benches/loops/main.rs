@@ -2,7 +2,7 @@
 //! `docs/performance.md`.
 //!
 //! ```text
-//! cargo bench --bench loops -- [run] [large] [everyday] [sve] [compile]
+//! cargo bench --bench loops -- [run] [large] [everyday] [hard] [context] [nests] [sve] [compile]
 //! ```
 //!
 //! With no part named it measures them all. It needs what `scripts/install-tools` installs.
@@ -19,10 +19,13 @@ use std::error::Error;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Part = fn(&tools::Workspace) -> Result<()>;
 
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 8] = [
     ("run", run_time::kernels),
     ("large", run_time::large_kernels),
-    ("everyday", run_time::everyday),
+    ("everyday", |workspace| run_time::cases(workspace, "everyday")),
+    ("hard", |workspace| run_time::cases(workspace, "no_slower")),
+    ("context", |workspace| run_time::cases(workspace, "in_context")),
+    ("nests", |workspace| run_time::cases(workspace, "nests")),
     ("sve", sve::measure),
     ("compile", compile_time::measure),
 ];

@@ -1,7 +1,7 @@
 //! Run times on this machine.
 
 use crate::table::{self, Column};
-use crate::tools::{Workspace, functions, name_of, run, source, vectorizing};
+use crate::tools::{Workspace, clif, functions, name_of, run, source, vectorizing};
 use crate::{Result, chart};
 use cranelift_scalable::{Options, Target};
 use std::fs;
@@ -21,20 +21,28 @@ struct Sides<T> {
     stock: T,
     ours: T,
     portable: T,
+    /// Ours, where the accesses have Cranelift's default flags and not `notrap`.
+    trapping: T,
 }
 
 impl<T> Sides<T> {
     fn try_map<U>(&self, mut f: impl FnMut(&T) -> Result<U>) -> Result<Sides<U>> {
-        let [clang, stock, ours, portable] = self.each();
-        Ok(Sides { clang: f(clang)?, stock: f(stock)?, ours: f(ours)?, portable: f(portable)? })
+        let [clang, stock, ours, portable, trapping] = self.each();
+        Ok(Sides {
+            clang: f(clang)?,
+            stock: f(stock)?,
+            ours: f(ours)?,
+            portable: f(portable)?,
+            trapping: f(trapping)?,
+        })
     }
 
-    fn each(&self) -> [&T; 4] {
-        [&self.clang, &self.stock, &self.ours, &self.portable]
+    fn each(&self) -> [&T; 5] {
+        [&self.clang, &self.stock, &self.ours, &self.portable, &self.trapping]
     }
 
-    fn each_mut(&mut self) -> [&mut T; 4] {
-        [&mut self.clang, &mut self.stock, &mut self.ours, &mut self.portable]
+    fn each_mut(&mut self) -> [&mut T; 5] {
+        [&mut self.clang, &mut self.stock, &mut self.ours, &mut self.portable, &mut self.trapping]
     }
 }
 
@@ -86,14 +94,17 @@ impl Drop for Timer {
 impl Suite {
     fn build(workspace: &Workspace, stem: &str, timer: &str, flags: &[&str]) -> Result<Self> {
         let name = |side: &str| format!("{}-{side}", stem.rsplit('/').next().unwrap_or(stem));
+        let clif = clif(stem)?;
+        let compile = |clif: &str, options, side| workspace.cranelift(clif, options, &name(side));
         let objects = Sides {
             clang: workspace.clang(stem, &["-march=native"], &name("clang"))?,
-            stock: workspace.cranelift(stem, Options::default(), &name("stock"))?,
-            ours: workspace.cranelift(stem, vectorizing(Target::Native), &name("ours"))?,
-            portable: workspace.cranelift(
-                stem,
-                vectorizing(Target::Portable),
-                &name("portable"),
+            stock: compile(&clif, Options::default(), "stock")?,
+            ours: compile(&clif, vectorizing(Target::Native), "ours")?,
+            portable: compile(&clif, vectorizing(Target::Portable), "portable")?,
+            trapping: compile(
+                &clif.replace(" notrap", ""),
+                vectorizing(Target::Native),
+                "trapping",
             )?,
         };
         let driver = workspace.path("timer.o");
@@ -109,7 +120,8 @@ impl Suite {
                 .arg(&program))?;
             Ok(program)
         })?;
-        let loops = functions(&format!("{stem}.clif"))?.iter().map(name_of).collect();
+        let is_helper = |name: &String| clif.contains(&format!("= %{name}("));
+        let loops = functions(stem)?.iter().map(name_of).filter(|name| !is_helper(name)).collect();
         Ok(Self { loops, programs })
     }
 
@@ -138,6 +150,7 @@ fn speeds(times: &Sides<Vec<f64>>) -> Vec<Column> {
         Column::ratio("Stock over clang", &times.clang, &times.stock),
         Column::ratio("Ours over stock", &times.stock, &times.ours),
         Column::ratio("Portable over stock", &times.stock, &times.portable),
+        Column::ratio("Default flags over `notrap`", &times.ours, &times.trapping),
     ]
 }
 
@@ -172,12 +185,18 @@ pub fn large_kernels(workspace: &Workspace) -> Result<()> {
     Ok(())
 }
 
-pub fn everyday(workspace: &Workspace) -> Result<()> {
-    let suite = Suite::build(workspace, "tests/loops/everyday", "benches/loops/time_cases.c", &[])?;
-    table::print(
-        "Speed of everyday loops at n = 1021",
-        &suite.loops,
-        &speeds(&suite.time(1021, ROUNDS)?),
-    );
+/// Times the loops of `tests/loops/NAME.c`, and lists those where vectorizing loses.
+pub fn cases(workspace: &Workspace, name: &str) -> Result<()> {
+    let stem = format!("tests/loops/{name}");
+    let file = format!("-DCASES=\"{}.c\"", source(&stem).display());
+    let suite = Suite::build(workspace, &stem, "benches/loops/time_cases.c", &[&file])?;
+    let times = suite.time(1021, ROUNDS)?;
+    table::print(&format!("Speed of `{stem}.c` at n = 1021"), &suite.loops, &speeds(&times));
+    for (side, ours) in [("native", &times.ours), ("portable", &times.portable)] {
+        let loses = |&index: &usize| times.stock[index] < 0.9 * ours[index];
+        let losers: Vec<_> =
+            (0..ours.len()).filter(loses).map(|index| &suite.loops[index]).collect();
+        println!("\nBelow 0.9 of stock on the {side} target: {losers:?}");
+    }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::table::{self, Column};
-use crate::tools::{Workspace, functions, name_of, run, source, vectorizing};
+use crate::tools::{Workspace, clif, functions, name_of, run, source, vectorizing};
 use cranelift_scalable::Target;
 use std::collections::HashMap;
 use std::fs;
@@ -27,9 +27,9 @@ struct Trace {
 }
 
 pub fn measure(workspace: &Workspace) -> Result<()> {
-    let loops: Vec<_> = functions(&format!("{STEM}.clif"))?.iter().map(name_of).collect();
+    let loops: Vec<_> = functions(STEM)?.iter().map(name_of).collect();
     let ours = |target| {
-        link(&workspace.cranelift(STEM, vectorizing(target), &format!("ours-{target}"))?)
+        link(&workspace.cranelift(&clif(STEM)?, vectorizing(target), &format!("ours-{target}"))?)
     };
     let clang = |name: &str, flag: &str| {
         link(&workspace.clang(STEM, &[AARCH64, flag], &format!("clang-{name}"))?)

@@ -1,5 +1,5 @@
-// Usage: time_cases N. For each everyday loop's number that it reads, prints a line with its checksum
-// and the nanoseconds of a call.
+// Usage: time_cases N. For each number that it reads, prints a line with the checksum of that loop in
+// the file named by -DCASES, and the nanoseconds of a call.
 #include <string.h>
 #include "../kernels.h"
 #include "timer.h"
@@ -18,7 +18,9 @@ static int case_count;
     cases[case_count++] = (timed){name, span_##name, {ELEMENT(A), ELEMENT(B), ELEMENT(C)}}; \
   }                                                                                    \
   __attribute__((unused)) static i64 unused_##name(A *a, B *b, C *c, usize n)
-#include "../../tests/loops/everyday.c"
+#include CASES
+
+void observe(f64 x) { (void)x; }
 
 // The arrays lie at different offsets in a page, as a loop's usually do.
 enum { ROOM = (1 << 17) + 1344 };

@@ -19,8 +19,14 @@ pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-pub fn functions(path: &str) -> Result<Vec<Function>> {
-    Ok(text::parse_functions(&fs::read_to_string(source(path))?)?)
+/// The scalar CLIF for `STEM.c`.
+pub fn clif(stem: &str) -> Result<String> {
+    let file = source(&format!("{stem}.c"));
+    run(Command::new(source("scripts/c2clif")).arg(file).arg("-fno-inline-functions"))
+}
+
+pub fn functions(stem: &str) -> Result<Vec<Function>> {
+    Ok(text::parse_functions(&clif(stem)?)?)
 }
 
 pub fn name_of(func: &Function) -> String {
@@ -75,11 +81,15 @@ impl Workspace {
         self.0.join(name)
     }
 
-    /// Compiles `STEM.clif` to the object `name`.
-    pub fn cranelift(&self, stem: &str, options: Options, name: &str) -> Result<PathBuf> {
+    /// Compiles `clif` to the object `name`.
+    pub fn cranelift(&self, clif: &str, options: Options, name: &str) -> Result<PathBuf> {
         let mut module = ScalableModule::new(object_module(isa_for(options.target)?)?, options)?;
-        for func in functions(&format!("{stem}.clif"))? {
+        // Only a function that has been defined can be inlined.
+        let mut functions = text::parse_functions(clif)?;
+        functions.sort_by_key(|func| !func.dfg.ext_funcs.is_empty());
+        for mut func in functions {
             let id = module.declare_function(&name_of(&func), Linkage::Export, &func.signature)?;
+            module.declare_names_in_func(&mut func)?;
             module.define_function(id, &mut Context::for_function(func))?;
         }
         let object = self.path(&format!("{name}.o"));

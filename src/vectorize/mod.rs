@@ -26,12 +26,11 @@ pub use remark::{Reason, Refusal, Remark, Tail, Vectorization};
 
 use crate::ir;
 use crate::target::Machine;
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Function, Opcode, types};
-
 use core::cell::LazyCell;
 use core::cmp::Reverse;
 use core::iter::successors;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, Function, Opcode, types};
 
 use cranelift_codegen::isa::TargetIsa;
 use emit::{Taken, Version};
@@ -179,7 +178,10 @@ fn vectorize_loops(
         log::debug!("{}: {remark}", func.name);
         vectorized.remarks.push(remark);
         match choice {
-            Ok(Choice::Loop(inner)) => { replaced.extend(found.blocks.iter().copied()); taken.push(inner); }
+            Ok(Choice::Loop(inner)) => {
+                replaced.extend(found.blocks.iter().copied());
+                taken.push(inner);
+            }
             Ok(Choice::Nest(plan)) => nests.push((found, *plan)),
             Err(_) => {}
         }
@@ -203,7 +205,8 @@ pub(crate) fn survey(
     let view = imported(source, machine);
     let loops = find_loops(view.as_ref().unwrap_or(source), isa, machine, options);
     let choices = choose(&loops, isa, machine, options, &|| true);
-    let own = loops.all.iter().zip(&choices).filter(|(found, _)| func.dfg.block_is_valid(found.header));
+    let own =
+        loops.all.iter().zip(&choices).filter(|(found, _)| func.dfg.block_is_valid(found.header));
     own.map(|(found, choice)| remark(loops.func, found, choice, false)).collect()
 }
 

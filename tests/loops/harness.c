@@ -26,6 +26,8 @@ static int count;
   static i64 scalar_##name(A *a, B *b, C *c, usize n)
 #include CASES
 
+void observe(f64 x) { (void)x; }
+
 enum { ARENA = 1 << 16 };
 static u8 *end[3], wanted[3][ARENA];
 static char where[128];

@@ -1,7 +1,6 @@
 //! Links vectorized CLIF with C programs that compare it with what gcc makes of the same loops.
 //!
-//! Each `.clif` file in `tests/loops` and `benches` is clang's scalar code for the C file of its
-//! name. `unrolled.clif` is `everyday.c` with `-O2 -funroll-loops`.
+//! The CLIF is clang's scalar code for the same C, by way of `scripts/c2clif`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +12,9 @@ const BY_COST: &[&str] = &["--vectorize"];
 const FORCED: &[&str] = &["--force-vectorize"];
 const FOLDED: &[&str] = &["--force-vectorize", "--fold-tail"];
 const UNOPTIMIZED: &[&str] = &["--force-vectorize", "--set", "opt_level=none"];
+
+/// Keeps the cubic nests quick under an emulator.
+const SMALL_SQUARES: &str = "-DSIDE=(n<34?n:n%5*9)";
 
 /// Runs a command in the project's folder, and gives its output and its error output.
 fn run(command: &mut Command) -> (String, String) {
@@ -33,6 +35,15 @@ struct Program {
 impl Program {
     fn new(sources: &'static [&'static str]) -> Self {
         Self { folder: TempDir::new().unwrap(), sources }
+    }
+
+    /// The CLIF for `tests/loops/NAME.c`, compiled with these further flags.
+    fn translate(&self, name: &str, flags: &[&str]) -> PathBuf {
+        let c2clif = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/c2clif");
+        let (clif, _) = run(Command::new(c2clif).arg(format!("tests/loops/{name}.c")).args(flags));
+        let path = self.folder.path().join(format!("{name}{}.clif", flags.concat()));
+        std::fs::write(&path, clif).unwrap();
+        path
     }
 
     fn gcc(target: &str) -> Command {
@@ -104,11 +115,11 @@ fn lengths_for<'a>(target: &str, lengths: &'a [u32]) -> &'a [u32] {
 #[test]
 fn tricky_loops_agree() {
     let program = Program::new(&["-DCASES=\"cases.c\"", "tests/loops/harness.c"]);
+    let clif = program.translate("cases", &[]);
     for target in TARGETS {
         for flags in [BY_COST, FORCED, FOLDED] {
             let lengths = lengths_for(target, &VECTOR_BITS);
-            let (remarks, outputs) =
-                program.run("tests/loops/cases.clif".as_ref(), target, flags, lengths);
+            let (remarks, outputs) = program.run(&clif, target, flags, lengths);
             assert!(outputs.iter().all(|output| output == "17 of 17 loops agree\n"));
             assert!(flags == BY_COST || left_scalar(&remarks).is_empty(), "{remarks}");
         }
@@ -118,6 +129,7 @@ fn tricky_loops_agree() {
 #[test]
 fn loops_of_real_front_ends_agree() {
     let program = Program::new(&["-DCASES=\"front_ends.c\"", "tests/loops/harness.c"]);
+    let clif = program.translate("front_ends", &[]);
     for (target, flags) in [
         ("sve", FOLDED),
         ("sve2", BY_COST),
@@ -126,8 +138,7 @@ fn loops_of_real_front_ends_agree() {
         ("portable", UNOPTIMIZED),
     ] {
         let lengths = lengths_for(target, &[128, 384, 2048]);
-        let (remarks, outputs) =
-            program.run("tests/loops/front_ends.clif".as_ref(), target, flags, lengths);
+        let (remarks, outputs) = program.run(&clif, target, flags, lengths);
         assert!(outputs.iter().all(|output| output == "41 of 41 loops agree\n"));
         assert!(flags == BY_COST || !remarks.contains("not vectorized"), "{remarks}");
     }
@@ -136,37 +147,113 @@ fn loops_of_real_front_ends_agree() {
 #[test]
 fn everyday_loops_agree() {
     let program = Program::new(&["-DCASES=\"everyday.c\"", "tests/loops/harness.c"]);
-    for (name, target, flags, lengths) in [
-        ("everyday", "sve2", FORCED, &[384][..]),
-        ("everyday", "avx2", FORCED, &[]),
-        ("everyday", "portable", UNOPTIMIZED, &[]),
-        ("unrolled", "sve", FOLDED, &[256]),
-        ("unrolled", "avx2", BY_COST, &[]),
+    let [plain, unrolled] =
+        [&[][..], &["-O2", "-funroll-loops"]].map(|flags| program.translate("everyday", flags));
+    for (clif, target, flags, lengths) in [
+        (&plain, "sve2", FORCED, &[384][..]),
+        (&plain, "avx2", FORCED, &[]),
+        (&plain, "portable", UNOPTIMIZED, &[]),
+        (&unrolled, "sve", FOLDED, &[256]),
+        (&unrolled, "avx2", BY_COST, &[]),
     ] {
-        let clif = format!("tests/loops/{name}.clif");
-        let (remarks, outputs) = program.run(clif.as_ref(), target, flags, lengths);
+        let (remarks, outputs) = program.run(clif, target, flags, lengths);
         assert!(outputs.iter().all(|output| output == "87 of 87 loops agree\n"));
         assert!(flags == BY_COST || left_scalar(&remarks).is_empty(), "{remarks}");
-        assert!(name != "unrolled" || remarks.matches("rerolled").count() > 60, "{remarks}");
+        assert!(clif != &unrolled || remarks.matches("rerolled").count() > 60, "{remarks}");
     }
 }
 
 #[test]
 fn loops_with_plans_of_their_own_agree() {
     let program = Program::new(&["-DCASES=\"plans.c\"", "tests/loops/harness.c"]);
+    let clif = program.translate("plans", &[]);
     for (target, flags, lane_by_lane) in [
         ("sve", BY_COST, 0),
         ("avx2", FORCED, 6),
         ("avx2", FOLDED, 5),
         ("portable", UNOPTIMIZED, 6),
     ] {
-        let (remarks, outputs) =
-            program.run("tests/loops/plans.clif".as_ref(), target, flags, &[128, 384]);
+        let (remarks, outputs) = program.run(&clif, target, flags, &[128, 384]);
         assert!(outputs.iter().all(|output| output == "32 of 32 loops agree\n"));
         assert!(left_scalar(&remarks).is_empty(), "{remarks}");
         assert_eq!(remarks.matches("rerolled").count(), 5, "{remarks}");
         assert!(remarks.matches("lane by lane").count() >= lane_by_lane, "{remarks}");
     }
+}
+
+/// Checks the loops of one file with `notrap` and without, and gives the remarks for AVX2.
+fn agree_everywhere(program: &Program, name: &str, count: usize) -> String {
+    let clif = program.translate(name, &[SMALL_SQUARES, "-fno-inline-functions"]);
+    let may_trap = clif.with_extension("trap");
+    std::fs::write(&may_trap, std::fs::read_to_string(&clif).unwrap().replace(" notrap", ""))
+        .unwrap();
+    let mut remarks = String::new();
+    for (clif, target, flags) in [
+        (&clif, "sve2", FORCED),
+        (&clif, "portable", FORCED),
+        (&may_trap, "avx2", FORCED),
+        (&clif, "avx2", BY_COST),
+    ] {
+        let outputs;
+        (remarks, outputs) = program.run(clif, target, flags, &[384]);
+        assert_eq!(outputs, [format!("{count} of {count} loops agree\n")]);
+    }
+    remarks
+}
+
+/// The functions whose remark has this text in it.
+fn saying<'a>(remarks: &'a str, text: &str) -> Vec<&'a str> {
+    remarks
+        .lines()
+        .filter(|line| line.contains(text))
+        .filter_map(|line| line.split(':').next())
+        .collect()
+}
+
+#[test]
+fn loops_that_vectors_could_slow_agree_and_those_stay_scalar() {
+    let program = Program::new(&["-DCASES=\"no_slower.c\"", "tests/loops/harness.c"]);
+    let remarks = agree_everywhere(&program, "no_slower", 21);
+    let scalar = left_scalar(&remarks);
+    for name in ["five_behind", "unfilter_rgb16", "rare_remainder", "starts_with"] {
+        assert!(scalar.contains(&name), "{remarks}");
+    }
+    for name in
+        ["rising_place", "best_by_index", "best_by_pointer", "all_below", "keep_unless_greater"]
+    {
+        assert!(!scalar.contains(&name), "{remarks}");
+    }
+}
+
+#[test]
+fn loops_among_other_code_agree() {
+    let program = Program::new(&["-DCASES=\"in_context.c\"", "tests/loops/harness.c"]);
+    let remarks = agree_everywhere(&program, "in_context", 19);
+    let scalar = left_scalar(&remarks);
+    let indices =
+        ["blas_axpy", "step_from_caller", "ring_average", "clamped_edges", "fill_from_first"];
+    for name in
+        indices.iter().chain(&["through_helper", "through_setter", "prefix_sum", "polynomial_hash"])
+    {
+        assert!(!scalar.contains(name), "{remarks}");
+    }
+    assert_eq!(saying(&remarks, "`reassociate`"), ["total_then_report", "dot_then_report"]);
+}
+
+#[test]
+fn nests_agree() {
+    let program = Program::new(&["-DCASES=\"nests.c\"", SMALL_SQUARES, "tests/loops/harness.c"]);
+    let remarks = agree_everywhere(&program, "nests", 15);
+    assert_eq!(saying(&remarks, "each with its own").len(), 12, "{remarks}");
+    assert_eq!(saying(&remarks, "interchanged"), ["product_by_rows"]);
+}
+
+#[test]
+fn nests_of_every_shape_agree() {
+    let program =
+        Program::new(&["-DCASES=\"nest_shapes.c\"", SMALL_SQUARES, "tests/loops/harness.c"]);
+    let remarks = agree_everywhere(&program, "nest_shapes", 18);
+    assert!(saying(&remarks, "inner loop").len() >= 12, "{remarks}");
 }
 
 #[test]

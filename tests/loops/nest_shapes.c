@@ -1,0 +1,24 @@
+// Nests that take each way through the outer-loop vectorizer.
+#include "case.h"
+
+#define SQUARE (SIDE * SIDE)
+#define EACH(i, m) for (usize i = 0; i < (m); i++)
+
+CASE(int_indices, f32, f32, f32, SQUARE) { int m = SIDE; for (int i = 0; i < m; i++) for (int j = 0; j < m; j++) { f32 s = 0; for (int k = 0; k < m; k++) s += b[i * m + k] * c[k * m + j]; a[i * m + j] = s; } return 0; }
+CASE(unsigned_indices, f32, f32, f32, SQUARE) { u32 m = SIDE; for (u32 j = 0; j < m; j++) { f32 s = 0; for (u32 k = 0; k < m; k++) s += b[k * m + j] * c[k]; a[j] = s; } return 0; }
+CASE(by_pointers, f64, f64, f64, SQUARE + SIDE) { usize m = SIDE; EACH(j, m) { f64 s = 0, *p = b + j; EACH(k, m) s += *p, p += m; a[j] = s; } return 0; }
+CASE(upward_rows, f32, f32, f32, SQUARE) { usize m = SIDE; EACH(j, m) { f32 s = 0; for (usize k = m; k-- > 0;) s = s * 0.5f + b[k * m + j]; a[j] = s; } return 0; }
+CASE(lanes_downward, f32, f32, f32, SQUARE) { usize m = SIDE; for (usize j = m; j-- > 0;) { f32 s = 0; EACH(k, m) s += b[k * m + j]; a[j] = s; } return 0; }
+CASE(two_inner_loops, f32, f32, f32, SQUARE) { usize m = SIDE; EACH(j, m) { f32 s = 0; EACH(k, m) s += b[k * m + j]; s /= m; EACH(k, m) a[k * m + j] = b[k * m + j] - s; } return 0; }
+CASE(ragged_columns, f32, f32, u8, SQUARE) { usize m = SIDE; EACH(j, m) { f32 s = 0; EACH(k, j) s += b[k * m + j]; a[j] = s; } return 0; }
+CASE(lengths_by_data, f32, f32, u8, n + 16) { FOR { f32 s = 1; EACH(k, c[i] & 15u) s = s * 0.5f + b[i + k]; a[i] = s; } return 0; }
+CASE(newton_steps, f32, f32, u8, n) { FOR { f32 x = 1, t = b[i] * b[i] + 0.1f; for (int k = 0; k < 20 && __builtin_fabsf(x * x - t) > 1e-4f; k++) x = (x + t / x) * 0.5f; a[i] = x; } return 0; }
+CASE(some_lanes_only, f32, f32, u8, SQUARE) { usize m = SIDE; EACH(j, m) if (c[j] & 1) { f32 s = 0; EACH(k, m) s += b[k * m + j]; a[j] = s; } return 0; }
+CASE(sum_of_rows, f32, f32, f32, SQUARE) { usize m = SIDE; f32 all = 0; EACH(i, m) { f32 s = 0; EACH(j, m) s += b[i * m + j] * c[j]; all += s * s; } return all * 64; }
+CASE(rows_by_rows, f64, f64, f64, SQUARE) { usize m = SIDE; EACH(i, m) { f64 s = 0; EACH(j, m) s += b[i * m + j] * c[i * m + j]; a[i] = s; } return 0; }
+CASE(scan_each_row, f32, f32, f32, SQUARE) { usize m = SIDE; EACH(i, m) { f32 s = 0; EACH(j, m) a[i * m + j] = s += b[i * m + j]; } return 0; }
+CASE(diagonal_dependence, f32, f32, f32, SQUARE + 1) { usize m = SIDE; EACH(j, m) for (usize i = 1; i < m; i++) a[i * m + j + 1] = a[(i - 1) * m + j] * 0.5f + b[j]; return 0; }
+CASE(forward_substitution, f32, f32, f32, SQUARE) { usize m = SIDE; EACH(i, m) { f32 s = c[i]; EACH(j, i) s -= b[i * m + j] * a[j] * 0.1f; a[i] = s; } return 0; }
+CASE(transposed_times_vector, f64, f64, f64, SQUARE) { usize m = SIDE; EACH(i, m) EACH(j, m) a[j] += b[i * m + j] * c[i]; return 0; }
+CASE(three_by_three, f32, f32, f32, SQUARE + 9) { usize m = SIDE; if (m > 2) EACH(y, m - 2) EACH(x, m - 2) { f32 s = 0; EACH(v, 3) EACH(u, 3) s += b[(y + v) * m + x + u] * c[v * 3 + u]; a[y * m + x] = s; } return 0; }
+CASE(elimination, u32, u32, u32, SQUARE) { usize m = SIDE; EACH(i, m) EACH(j, m) a[i * m + j] -= a[i * m + i / 2] * b[j]; return 0; }
