@@ -137,8 +137,8 @@ impl<M: Module> ScalableModule<M> {
     ) -> Result<ModuleResult<()>, Error> {
         context.want_disasm |= self.options().listing;
         let informed = self.compiler_knowing_libm(&context.func)?;
-let compiler = informed.as_ref().unwrap_or(&self.compiler);
-let mut body = None;
+        let compiler = informed.as_ref().unwrap_or(&self.compiler);
+        let mut body = None;
         if self.options().vectorize.is_some() {
             self.callees.inline_into(context, compiler);
             let is_final = self.declarations().get_function_decl(id).linkage.is_final();

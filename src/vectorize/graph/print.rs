@@ -82,7 +82,7 @@ impl<'a> Printer<'a> {
             Kind::LaneBefore(_) => "lane_before".into(),
             Kind::Lookup(..) => "lookup".into(),
             Kind::Segment(op, ..) => op.to_string(),
-            
+
             Kind::Const(_) | Kind::Input(_) | Kind::Lanes | Kind::Carried(_) | Kind::Local(_) => {
                 format!("{kind:?}")
             }

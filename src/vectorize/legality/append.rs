@@ -3,7 +3,7 @@
 //! Such a store is given the address that it would have if every element were kept. That is
 //! affine, so it can be widened, rerolled and bounded as any other.
 
-use super::body::{Body, Exit, Keep, Role, Term};
+use super::body::{Body, Exit, Keep, Open, Role, Term};
 use super::carried::Splitter;
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{CarriedId, Expr, Graph, Info, Kind, Variance, is_int};
@@ -44,18 +44,18 @@ pub(super) fn find_cursors(graph: &mut Graph, body: &mut Body) {
 ///
 /// The count only takes values that it would have taken by now if it always moved on. So the test
 /// passes while it has passed for all of those, and that can be counted.
-pub(super) fn bound_counts(graph: &mut Graph, body: &mut Body) {
-    for (id, carried) in &body.carried {
+pub(super) fn bound_counts(graph: &mut Graph, open: &mut Open) {
+    for (id, carried) in &open.body.carried {
         let Role::Unknown(next) = carried.role else { continue };
         let is_tested = |exit: &Exit| graph[exit.stay].carried.contains(id);
         if is_int(graph.ty(next))
-            && body.exits.iter().any(is_tested)
+            && open.exits.iter().any(is_tested)
             && let Some(terms) = Splitter::new(graph, id, Some(Op::Iadd)).terms(next)
             && let Some([step]) = as_steps(graph, &terms).as_deref()
         {
             let count = Count { id, next, initial: carried.initial, step: step.value };
             let mut exits = Vec::new();
-            for exit in &body.exits {
+            for exit in &open.exits {
                 let (mut rest, mut bounds) = (graph.bool(true), Vec::new());
                 for stay in graph.conjuncts(exit.stay) {
                     match count.bound(graph, stay) {
@@ -68,7 +68,7 @@ pub(super) fn bound_counts(graph: &mut Graph, body: &mut Body) {
                 exits.push(if bounds.is_empty() { *exit } else { Exit { stay: rest, ..*exit } });
                 exits.append(&mut bounds);
             }
-            body.exits = exits;
+            open.exits = exits;
         }
     }
 }

@@ -35,10 +35,18 @@ pub(crate) struct Body {
     /// One for each parameter of the header, then for each variable in memory, then some that
     /// only give results or promoted values.
     pub carried: PrimaryMap<CarriedId, Carried>,
-    /// The ways out of the loop, until they have been counted.
+}
+
+/// A body whose iterations have not been counted yet.
+#[derive(Default)]
+pub(crate) struct Open {
+    pub body: Body,
+    /// The ways out of the loop.
     pub exits: Vec<Exit>,
-    /// The values that are used after the loop, until they have been given roles.
+    /// The values that are used after the loop.
     pub outputs: Vec<Expr>,
+    /// How many varying loads, stores and hazards it has.
+    pub effects: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -230,6 +238,21 @@ impl Role {
     }
 }
 
+impl Open {
+    /// Rewrites every expression: see [`Rewriter`].
+    pub fn rewrite(
+        &mut self,
+        graph: &mut Graph,
+        rule: impl FnMut(&mut Graph, Expr, Kind) -> Option<Expr>,
+    ) {
+        let mut rewriter = Rewriter::new(rule);
+        self.body.map(|expr| rewriter.apply(graph, expr));
+        for expr in self.exits.iter_mut().map(|exit| &mut exit.stay).chain(&mut self.outputs) {
+            *expr = rewriter.apply(graph, *expr);
+        }
+    }
+}
+
 impl Body {
     /// Rewrites every expression: see [`Rewriter`].
     pub fn rewrite(
@@ -238,12 +261,12 @@ impl Body {
         rule: impl FnMut(&mut Graph, Expr, Kind) -> Option<Expr>,
     ) {
         let mut rewriter = Rewriter::new(rule);
-        let mut apply = |expr| rewriter.apply(graph, expr);
-        let exits = self.exits.iter_mut().chain(&mut self.side_exits).chain(&mut self.traps);
-        let stays = exits.map(|exit| &mut exit.stay);
-        for expr in
-            self.loads.iter_mut().chain(&mut self.hazards).chain(&mut self.outputs).chain(stays)
-        {
+        self.map(|expr| rewriter.apply(graph, expr));
+    }
+
+    fn map(&mut self, mut apply: impl FnMut(Expr) -> Expr) {
+        let stays = self.side_exits.iter_mut().chain(&mut self.traps).map(|exit| &mut exit.stay);
+        for expr in self.loads.iter_mut().chain(&mut self.hazards).chain(stays) {
             *expr = apply(*expr);
         }
         for store in &mut self.stores {

@@ -1,7 +1,7 @@
 //! Finds the role of each value that one iteration hands to the next.
 
 use super::append::as_steps;
-use super::body::{Argmin, Body, Combine, Nexts, Role, Term};
+use super::body::{Argmin, Body, Combine, Nexts, Open, Role, Term};
 use super::{Result, scan, writeback};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{
@@ -14,10 +14,10 @@ use rustc_hash::FxHashMap;
 pub(super) const MOST_TERMS: usize = 256;
 
 /// Replaces inductions and redundant parameters by their closed forms. One may reveal another.
-pub(super) fn find_inductions(graph: &mut Graph, body: &mut Body) {
+pub(super) fn find_inductions(graph: &mut Graph, open: &mut Open) {
     loop {
         let mut found = FxHashMap::default();
-        for (id, carried) in &mut body.carried {
+        for (id, carried) in &mut open.body.carried {
             if let Role::Unknown(next) = carried.role
                 && let Some(closed) = closed_form(graph, id, carried.initial, next)
             {
@@ -28,7 +28,7 @@ pub(super) fn find_inductions(graph: &mut Graph, body: &mut Body) {
         if found.is_empty() {
             return;
         }
-        body.rewrite(graph, |_, _, kind| match kind {
+        open.rewrite(graph, |_, _, kind| match kind {
             Kind::Carried(id) => found.get(&id).copied(),
             _ => None,
         });
@@ -37,17 +37,17 @@ pub(super) fn find_inductions(graph: &mut Graph, body: &mut Body) {
 
 /// Makes inductions of the indices that lag behind one, as `j` does in `b[i] = a[j]; j = i`. That
 /// is wrong in the first iteration, which must be peeled. Gives conditions that say it has been.
-pub(super) fn find_lagging_indices(graph: &mut Graph, body: &mut Body) -> Vec<Expr> {
+pub(super) fn find_lagging_indices(graph: &mut Graph, open: &mut Open) -> Vec<Expr> {
     let mut conditions = Vec::new();
     loop {
-        let loaded = body.loads.iter().filter_map(|&load| match graph.kind(load) {
+        let loaded = open.body.loads.iter().filter_map(|&load| match graph.kind(load) {
             Kind::Load(load) => Some(load.address),
             _ => None,
         });
-        let addresses = loaded.chain(body.stores.iter().map(|store| store.address));
+        let addresses = loaded.chain(open.body.stores.iter().map(|store| store.address));
         let indices = addresses.map(|address| graph[address].carried);
         let indices = indices.fold(CarriedSet::default(), CarriedSet::union);
-        let lags = |id: CarriedId| match body.carried[id].role {
+        let lags = |id: CarriedId| match open.body.carried[id].role {
             Role::Unknown(next) if graph.is_affine(next) && is_int(graph.ty(next)) => {
                 Some((id, next))
             }
@@ -57,10 +57,10 @@ pub(super) fn find_lagging_indices(graph: &mut Graph, body: &mut Body) -> Vec<Ex
         let Some((start, step)) = graph.as_affine(next) else { return conditions };
         let first = graph.sub(start, step);
         let closed = graph.affine(first, step);
-        conditions.push(graph.icmp(IntCC::Equal, body.carried[id].initial, first));
-        body.carried[id].role = Role::Induction(closed);
-        body.rewrite(graph, |_, _, kind| (kind == Kind::Carried(id)).then_some(closed));
-        find_inductions(graph, body);
+        conditions.push(graph.icmp(IntCC::Equal, open.body.carried[id].initial, first));
+        open.body.carried[id].role = Role::Induction(closed);
+        open.rewrite(graph, |_, _, kind| (kind == Kind::Carried(id)).then_some(closed));
+        find_inductions(graph, open);
     }
 }
 

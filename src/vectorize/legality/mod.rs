@@ -1,6 +1,13 @@
 //! Decides whether a loop's iterations may run side by side, and under which conditions.
 //!
-//! Nothing here depends on the target or on the number of lanes.
+//! Each phase has a type, which the next one is made from:
+//!
+//! 1. [`Lifted`] is one iteration as the source has it, without control flow.
+//! 2. [`Restated`] has closed forms for its inductions, and rests on predictions.
+//! 3. [`Counted`] knows its iterations, the roles of its carried values and how it ends.
+//! 4. [`Legal`] has its accesses in a safe order, with the checks that this takes.
+//!
+//! Nothing here depends on the number of lanes, and of the target only how it protects memory.
 
 mod access;
 mod append;
@@ -29,7 +36,7 @@ mod writeback;
 pub(super) use access::{Direction, Index, Pattern, WideAccess};
 pub(super) use body::{Argmin, Carried, Combine, Keep, Promoted, Role, Term, Written};
 pub(super) use faults::{FirstTouch, Paging};
-pub(super) use lift::{Arms, Decision,  is_lane_type, is_transparent};
+pub(super) use lift::{Arms, Decision, is_lane_type, is_transparent};
 pub(super) use schedule::Step;
 pub(super) use stream::{PAGE, Stream};
 pub(super) use trapping::translate;
@@ -40,13 +47,14 @@ use super::loops::{Loop, Loops};
 use super::{Reason, Refusal, VectorizeOptions};
 use crate::ir::Op;
 use access::Access;
-use body::Body;
+use body::{Body, Exit, Open};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Endianness, Inst, Value};
 use lift::Lifted;
 use rustc_hash::FxHashSet;
+use widen::Widened;
 
 type Result<T> = core::result::Result<T, Refusal>;
 
@@ -171,71 +179,115 @@ impl Assumptions {
     }
 }
 
+/// A loop in the form that is best for vectors, and what must hold for it to be the same loop.
+struct Restated {
+    open: Open,
+    shape: trip::Shape,
+    widened: Widened,
+    premises: Assumptions,
+    assumed: Assumptions,
+    /// How many iterations the scalar loop must have run first.
+    peeled: u32,
+    has_unknown_steps: bool,
+}
+
+impl Restated {
+    fn new(
+        graph: &mut Graph,
+        request: &Request,
+        mut open: Open,
+        decisions: &mut Vec<Decision>,
+    ) -> Self {
+        let (mut premises, mut assumed) = (Assumptions::default(), Assumptions::default());
+        carried::find_inductions(graph, &mut open);
+        let steps = predict::unknown_steps(graph, &open);
+        if request.has_unit_steps {
+            decisions.push(predict::unit_steps(graph, &mut open, &steps));
+        }
+        let lagging = carried::find_lagging_indices(graph, &mut open);
+        if request.entry == Entry::Repeatedly {
+            lagging.iter().for_each(|&is_peeled| premises.require(graph, is_peeled));
+        }
+        if !request.options.addresses_are_valid {
+            rotation::reload_carried(graph, &mut open, &mut assumed);
+        }
+        predict::latched_flags(graph, &mut open, &mut assumed);
+        let peeled = predict::borders(graph, &mut open, request.entry).max(lagging.len() as u32);
+        predict::carry_best_key(graph, &mut open);
+        predict::ordered_floats(graph, &mut open, &mut assumed);
+        append::bound_counts(graph, &mut open);
+
+        // The shape must count the exits that have been added, and precede what is assumed below.
+        let shape =
+            trip::Shape::of(&open, |inst| request.loops.func.dfg.insts[inst].opcode().is_branch());
+        append::find_cursors(graph, &mut open.body);
+        tidy::share_and_split(graph, &mut open);
+        let widened = widen::widen(graph, &mut open);
+        Self {
+            open,
+            shape,
+            widened,
+            premises,
+            assumed,
+            peeled,
+            has_unknown_steps: !steps.is_empty(),
+        }
+    }
+}
+
+/// The body with a role for each carried value, in a loop that repeats at most `back_edges` times.
+fn classify(
+    graph: &mut Graph,
+    mut body: Body,
+    back_edges: Expr,
+    options: &VectorizeOptions,
+) -> Result<Body> {
+    carried::classify(graph, &mut body, options)?;
+    checked::bound_terms(graph, &mut body, back_edges);
+    scan::find_scans(graph, &mut body);
+    carried::check_partial_results(graph, &body)?;
+    Ok(body)
+}
+
 impl Counted {
     pub fn analyze(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<Self> {
         let Request { loops, options, .. } = *request;
-        let Lifted { mut body, facts, available, mut decisions, effects } =
-            lift_fully(graph, request, arms)?;
-        carried::find_inductions(graph, &mut body);
-        let steps = predict::unknown_steps(graph, &body);
-        if request.has_unit_steps {
-            decisions.push(predict::unit_steps(graph, &mut body, &steps));
-        }
-        let mut premises = Assumptions::default();
-        let peeled = carried::find_lagging_indices(graph, &mut body);
-        if request.entry == Entry::Repeatedly {
-            peeled.iter().for_each(|&condition| premises.require(graph, condition));
-        }
-        let mut assumed = Assumptions::default();
-        if !options.addresses_are_valid {
-            rotation::reload_carried(graph, &mut body, &mut assumed);
-        }
-        predict::latched_flags(graph, &mut body, effects, &mut assumed);
-        let border = predict::borders(graph, &mut body, request.entry);
-        predict::carry_best_key(graph, &mut body);
-        predict::ordered_floats(graph, &mut body, &mut assumed);
-        append::bound_counts(graph, &mut body);
-        // The shape must count the exits that those bounds add.
-        let is_branch = |inst| loops.func.dfg.insts[inst].opcode().is_branch();
-        let shape = trip::Shape::of(&body, effects, is_branch);
-        append::find_cursors(graph, &mut body);
-        tidy::share_and_split(graph, &mut body);
-        let widened = widen::widen(graph, &mut body);
+        let Lifted { open, facts, available, mut decisions } = lift_fully(graph, request, arms)?;
+        let Restated {
+            mut open,
+            shape,
+            widened,
+            mut premises,
+            mut assumed,
+            peeled,
+            has_unknown_steps,
+        } = Restated::new(graph, request, open, &mut decisions);
 
-        let back_edges = trip::back_edges(graph, &mut body, &decisions, &widened, &mut premises)?;
-        if let Some(exit) = body.side_exits.first() {
-            body.late_loads.extend(&body.loads[exit.loads_before..]);
+        let back_edges = trip::back_edges(graph, &mut open, &decisions, &widened, &mut premises)?;
+        let mut written = core::mem::take(&mut open.body);
+        if let Some(exit) = written.side_exits.first() {
+            written.late_loads.extend(&written.loads[exit.loads_before..]);
         }
+        let ends_search =
+            |exit: &Exit| graph[exit.stay].carried.is_empty() && loops.is_likely_exit(exit.inst);
         let is_search = !options.force
             && !options.addresses_are_valid
-            && body
-                .side_exits
-                .iter()
-                .any(|exit| graph[exit.stay].carried.is_empty() && loops.is_likely_exit(exit.inst));
-        let nexts = body.nexts();
-        let mut classified = body.clone();
-        let unclassified = carried::classify(graph, &mut classified, options)
-            .and_then(|()| {
-                checked::bound_terms(graph, &mut classified, back_edges);
-                scan::find_scans(graph, &mut classified);
-                carried::check_partial_results(graph, &classified)
-            })
-            .err();
-        if unclassified.is_none() {
-            body = classified;
-        }
-        let (count, ending) = trip::ending(graph, &mut body, &shape, &nexts, back_edges);
-        body.exits.clear();
-        body.outputs.clear();
+            && written.side_exits.iter().any(ends_search);
 
+        let nexts = written.nexts();
+        let (mut body, unclassified) = match classify(graph, written.clone(), back_edges, options) {
+            Ok(classified) => (classified, None),
+            Err(why) => (written, Some(why)),
+        };
+        let (count, ending) = trip::ending(graph, &mut body, &open, &shape, &nexts, back_edges);
         widened.require(graph, count, &mut assumed);
         Ok(Self {
             body,
             unclassified,
             count,
-            peeled: border.max(peeled.len() as u32),
+            peeled,
             is_search,
-            has_unknown_steps: !steps.is_empty(),
+            has_unknown_steps,
             ending,
             premises,
             assumed,
@@ -347,7 +399,9 @@ fn lift_fully(graph: &mut Graph, request: &Request, arms: &mut Arms) -> Result<L
     let mut variables = Vec::new();
     let mut lifted = lift::lift(graph, request, &variables, arms);
     for _ in 0..MOST_ROUNDS {
-        if !lifted.as_ref().is_ok_and(|lifted| variables::find(graph, &lifted.body, &mut variables))
+        if !lifted
+            .as_ref()
+            .is_ok_and(|lifted| variables::find(graph, &lifted.open.body, &mut variables))
         {
             break;
         }

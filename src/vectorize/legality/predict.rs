@@ -2,7 +2,7 @@
 //!
 //! Each prediction is checked: on entry if it is about an invariant, and otherwise on each vector.
 
-use super::body::{Body, Carried, Exit, Role};
+use super::body::{Body, Carried, Exit, Open, Role};
 use super::lift::Decision;
 use super::{Assumptions, Entry};
 use crate::ir::Op;
@@ -25,7 +25,7 @@ fn addresses(graph: &Graph, body: &Body) -> Vec<(Expr, i64)> {
 ///
 /// A step that only the caller knows, as in `a[i * p]`, is nearly always 1. One that the loop's
 /// bound shares, as in `a[i * n]` for `i < n`, is the length of a row, and never is.
-pub(super) fn unknown_steps(graph: &mut Graph, body: &Body) -> Vec<(Expr, i64)> {
+pub(super) fn unknown_steps(graph: &mut Graph, open: &Open) -> Vec<(Expr, i64)> {
     let mut steps: Vec<(Expr, i64)> = Vec::new();
     let mut add = |graph: &Graph, expr, unit| {
         if let Kind::Affine { step, .. } = graph.kind(expr)
@@ -35,11 +35,11 @@ pub(super) fn unknown_steps(graph: &mut Graph, body: &Body) -> Vec<(Expr, i64)> 
             steps.push((step, unit));
         }
     };
-    let accessed = addresses(graph, body);
+    let accessed = addresses(graph, &open.body);
     accessed.iter().for_each(|&(address, size)| add(graph, address, size));
     let is_counting =
         |info: &Info| info.varies() && !matches!(info.kind, Kind::Load(_) | Kind::Affine { .. });
-    let stays = || body.exits.iter().map(|exit| exit.stay);
+    let stays = || open.exits.iter().map(|exit| exit.stay);
     let roots = stays().chain(accessed.iter().map(|&(address, _)| address));
     graph.reachable(roots, is_counting).into_iter().for_each(|part| add(graph, part, 1));
 
@@ -58,8 +58,8 @@ pub(super) fn unknown_steps(graph: &mut Graph, body: &Body) -> Vec<(Expr, i64)> 
 }
 
 /// Takes each of the [`unknown_steps`] to be its unit, and gives the decision that says so.
-pub(super) fn unit_steps(graph: &mut Graph, body: &mut Body, steps: &[(Expr, i64)]) -> Decision {
-    body.rewrite(graph, |graph, _, kind| {
+pub(super) fn unit_steps(graph: &mut Graph, open: &mut Open, steps: &[(Expr, i64)]) -> Decision {
+    open.rewrite(graph, |graph, _, kind| {
         let Kind::Affine { start, step } = kind else { return None };
         let &(_, unit) = steps.iter().find(|&&(unknown, _)| unknown == step)?;
         let unit = graph.int(graph.ty(step), unit);
@@ -76,11 +76,11 @@ pub(super) fn unit_steps(graph: &mut Graph, body: &mut Body, steps: &[(Expr, i64
 /// Takes the loop to be away from its borders, where an index is clamped or an access left out, as
 /// in `a[max(i, 1) - 1]` or `if i + 1 < n { a[i + 1] }`. The vector loop ends before the far border.
 /// Gives the number of iterations to peel for the near one.
-pub(super) fn borders(graph: &mut Graph, body: &mut Body, entry: Entry) -> u32 {
-    let Some(&last) = body.exits.last() else { return 0 };
+pub(super) fn borders(graph: &mut Graph, open: &mut Open, entry: Entry) -> u32 {
+    let Some(&last) = open.exits.last() else { return 0 };
     let mut places =
-        Vec::from_iter(body.stores.iter().flat_map(|store| [store.address, store.when]));
-    for &load in &body.loads {
+        Vec::from_iter(open.body.stores.iter().flat_map(|store| [store.address, store.when]));
+    for &load in &open.body.loads {
         if let Kind::Load(load) = graph.kind(load) {
             places.extend([load.address, load.when]);
         }
@@ -90,10 +90,10 @@ pub(super) fn borders(graph: &mut Graph, body: &mut Body, entry: Entry) -> u32 {
     let mut peeled = 0;
     for part in parts {
         let Some(Border { inside, stay, width }) = border(graph, part, last.stay) else { continue };
-        body.rewrite(graph, |_, expr, _| (expr == part).then_some(inside));
+        open.rewrite(graph, |_, expr, _| (expr == part).then_some(inside));
         // Before the peeling, the first iteration fails the test for a near border.
         if width == 0 || entry == Entry::Repeatedly {
-            body.exits.push(Exit { stay, ..last });
+            open.exits.push(Exit { stay, ..last });
         }
         peeled = peeled.max(width);
     }
@@ -160,49 +160,48 @@ fn border(graph: &mut Graph, expr: Expr, exit: Expr) -> Option<Border> {
 }
 
 /// Takes a flag such as `ok = ok && p` to stay as it starts. That makes `p` a side exit.
-pub(super) fn latched_flags(
-    graph: &mut Graph,
-    body: &mut Body,
-    effects: usize,
-    assumed: &mut Assumptions,
-) {
-    for id in body.carried.keys() {
-        let Carried { initial, role: Role::Unknown(next) } = body.carried[id] else { continue };
-        let (ty, Some(&last)) = (graph.ty(next), body.exits.last()) else { continue };
+pub(super) fn latched_flags(graph: &mut Graph, open: &mut Open, assumed: &mut Assumptions) {
+    for id in open.body.carried.keys() {
+        let Carried { initial, role: Role::Unknown(next) } = open.body.carried[id] else {
+            continue;
+        };
+        let (ty, Some(&last)) = (graph.ty(next), open.exits.last()) else { continue };
         if !is_int(ty) || graph[next].carried != CarriedSet::of(id) {
             continue;
         }
         // Only a flag that guards a load is beyond a reduction.
         let guards = |&load: &Expr| matches!(graph.kind(load), Kind::Load(it) if graph[it.when].carried.contains(id));
-        if !body.loads.iter().any(guards) {
+        if !open.body.loads.iter().any(guards) {
             continue;
         }
         let current = graph.make(ty, Kind::Carried(id));
         let [zero, one] = [0, 1].map(|value| graph.int(ty, value));
         let outcomes = [zero, one].map(|value| graph.substitute(next, current, value));
-        let (open, outcome) = match outcomes {
+        let (start, outcome) = match outcomes {
             [latched, outcome] if latched == zero => (one, outcome),
             [outcome, latched] if latched == one => (zero, outcome),
             _ => continue,
         };
-        let (starts_open, stay) =
-            (graph.icmp(IntCC::Equal, initial, open), graph.icmp(IntCC::Equal, outcome, open));
-        assumed.require(graph, starts_open);
-        body.carried[id].role = Role::Induction(open);
-        body.rewrite(graph, |_, expr, _| (expr == current).then_some(open));
-        body.exits.push(Exit {
+        let (starts_so, stay) =
+            (graph.icmp(IntCC::Equal, initial, start), graph.icmp(IntCC::Equal, outcome, start));
+        assumed.require(graph, starts_so);
+        open.body.carried[id].role = Role::Induction(start);
+        open.rewrite(graph, |_, expr, _| (expr == current).then_some(start));
+        open.exits.push(Exit {
             stay,
-            loads_before: body.loads.len(),
-            effects_before: effects,
+            loads_before: open.body.loads.len(),
+            effects_before: open.effects,
             ..last
         });
     }
 }
 
 /// Takes there to be no NaN in `m = m > x ? m : x`, which is then the search `if x >= m { m = x }`.
-pub(super) fn ordered_floats(graph: &mut Graph, body: &mut Body, assumed: &mut Assumptions) {
-    for id in body.carried.keys() {
-        let Carried { initial, role: Role::Unknown(next) } = body.carried[id] else { continue };
+pub(super) fn ordered_floats(graph: &mut Graph, open: &mut Open, assumed: &mut Assumptions) {
+    for id in open.body.carried.keys() {
+        let Carried { initial, role: Role::Unknown(next) } = open.body.carried[id] else {
+            continue;
+        };
         let Some((keeps, held, key)) = graph.as_select(next) else { continue };
         let Kind::Fcmp(cc, a, b) = graph.kind(keeps) else { continue };
         let opposite = match cc {
@@ -222,28 +221,28 @@ pub(super) fn ordered_floats(graph: &mut Graph, body: &mut Body, assumed: &mut A
         }
         let wins = graph.make(BOOL, Kind::Fcmp(opposite, a, b));
         let loses = graph.not(wins);
-        body.rewrite(graph, |_, expr, _| (expr == keeps).then_some(loses));
-        body.hazards.push(graph.make(BOOL, Kind::Fcmp(FloatCC::Unordered, key, key)));
+        open.rewrite(graph, |_, expr, _| (expr == keeps).then_some(loses));
+        open.body.hazards.push(graph.make(BOOL, Kind::Fcmp(FloatCC::Unordered, key, key)));
     }
 }
 
 /// Carries the key that `if b[i] > b[best] { best = i }` loads again in each iteration.
-pub(super) fn carry_best_key(graph: &mut Graph, body: &mut Body) {
-    if !body.stores.is_empty() || !body.promoted.is_empty() {
+pub(super) fn carry_best_key(graph: &mut Graph, open: &mut Open) {
+    if !open.body.stores.is_empty() || !open.body.promoted.is_empty() {
         return;
     }
-    for position in 0..body.loads.len() {
-        if body.carried.len() < CarriedSet::CAPACITY {
-            carry_key(graph, body, position);
+    for position in 0..open.body.loads.len() {
+        if open.body.carried.len() < CarriedSet::CAPACITY {
+            carry_key(graph, open, position);
         }
     }
 }
 
-fn carry_key(graph: &mut Graph, body: &mut Body, position: usize) -> Option<()> {
-    let reloaded = body.loads[position];
+fn carry_key(graph: &mut Graph, open: &mut Open, position: usize) -> Option<()> {
+    let reloaded = open.body.loads[position];
     let Kind::Load(load) = graph.kind(reloaded) else { return None };
     let id = graph[load.address].carried.iter().next()?;
-    let Carried { initial, role: Role::Unknown(next) } = body.carried[id] else { return None };
+    let Carried { initial, role: Role::Unknown(next) } = open.body.carried[id] else { return None };
     let current = graph.make(graph.ty(next), Kind::Carried(id));
     let (wins, new) = match graph.as_select(next)? {
         (wins, new, old) if old == current => (wins, new),
@@ -255,19 +254,20 @@ fn carry_key(graph: &mut Graph, body: &mut Body, position: usize) -> Option<()> 
         let address = graph.substitute(load.address, current, index);
         graph.make(ty, Kind::Load(Load { address, ..load }))
     });
-    let is_loaded = body.loads.contains(&key) && graph[key].carried.is_empty();
+    let is_loaded = open.body.loads.contains(&key) && graph[key].carried.is_empty();
     if !is_loaded || !matches!(graph.kind(first), Kind::Hoisted { .. }) {
         return None;
     }
 
-    let holder = CarriedId::from_u32(body.carried.len() as u32);
+    let holder = CarriedId::from_u32(open.body.carried.len() as u32);
     let held = graph.make(ty, Kind::Carried(holder));
-    body.carried
+    open.body
+        .carried
         .push(Carried { initial: first, role: Role::Unknown(graph.select(wins, key, held)) });
-    for late in body.late_loads.iter_mut().filter(|late| **late == reloaded) {
+    for late in open.body.late_loads.iter_mut().filter(|late| **late == reloaded) {
         *late = first;
     }
-    body.loads.iter_mut().filter(|it| **it == reloaded).for_each(|it| *it = first);
-    body.rewrite(graph, |_, expr, _| (expr == reloaded).then_some(held));
+    open.body.loads.iter_mut().filter(|it| **it == reloaded).for_each(|it| *it = first);
+    open.rewrite(graph, |_, expr, _| (expr == reloaded).then_some(held));
     Some(())
 }

@@ -9,17 +9,17 @@
 //! from that load. With `a[i]` in place of `x`, nothing waits for itself.
 
 use super::Assumptions;
-use super::body::{Body, Role};
+use super::body::{Open, Role};
 
 use crate::vectorize::graph::{CarriedId, Expr, Graph, Kind, Load, is_int};
 use cranelift_codegen::ir::condcodes::IntCC;
 
-pub(super) fn reload_carried(graph: &mut Graph, body: &mut Body, assumed: &mut Assumptions) {
-    for id in body.carried.keys() {
-        let Role::Unknown(next) = body.carried[id].role else { continue };
+pub(super) fn reload_carried(graph: &mut Graph, open: &mut Open, assumed: &mut Assumptions) {
+    for id in open.body.carried.keys() {
+        let Role::Unknown(next) = open.body.carried[id].role else { continue };
         let extension = graph.as_extension(next);
         let element = extension.map_or(next, |(_, narrow)| narrow);
-        let Some(load) = late_load(graph, body, id, element) else { continue };
+        let Some(load) = late_load(graph, open, id, element) else { continue };
         let Kind::Affine { start, step } = graph.kind(load.address) else { continue };
         let (first, ty) = (graph.sub(start, step), graph.ty(element));
         if !is_int(ty) {
@@ -33,13 +33,13 @@ pub(super) fn reload_carried(graph: &mut Graph, body: &mut Body, assumed: &mut A
             Some((sign, _)) => graph.resize(graph.ty(next), sign, element),
             None => element,
         });
-        let starts_so = graph.icmp(IntCC::Equal, body.carried[id].initial, expected);
+        let starts_so = graph.icmp(IntCC::Equal, open.body.carried[id].initial, expected);
         assumed.require(graph, starts_so);
-        body.rewrite(graph, |_, _, kind| (kind == Kind::Carried(id)).then_some(current));
-        body.loads.insert(0, at_current);
+        open.rewrite(graph, |_, _, kind| (kind == Kind::Carried(id)).then_some(current));
+        open.body.loads.insert(0, at_current);
         // This element is known to exist once an iteration has loaded it.
-        body.late_loads.push(at_first);
-        for exit in body.exits.iter_mut().chain(&mut body.traps) {
+        open.body.late_loads.push(at_first);
+        for exit in open.exits.iter_mut().chain(&mut open.body.traps) {
             exit.loads_before += 1;
         }
     }
@@ -47,10 +47,11 @@ pub(super) fn reload_carried(graph: &mut Graph, body: &mut Body, assumed: &mut A
 
 /// `element` as a load that every iteration makes after all its stores, and that has to wait for
 /// an exit which depends on the carried value `id`.
-fn late_load(graph: &Graph, body: &Body, id: CarriedId, element: Expr) -> Option<Load> {
+fn late_load(graph: &Graph, open: &Open, id: CarriedId, element: Expr) -> Option<Load> {
     let Kind::Load(load) = graph.kind(element) else { return None };
-    let position = body.loads.iter().position(|&other| other == element)?;
-    let mut exits_before = body.exits.iter().filter(|exit| exit.loads_before <= position);
+    let position = open.body.loads.iter().position(|&other| other == element)?;
+    let mut exits_before = open.exits.iter().filter(|exit| exit.loads_before <= position);
     let waits = exits_before.any(|it| graph[it.stay].carried.contains(id));
-    (waits && graph.is_true(load.when) && load.stores_before == body.store_count).then_some(load)
+    (waits && graph.is_true(load.when) && load.stores_before == open.body.store_count)
+        .then_some(load)
 }

@@ -1,6 +1,6 @@
 //! Simplifies the loads and stores of one iteration.
 
-use super::body::{Body, Store};
+use super::body::{Body, Open, Store};
 use crate::ir::Op;
 use crate::vectorize::graph::{
     Expr, Graph, Info, Kind, Load, Order, Variance, extremum, is_int, reduction_of,
@@ -28,9 +28,9 @@ fn loads_of(graph: &Graph, body: &Body) -> Vec<(Type, Load)> {
 
 /// Gives a conditional load the value of an earlier one, and splits an access whose address is
 /// one of several regular ones into an access for each.
-pub(super) fn share_and_split(graph: &mut Graph, body: &mut Body) {
+pub(super) fn share_and_split(graph: &mut Graph, open: &mut Open) {
     let mut earlier: Vec<(Load, Expr)> = Vec::new();
-    body.rewrite(graph, |graph, expr, kind| {
+    open.rewrite(graph, |graph, expr, kind| {
         let Kind::Load(load) = kind else { return None };
         let ty = graph.ty(expr);
         let covers = |&&(other, value): &&(Load, Expr)| {
@@ -53,9 +53,9 @@ pub(super) fn share_and_split(graph: &mut Graph, body: &mut Body) {
         earlier.extend(value.map(|value| (load, value)));
         value
     });
-    for store in core::mem::take(&mut body.stores) {
+    for store in core::mem::take(&mut open.body.stores) {
         for (choice, address) in choices(graph, store.address) {
-            body.stores.push(Store { address, when: graph.and(store.when, choice), ..store });
+            open.body.stores.push(Store { address, when: graph.and(store.when, choice), ..store });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Counts a loop's iterations, and decides what follows the vector loop.
 
-use super::body::{Body, Carried, Exit, Nexts, Role};
+use super::body::{Body, Carried, Exit, Nexts, Open, Role};
 use super::carried::partial_results;
 use super::widen::Widened;
 use super::{Assumptions, Decision, Result};
@@ -51,26 +51,26 @@ impl Output {
 /// exit becomes a hazard.
 pub(super) fn back_edges(
     graph: &mut Graph,
-    body: &mut Body,
+    open: &mut Open,
     decisions: &[Decision],
     widened: &Widened,
     assumed: &mut Assumptions,
 ) -> Result<Expr> {
     let mut least = None;
-    for exit in &body.exits {
+    for exit in &open.exits {
         graph.origin = Some(exit.inst);
         for stay in graph.conjuncts(exit.stay) {
             // A bound that is loaded after another exit exists only if the first iteration gets
             // there, and by the way that this version of the loop takes.
-            let is_late = needs_load_after(graph, body, &body.exits[0], stay);
-            let mut is_known =
-                !is_late || (body.side_exits.is_empty() && decisions.iter().all(|d| d.is_early));
+            let is_late = needs_load_after(graph, &open.body, &open.exits[0], stay);
+            let mut is_known = !is_late
+                || (open.body.side_exits.is_empty() && decisions.iter().all(|d| d.is_early));
             // A step may even be loaded after this exit, which the first iteration must then pass.
-            if is_known && needs_load_after(graph, body, exit, stay) {
+            if is_known && needs_load_after(graph, &open.body, exit, stay) {
                 let passes = in_first_iteration(graph, exit.stay);
-                is_known = body.exits.len() == 1
+                is_known = open.exits.len() == 1
                     && !graph.varies(passes)
-                    && !needs_load_after(graph, body, exit, passes);
+                    && !needs_load_after(graph, &open.body, exit, passes);
                 if is_known {
                     assumed.require(graph, passes);
                 }
@@ -85,15 +85,15 @@ pub(super) fn back_edges(
             } else if is_known && let Some(count) = count_while(graph, stay, assumed) {
                 least = Some(least.map_or(count, |other| graph.binary(Op::Umin, other, count)));
             } else {
-                body.hazards.push(graph.not(stay));
-                body.side_exits.push(Exit { stay, ..*exit });
+                open.body.hazards.push(graph.not(stay));
+                open.body.side_exits.push(Exit { stay, ..*exit });
             }
         }
     }
     // A search goes on for long enough, and no counter of 32 bits has to wrap for that.
     const SEARCH_LIMIT: i64 = 1 << 30;
-    let least = least.or((!body.side_exits.is_empty()).then(|| graph.int(I64, SEARCH_LIMIT)));
-    least.ok_or(Reason::Uncountable.at(body.exits.first().map(|exit| exit.inst)))
+    let least = least.or((!open.body.side_exits.is_empty()).then(|| graph.int(I64, SEARCH_LIMIT)));
+    least.ok_or(Reason::Uncountable.at(open.exits.first().map(|exit| exit.inst)))
 }
 
 /// Whether `expr` needs an invariant that is loaded after `exit`, and might fault before it.
@@ -210,18 +210,18 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// `effects` is what an exit after everything else would have before it.
-    pub fn of(body: &Body, effects: usize, is_branch: impl Fn(Inst) -> bool) -> Self {
-        let only = body.exits.first().filter(|exit| body.exits.len() == 1 && is_branch(exit.inst));
-        let is_last =
-            |exit: &Exit| (exit.effects_before, exit.loads_before) == (effects, body.loads.len());
+    pub fn of(open: &Open, is_branch: impl Fn(Inst) -> bool) -> Self {
+        let only = open.exits.first().filter(|exit| open.exits.len() == 1 && is_branch(exit.inst));
+        let is_last = |exit: &Exit| {
+            (exit.effects_before, exit.loads_before) == (open.effects, open.body.loads.len())
+        };
         let branch = only.map(|exit| (exit.inst, exit.effects_before == 0, is_last(exit)));
-        Self { branch, exact: at_exit(body) }
+        Self { branch, exact: at_exit(open) }
     }
 }
 
-fn at_exit(body: &Body) -> Vec<Expr> {
-    body.exits.iter().map(|exit| exit.stay).chain(body.outputs.iter().copied()).collect()
+fn at_exit(open: &Open) -> Vec<Expr> {
+    open.exits.iter().map(|exit| exit.stay).chain(open.outputs.iter().copied()).collect()
 }
 
 /// How many iterations the vector loop runs, and what follows. `nexts` holds each carried value
@@ -229,6 +229,7 @@ fn at_exit(body: &Body) -> Vec<Expr> {
 pub(super) fn ending(
     graph: &mut Graph,
     body: &mut Body,
+    open: &Open,
     shape: &Shape,
     nexts: &Nexts,
     back_edges: Expr,
@@ -237,18 +238,20 @@ pub(super) fn ending(
     else {
         return (back_edges, Ending::Resume);
     };
-    if is_bottom && let Some(outputs) = outputs_at_bottom(graph, body, nexts, back_edges) {
+    if is_bottom
+        && let Some(outputs) = outputs_at_bottom(graph, body, &open.outputs, nexts, back_edges)
+    {
         let count = graph.with_const(Op::Iadd, back_edges, 1);
         return (count, Ending::Leave { branch, test: Test::Bottom, outputs });
     }
     // What is assumed holds only in the iterations that the vector loop runs.
-    if is_top && at_exit(body) == shape.exact {
+    if is_top && at_exit(open) == shape.exact {
         let output = |&expr: &Expr| match graph.kind(expr) {
             Kind::Carried(id) => Some(Output::Final(id)),
             _ if graph.is_affine(expr) => Some(Output::counted(graph, expr, back_edges)),
             _ => None,
         };
-        if let Some(outputs) = body.outputs.iter().map(output).collect() {
+        if let Some(outputs) = open.outputs.iter().map(output).collect() {
             return (back_edges, Ending::Leave { branch, test: Test::Top, outputs });
         }
     }
@@ -258,12 +261,13 @@ pub(super) fn ending(
 fn outputs_at_bottom(
     graph: &mut Graph,
     body: &mut Body,
+    used: &[Expr],
     nexts: &Nexts,
     last: Expr,
 ) -> Option<Vec<Output>> {
     let mut carried = body.carried.clone();
     let mut outputs = Vec::new();
-    for &expr in &body.outputs {
+    for &expr in used {
         outputs.push(if graph.is_affine(expr) {
             Output::counted(graph, expr, last)
         } else if let Some((id, _)) = nexts.iter().find(|(_, next)| **next == Some(expr)) {

@@ -6,7 +6,7 @@
 //! is taken to stay small.
 
 use super::Assumptions;
-use super::body::Body;
+use super::body::{Body, Open};
 use crate::ir::{Op, Signedness, sign_extend};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Info, Interval, Kind};
 use cranelift_codegen::ir::Type;
@@ -31,14 +31,14 @@ struct Family {
 #[derive(Default)]
 pub(super) struct Widened(Vec<Family>);
 
-pub(super) fn widen(graph: &mut Graph, body: &mut Body) -> Widened {
-    let stays = || body.exits.iter().map(|exit| exit.stay);
-    let loads = graph.reachable(body.loads.iter().copied(), |_| true);
+pub(super) fn widen(graph: &mut Graph, open: &mut Open) -> Widened {
+    let stays = || open.exits.iter().map(|exit| exit.stay);
+    let loads = graph.reachable(open.body.loads.iter().copied(), |_| true);
     let loaded = loads.into_iter().filter_map(|expr| match graph.kind(expr) {
         Kind::Load(load) => Some(load.address),
         _ => None,
     });
-    let roots = loaded.chain(body.stores.iter().map(|store| store.address)).chain(stays());
+    let roots = loaded.chain(open.body.stores.iter().map(|store| store.address)).chain(stays());
     let wanted = graph.reachable(roots, is_linear);
 
     // An index narrower than the loop's counter is meant to wrap.
@@ -48,7 +48,7 @@ pub(super) fn widen(graph: &mut Graph, body: &mut Body) -> Widened {
 
     let mut widened = Widened::default();
     if wanted.iter().any(|&expr| graph.varies(expr) && graph.as_extension(expr).is_some()) {
-        body.rewrite(graph, |graph, expr, kind| {
+        open.rewrite(graph, |graph, expr, kind| {
             let (sign, _) = graph.as_extension(expr)?;
             let Kind::Unary(_, narrow) = kind else { return None };
             wanted.binary_search(&expr).ok().filter(|_| graph.ty(narrow).bits() >= least_bits)?;

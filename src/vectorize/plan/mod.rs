@@ -13,8 +13,8 @@ mod width;
 
 pub(super) use body::{Accumulator, Dot, Update, VectorBody};
 
-pub(super) use segments::{SEGMENT_LANES, is_contiguous, moves_as_segment, scattered_type};
 pub(super) use cost::{is_worth_a_branch, reads_within_page};
+pub(super) use segments::{SEGMENT_LANES, is_contiguous, moves_as_segment, scattered_type};
 pub(super) use sparse::{LaneAccess, LaneStore, Sparse};
 pub(super) use stages::Stage;
 pub(super) use strip::{ENDLESS, Strip};
@@ -84,7 +84,7 @@ impl Plan {
             stages => stages,
         }?;
         let contracts = options.contract && machine.has_fma;
-Ok(Self { legal, body, stages, strip, short_step, contracts })
+        Ok(Self { legal, body, stages, strip, short_step, contracts })
     }
 
     /// Whether every loop that is entered has this many whole vectors of `lanes`.

@@ -1,11 +1,11 @@
 //! Turns each instruction of a loop into expressions and effects.
 
 use super::segments::is_segment_type;
-use super::{Lifted, Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
+use super::{Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
 use crate::ir::{Access, Def, Effect, Extension, Node, Op, Signedness, VectorType, View};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{Callee, Expr, Flags, Input, Kind, Load};
-use crate::vectorize::legality::body::{Exit, Store};
+use crate::vectorize::legality::body::{Exit, Open, Store};
 use crate::vectorize::legality::{Result, trapping};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F16, F32, I8, I64};
@@ -46,7 +46,7 @@ impl Lifter<'_> {
     }
 
     pub(super) fn check_size(&self, inst: Inst) -> Result<()> {
-        let body = &self.lifted.body;
+        let body = &self.lifted.open.body;
         let results = self.dfg.inst_results(inst).iter().filter_map(|value| self.values.get(value));
         let is_deep = results.into_iter().any(|&expr| self.graph[expr].depth > MOST_DEPTH);
         if is_deep || body.loads.len() + body.stores.len() > MOST_ACCESSES {
@@ -110,7 +110,12 @@ impl Lifter<'_> {
         if can_move || self.is_in_slot(address, access.memory) {
             flags = flags.speculable();
         }
-        Ok(Load { address, when: self.when(), flags, stores_before: self.lifted.body.store_count })
+        Ok(Load {
+            address,
+            when: self.when(),
+            flags,
+            stores_before: self.lifted.open.body.store_count,
+        })
     }
 
     fn is_in_slot(&mut self, address: Expr, ty: Type) -> bool {
@@ -125,7 +130,7 @@ impl Lifter<'_> {
         let position = variables.position(|it| (it.address, it.ty) == (place.address, ty))?;
         let initial = self.variables[position].variable.initial;
         let is_safe = self.graph.is_true(place.when) || place.flags.is_speculable();
-        if is_safe && !self.lifted.body.loads.contains(&initial) {
+        if is_safe && !self.lifted.open.body.loads.contains(&initial) {
             self.add_load(initial, place.flags);
         }
         Some(position)
@@ -133,7 +138,7 @@ impl Lifter<'_> {
 
     /// Adds a load that the source makes with these `flags`.
     fn add_load(&mut self, load: Expr, flags: Flags) {
-        let (options, body) = (self.request.options, &mut self.lifted.body);
+        let (options, body) = (self.request.options, &mut self.lifted.open.body);
         body.loads.push(load);
         // Made first, it could fault before a store, or in place of another trap.
         let follows_other_trap = self.trap_codes.iter().any(|&it| Some(it) != flags.trap_code());
@@ -166,7 +171,7 @@ impl Lifter<'_> {
             None => {
                 let element = self.graph.make(ty, Kind::Load(place));
                 self.add_load(element, place.flags);
-                self.lifted.effects += usize::from(self.graph.varies(element));
+                self.lifted.open.effects += usize::from(self.graph.varies(element));
                 element
             }
         };
@@ -176,15 +181,15 @@ impl Lifter<'_> {
 
     fn store(&mut self, inst: Inst, value: Expr, place: Load) {
         let Load { address, when, flags, stores_before } = place;
-        self.lifted.effects += 1;
+        self.lifted.open.effects += 1;
         if let Some(position) = self.variable(self.graph.ty(value), place) {
             let state = &mut self.variables[position];
             state.value = self.graph.select(when, value, state.value);
             state.stored = self.graph.or(state.stored, when);
         } else {
             let store = Store { address, value, when, flags, stores_before, inst, keep: None };
-            self.lifted.body.stores.push(store);
-            self.lifted.body.store_count += 1;
+            self.lifted.open.body.stores.push(store);
+            self.lifted.open.body.store_count += 1;
         }
         self.has_stored |= !self.graph.is_private(address);
         self.risk(flags);
@@ -216,7 +221,7 @@ impl Lifter<'_> {
         if let Some(traps) = traps {
             let hazard = self.graph.and(self.when(), traps);
             if !self.graph.is_false(hazard) {
-                let Lifted { body, effects, .. } = &mut self.lifted;
+                let Open { body, effects, .. } = &mut self.lifted.open;
                 body.hazards.push(hazard);
                 body.traps.push(Exit {
                     stay: self.graph.not(hazard),

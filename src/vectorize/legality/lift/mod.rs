@@ -1,4 +1,4 @@
-//! Turns the blocks of a loop into a [`Body`] without control flow.
+//! Turns the blocks of a loop into a [`Open`] body without control flow.
 //!
 //! Each block gets the condition under which it runs, which its loads and stores keep, and each
 //! block parameter becomes a selection. Exits count as not taken: the vector loop only ever runs
@@ -9,7 +9,7 @@ mod segments;
 mod touched;
 mod unroll;
 
-use super::body::{Body, Carried, Exit, Role};
+use super::body::{Carried, Exit, Open, Role};
 use super::variables::Variable;
 use super::{Entry, Request, Result};
 use crate::ir::{Def, Node, Op, View};
@@ -40,14 +40,12 @@ const OUTER_DEPTH: u32 = 6;
 
 #[derive(Default)]
 pub(super) struct Lifted {
-    pub body: Body,
+    pub open: Open,
     /// Conditions that hold whenever the loop is entered.
     pub facts: Vec<Expr>,
     /// Invariants that the function has computed before the loop.
     pub available: Vec<(Expr, Value)>,
     pub decisions: Vec<Decision>,
-    /// How many varying loads, stores and hazards it has.
-    pub effects: usize,
 }
 
 /// An invariant condition that one version of a loop takes for granted.
@@ -216,9 +214,9 @@ impl Lifter<'_> {
             for inst in layout.block_insts(block) {
                 self.graph.origin = Some(inst);
                 if !self.graph.is_true(self.when()) {
-                    self.lifted.body.branched.insert(inst);
+                    self.lifted.open.body.branched.insert(inst);
                 }
-                
+
                 self.instruction(inst)?;
                 self.check_size(inst)?;
             }
@@ -229,12 +227,12 @@ impl Lifter<'_> {
 
         for (position, initial) in initials.into_iter().enumerate() {
             let role = Role::Unknown(self.parameter(0, end, position));
-            self.lifted.body.carried.push(Carried { initial, role });
+            self.lifted.open.body.carried.push(Carried { initial, role });
         }
         for &VariableState { variable, value, stored } in &self.variables {
-            variable.carry(self.graph, value, stored, &mut self.lifted.body);
+            variable.carry(self.graph, value, stored, &mut self.lifted.open.body);
         }
-        self.lifted.body.outputs = inner.outputs.iter().map(|&value| self.value(value)).collect();
+        self.lifted.open.outputs = inner.outputs.iter().map(|&value| self.value(value)).collect();
         self.graph.origin = None;
         for (condition, holds) in self.loops.guards(inner) {
             if is_lane_type(self.dfg.value_type(condition)) {
@@ -370,12 +368,12 @@ impl Lifter<'_> {
 
     fn exit(&mut self, inst: Inst, taken: Expr) {
         let leaves = self.graph.and(self.when(), taken);
-        let body = &mut self.lifted.body;
-        body.exits.push(Exit {
+        let open = &mut self.lifted.open;
+        open.exits.push(Exit {
             stay: self.graph.not(leaves),
             inst,
-            loads_before: body.loads.len(),
-            effects_before: self.lifted.effects,
+            loads_before: open.body.loads.len(),
+            effects_before: open.effects,
         });
     }
 
@@ -395,7 +393,7 @@ impl Lifter<'_> {
                     self.arms.taken.push(true);
                 }
                 let holds = if self.arms.taken[decisions.len()] { condition } else { opposite };
-                decisions.push(Decision { holds, is_early: self.lifted.body.exits.is_empty() });
+                decisions.push(Decision { holds, is_early: self.lifted.open.exits.is_empty() });
                 holds
             }
             None => return selector,

@@ -4,7 +4,7 @@ use super::Lifter;
 use crate::ir::{Access as Memory, Def, Extension, Node, Op, Signedness, View};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{Expr, Flags, Input, Kind, is_int};
-use crate::vectorize::legality::{Direction,  is_lane_type, is_transparent, translate};
+use crate::vectorize::legality::{Direction, is_lane_type, is_transparent, translate};
 use crate::vectorize::loops::defining_block;
 use crate::vectorize::nest::Result;
 use crate::vectorize::nest::form::{Access, Statement};
