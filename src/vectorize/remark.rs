@@ -33,7 +33,7 @@ pub struct Vectorization {
     /// How many copies of its body the scalar loop held, which were rolled into one.
     pub rerolled: u32,
     /// How many checks must pass before the vector loop starts.
-    pub(super) entry_checks: usize,
+    pub(crate) entry_checks: usize,
     /// How many checks on each vector may hand the rest back to the scalar loop.
     pub(super) vector_checks: usize,
     /// How many vector loops there are, for different outcomes of invariant branches. The other

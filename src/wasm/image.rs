@@ -25,9 +25,9 @@ use wasmtime::{Engine, Result, ensure, format_err};
 use wasmtime_environ::component::ComponentArtifacts;
 use wasmtime_environ::{
     AddressMapSection, CompiledFunctionsTable, CompiledFunctionsTableBuilder, CompiledModuleInfo,
-    FilePos, FlagValue, FuncIndex, FuncKey, GlobalIndex, Inlining, InstructionAddressMap,
-    MemoryIndex, OperatorCostStrategy, PtrSize, StaticModuleIndex, Tunables, VMOffsets,
-    iterate_address_map, obj,
+    FilePos, FlagValue, FuncIndex, FuncKey, GlobalIndex, IndexType, Inlining,
+    InstructionAddressMap, MemoryIndex, OperatorCostStrategy, PtrSize, StaticModuleIndex, Tunables,
+    VMOffsets, iterate_address_map, obj,
 };
 
 /// The bytes of a pointer on the architectures that take kernels.
@@ -199,7 +199,10 @@ impl Image {
         let module = &self.info.module(module)?.module;
         let instance = VMOffsets::new(POINTER, module);
         let (memory, global) = (MemoryIndex::from_u32(memory), GlobalIndex::from_u32(global));
-        let is_plain = module.memories.get(memory).is_some_and(|memory| !memory.shared);
+        let is_plain = module
+            .memories
+            .get(memory)
+            .is_some_and(|it| !it.shared && it.idx_type == IndexType::I32);
         ensure!(is_plain && module.globals.is_valid(global), "Wasmtime has renumbered a module");
         let memory = match module.defined_memory_index(memory) {
             Some(defined) => instance.vmctx_vmmemory_pointer(defined),

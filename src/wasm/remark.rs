@@ -59,6 +59,8 @@ pub enum Reason {
     Uncountable,
     /// It is too short to make up for a call.
     FewIterations,
+    /// Its length changes with the data of a large loop around it, and is likely to be short.
+    ErraticLength,
     /// It does little but gather, scatter or compress, which vectors do no faster on this target.
     IrregularAccesses,
     /// It holds a loop that is not vectorized.
@@ -127,6 +129,9 @@ impl fmt::Display for Reason {
             Self::TooManyKernels => "the module has too many kernels",
             Self::Uncountable => "its iterations cannot be counted before it starts",
             Self::FewIterations => "it is too short to make up for a call",
+            Self::ErraticLength => {
+                "its length depends on the data of the loop around it, and is likely to be short"
+            }
             Self::IrregularAccesses => "its irregular accesses would be slower on this target",
             Self::InnerLoop => "it holds a loop that is not vectorized",
             Self::IrregularNest => "the loops inside it cannot be checked before it starts",

@@ -336,3 +336,50 @@ fn what_is_not_modelled_is_left_with_a_remark() {
     #[cfg(feature = "cli")]
     assert_eq!(refusal(&engine, &with("1 1 shared", store)), Some(Reason::SharedMemory));
 }
+
+// Only the command turns on the code generators for other machines.
+#[cfg(feature = "cli")]
+#[test]
+fn no_kernel_has_a_hardware_gather() {
+    let mut config = Config::new();
+    // SAFETY: the code is not run.
+    unsafe {
+        config
+            .target("x86_64-unknown-linux-gnu")
+            .unwrap()
+            .cranelift_flag_enable("x86-64-v3")
+            .cranelift_flag_enable("has_avx")
+    };
+    let mut options = pair::forced();
+    (options.target, options.tuning) = (Target::Avx2, cranelift_scalable::Tuning::Generic);
+    let element = "(i32.load (i32.load (i32.shl (local.get $i) (i32.const 2))))";
+    let source = repeating(1, &format!("(local.set $sum (i32.add (local.get $sum) {element}))"));
+    let prepared = Prepared::precompile(&Engine::new(&config).unwrap(), source, &options).unwrap();
+    assert!(prepared.remarks()[0].outcome.is_ok());
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, prepared.artifact()).unwrap();
+    let listing = crate::common::run(
+        std::process::Command::new("llvm-objdump-22").arg("-d").arg(file.path()),
+    );
+    assert!(listing.contains("vpaddd") && !listing.contains("gather"), "{listing}");
+}
+
+#[cfg(all(target_arch = "aarch64", target_os = "linux"))]
+#[test]
+fn an_sve_kernel_runs_just_where_the_processor_has_its_instructions() {
+    let engine = Engine::new(&pair::config()).unwrap();
+    for target in [Target::Sve, Target::Sve2] {
+        let mut options = Options::default();
+        options.target = target;
+        let prepared = Prepared::precompile(&engine, increment(1), &options).unwrap();
+        // SAFETY: this engine has just made it.
+        let mut side =
+            Side::new(&unsafe { Module::deserialize(&engine, prepared.artifact()) }.unwrap());
+        let checks = count_checks(&mut side.store);
+        for round in 1..=2 {
+            assert_eq!(side.call("run", &[0, 0, 5000]), Ok(vec![5000]));
+            assert_eq!((checks() < 10, side.bytes()[4000]), (target.runs_on_host(), round));
+        }
+    }
+}

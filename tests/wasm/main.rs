@@ -9,6 +9,8 @@ pub mod common;
 mod components;
 mod embedding;
 mod fields;
+#[cfg(feature = "cli")]
+mod filetests;
 mod fuel;
 mod generate;
 mod hostile;

@@ -1,7 +1,7 @@
 //! A loop around short loops runs without their stubs, and with them once they are long.
 
 use crate::pair::{self, Pair, count_checks};
-use cranelift_scalable::wasm::Options;
+use cranelift_scalable::wasm::{Options, Reason};
 use wasmtime::Trap;
 
 /// Where the rows are, above a table of their lengths.
@@ -120,5 +120,18 @@ fn predicting_a_length_does_not_trap() {
                 pair.call("run", &[3, n]).unwrap();
             }
         }));
+    }
+}
+
+#[test]
+fn rows_of_erratic_length_get_no_stub_where_no_plain_version_can_take_over() {
+    let call = "(drop (call 0 (i32.const 0) (i32.const 0)))";
+    let field = "(i32.load (local.get $n))";
+    for (length, is_erratic) in
+        [(LISTED, true), ("(local.get $n)", false), (field, false), ("(local.get $j)", false)]
+    {
+        let pair = Pair::new(&pair::config(), nest(length, call), &Options::default());
+        let reason = pair.prepared.remarks()[1].outcome.as_ref().err();
+        assert_eq!(reason, is_erratic.then_some(&Reason::ErraticLength), "{length}");
     }
 }

@@ -5,7 +5,7 @@
 
 use super::flow::{Block, Flow, Position};
 use super::{Function, total};
-use crate::wasm::expr::{Expr, Graph, Node, Variable};
+use crate::wasm::expr::{Expr, Field, Graph, Node, Variable};
 use crate::wasm::operators::{self, number_type};
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
@@ -37,13 +37,12 @@ impl<'a> Hints<'a> {
     }
 
     /// Invariants in terms of what the variables hold at the head of a loop around this one, if
-    /// they follow from that. None of the results can trap.
+    /// they follow from that and from fields. No operation in the results can trap.
     pub fn predict(mut self, graph: &mut Graph, exprs: &[Expr], outer: Block) -> Option<Vec<Expr>> {
         self.horizon = Some(outer);
         let predicted = Vec::from_iter(exprs.iter().map(|&expr| self.expand(graph, expr)));
         let parts = graph.reachable(predicted.iter().copied(), |_| false);
-        let is_unknown =
-            |&part: &Expr| matches!(graph.node(part), Node::Defined(_) | Node::Field(_));
+        let is_unknown = |&part: &Expr| matches!(graph.node(part), Node::Defined(_));
         (!parts.iter().any(is_unknown)).then_some(predicted)
     }
 
@@ -88,6 +87,9 @@ impl<'a> Hints<'a> {
     ) -> Option<Expr> {
         let flow = self.flow;
         let ty = number_type(self.function.type_of(Variable::Local(local)))?;
+        if self.horizon.is_some_and(|outer| !flow.is_written_in(local, &flow.construct(outer))) {
+            return Some(graph.make(ty, Node::Input(Variable::Local(local))));
+        }
         let writes = flow.writes(local);
         let (earlier, later) = writes.split_at(writes.partition_point(|&(at, _)| at < position));
         let mut changed = earlier.last().map(|&(at, _)| at);
@@ -130,6 +132,13 @@ impl<'a> Hints<'a> {
             Operator::LocalTee { .. } => self.operand(graph, at, block),
             operator if let Some((ty, bits)) = operators::constant(operator) => {
                 Some((graph.make(ty, Node::Const(bits)), at))
+            }
+            operator if let Some((layout, memarg)) = operators::load(operator) => {
+                // Only a prediction has a use for what is in memory.
+                self.horizon?;
+                let (address, start) = self.operand(graph, at, block)?;
+                let field = Field { address, offset: memarg.offset as u32, layout };
+                Some((graph.make(layout.ty, Node::Field(field)), start))
             }
             operator => {
                 let op = operators::operation(operator)?;

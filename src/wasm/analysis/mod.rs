@@ -46,7 +46,7 @@ use inline::Inlined;
 use lift::Length;
 use screen::Region;
 use std::collections::BTreeMap;
-use trigger::Workload;
+use trigger::{Start, Workload};
 use wasmparser::types::TypesRef;
 use wasmparser::{Operator, ValType};
 
@@ -57,6 +57,10 @@ const LARGEST_TRIGGER: usize = 256;
 
 /// The most locals that a stub keeps out of the way of its call.
 const MOST_LIVE_THROUGH: usize = 64;
+
+/// The most blocks of a function in which it does. Each such local is then written in one more place,
+/// and may become a parameter of every later block.
+const MOST_BLOCKS_TO_SPILL: usize = 256;
 
 /// A valid function.
 pub(super) struct Function<'a> {
@@ -90,7 +94,7 @@ pub(super) struct Site {
     /// What tells a [`Versioned`] loop, around this one or this one itself, to run its stubs.
     pub predicate: Option<Predicate>,
     pub program: Program<Route>,
-    /// Locals that hold a number for later, and that the kernel is not given.
+    /// Live locals that the kernel does not change. The stub keeps them in slots during its call.
     pub live_through: Vec<(u32, Type)>,
     pub memory: u32,
     pub page_size_log2: u32,
@@ -156,6 +160,9 @@ fn judge_all(function: &Function, flow: &Flow, backend: &Backend, options: &Opti
     let keeps_one = options.force || backend.settings().costs.is_some();
     let versioned =
         if keeps_one { Vec::new() } else { versions::find(function, flow, &mut verdicts) };
+    if !options.force {
+        versions::refuse_erratic(function, flow, &mut verdicts, &versioned);
+    }
     let verdicts = verdicts.into_iter().map(|(header, verdict)| (flow.opener(header), verdict));
     Judgement { verdicts: verdicts.collect(), versioned }
 }
@@ -178,16 +185,16 @@ impl Judge<'_> {
         let (program, length) = lift::lift(&mut graph, flow, &region, function.fuel)?;
         let workload = Workload::of(&program.root);
         let mut hints = Hints::new(function, flow, header);
-        let trigger = |graph: &mut Graph, hints: &mut Hints, gain, per_vector| {
+        let trigger = |graph: &mut Graph, hints: &mut Hints, gain, start| {
             if options.force {
                 return Ok(workload.forced_trigger(graph));
             }
-            let trigger = workload.trigger(graph, length, gain, per_vector);
+            let trigger = workload.trigger(graph, length, gain, start);
             let is_short = trigger.conditions().into_iter().any(|it| hints.rules_out(graph, it));
             if is_short { Err(Reason::FewIterations) } else { Ok(trigger) }
         };
         // Most short loops show before the length of a vector is known.
-        trigger(&mut graph, &mut hints, Gain::Full, 1)?;
+        trigger(&mut graph, &mut hints, Gain::Full, Start { per_vector: 1, checks: 0 })?;
 
         let (mut program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
         let gain = self.weigh(&mut graph, &mut program, length)?;
@@ -195,13 +202,14 @@ impl Judge<'_> {
         let vectorization = inherited.map_or_else(survey, Ok)?;
 
         let per_vector = backend.iterations_per_vector(&vectorization);
-        let mut trigger = trigger(&mut graph, &mut hints, gain, per_vector)?;
+        let start = Start { per_vector, checks: vectorization.entry_checks as u64 };
+        let mut trigger = trigger(&mut graph, &mut hints, gain, start)?;
         trigger.can_run.extend(assumption);
         if graph.reachable(trigger.conditions(), |_| false).len() > LARGEST_TRIGGER {
             return Err(Reason::TooLarge);
         }
         let (predicate, taken) = (None, Taken { vectorization, inner_loops });
-        let (live_through, memory) = (self.live_through(header, &region), region.memory);
+        let (live_through, memory) = (self.live_through(header, &program), region.memory);
         let page_size_log2 = function.types.memory_at(memory).page_size_log2();
         Ok(Site { graph, trigger, predicate, program, live_through, memory, page_size_log2, taken })
     }
@@ -224,13 +232,18 @@ impl Judge<'_> {
         Gain::of(graph, &program.root, self.backend.target()).ok_or(Reason::IrregularAccesses)
     }
 
-    fn live_through(&self, header: Block, region: &Region) -> Vec<(u32, Type)> {
+    fn live_through(&self, header: Block, program: &Program<Route>) -> Vec<(u32, Type)> {
         // Beside other calls, more code is all that they would bring.
-        if self.flow.has_calls {
+        if self.flow.has_calls || self.flow.blocks.len() > MOST_BLOCKS_TO_SPILL {
             return Vec::new();
         }
+        let is_changed = |local| {
+            program
+                .slots()
+                .any(|(variable, it)| variable == Variable::Local(local) && it.after != it.before)
+        };
         let live = self.flow.liveness().into_iter().flat_map(|it| it.locals(header));
-        let others = live.filter(|&local| !region.uses(Variable::Local(local)));
+        let others = live.filter(|&local| !is_changed(local));
         let typed =
             |local| Some((local, number_type(self.function.type_of(Variable::Local(local)))?));
         others.take(MOST_LIVE_THROUGH).filter_map(typed).collect()

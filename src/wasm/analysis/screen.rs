@@ -46,10 +46,6 @@ impl Region {
     pub fn slot(&self, variable: Variable) -> usize {
         self.slots[&variable]
     }
-
-    pub fn uses(&self, variable: Variable) -> bool {
-        self.slots.contains_key(&variable)
-    }
 }
 
 /// Whether a kernel can do what an operator does, given the right operands.

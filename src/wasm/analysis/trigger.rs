@@ -10,14 +10,25 @@ use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
-/// The work from which vectors make up for a call.
-const WORTH_A_CALL: u64 = 3000;
+/// The work from which vectors make up for a call, beyond that of one vector.
+const WORTH_A_CALL: u64 = 400;
 
-/// The same where they gain little.
-const WORTH_A_SLIGHT_GAIN: u64 = 3 * WORTH_A_CALL;
+/// What each of the vectorizer's checks on entry adds to that.
+const WORTH_A_CHECK: u64 = 16;
 
-/// The work of an inner loop from which they make up for the checks on entering it.
+/// How many times as much it takes where vectors gain little, or the kernel is a nest.
+const SLIGHT_GAIN_FACTOR: u64 = 3;
+
+/// The work of an inner loop from which vectors make up for entering it, beyond that of one vector.
 const WORTH_ENTERING: u64 = 320;
+
+/// What it takes to start a vector loop.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    /// How many innermost iterations fill a vector.
+    pub per_vector: u64,
+    pub checks: u64,
+}
 
 /// Conditions on the inputs, which must all hold for a call.
 pub(in crate::wasm) struct Trigger {
@@ -47,16 +58,13 @@ impl Workload {
         Self { count: it.count, weight: it.weight, inner: it.inner_loops().map(Self::of).collect() }
     }
 
-    /// Calls where that pays, if it takes this many innermost iterations to fill a vector.
-    pub fn trigger(
-        &self,
-        graph: &mut Graph,
-        length: Length,
-        gain: Gain,
-        per_vector: u64,
-    ) -> Trigger {
-        let work = if gain == Gain::Full { WORTH_A_CALL } else { WORTH_A_SLIGHT_GAIN };
-        let least = work.div_ceil(self.weight.operators).max(2 * per_vector);
+    /// Calls where that pays.
+    pub fn trigger(&self, graph: &mut Graph, length: Length, gain: Gain, start: Start) -> Trigger {
+        let mut work = WORTH_A_CALL + WORTH_A_CHECK * start.checks;
+        if gain == Gain::Slight || !self.inner.is_empty() {
+            work *= SLIGHT_GAIN_FACTOR;
+        }
+        let least = work.div_ceil(self.weight.operators) + start.per_vector;
         let (mut is_long, mut can_run) = (Vec::new(), Vec::new());
         if self.inner.is_empty() {
             is_long
@@ -65,7 +73,7 @@ impl Workload {
             // The last iteration counts too, as the loops in it have kernels.
             let (each, all) = (self.work_of_each(graph), graph.with(Opcode::Iadd, self.count, 1));
             let total = graph.mul(all, each);
-            is_long.extend([self.has_long_leaf(graph, per_vector), at_least(graph, total, work)]);
+            is_long.extend([self.has_long_leaf(graph, start), at_least(graph, total, work)]);
             can_run.push(graph.is_non_zero(self.count));
         }
         for conditions in [&mut is_long, &mut can_run] {
@@ -90,11 +98,11 @@ impl Workload {
         })
     }
 
-    fn has_long_leaf(&self, graph: &mut Graph, per_vector: u64) -> Expr {
-        let leaves: Vec<_> =
-            self.inner.iter().map(|it| it.has_long_leaf(graph, per_vector)).collect();
+    fn has_long_leaf(&self, graph: &mut Graph, start: Start) -> Expr {
+        let leaves: Vec<_> = self.inner.iter().map(|it| it.has_long_leaf(graph, start)).collect();
         let any = leaves.into_iter().reduce(|a, b| graph.or(a, b));
-        let least = WORTH_ENTERING.div_ceil(self.weight.operators).max(per_vector);
+        let work = WORTH_ENTERING + WORTH_A_CHECK * start.checks;
+        let least = work.div_ceil(self.weight.operators) + start.per_vector;
         any.unwrap_or_else(|| at_least(graph, self.count, least))
     }
 }
@@ -116,28 +124,29 @@ fn limits(graph: &Graph, mut count: Expr) -> Vec<Expr> {
 
 /// Whether `value` is at least `least`. This runs each time that a loop is entered, so the last
 /// steps of a count are moved to the constant's side.
-fn at_least(graph: &mut Graph, value: Expr, least: u64) -> Expr {
+fn at_least(graph: &mut Graph, mut value: Expr, mut least: u64) -> Expr {
     const SMALL: u64 = 1 << 16;
-    let simpler = match graph.node(value) {
-        _ if !(1..SMALL).contains(&least) => None,
-        Node::Unary(Op::Convert(Opcode::Uextend, _), narrow) => Some((narrow, least)),
-        Node::Select(condition, a, b) if graph.as_const(b) == Some(0) => {
-            let (holds, is_enough) = (graph.is_non_zero(condition), at_least(graph, a, least));
-            return graph.and(holds, is_enough);
-        }
-        // Only an `i64` is sure not to wrap.
-        _ if let Some((rest, more @ 1)) = graph.constant_operand(Opcode::Iadd, value)
-            && graph.ty(value) == I64 =>
-        {
-            least.checked_sub(more).map(|least| (rest, least))
-        }
-        _ if let Some((rest, by @ ..16)) = graph.constant_operand(Opcode::Ushr, value) => {
-            Some((rest, least << by))
-        }
-        _ => None,
-    };
-    match simpler {
-        Some((value, least)) => at_least(graph, value, least),
-        None => graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, value, least),
+    let mut holds = graph.bool(true);
+    while (1..SMALL).contains(&least) {
+        (value, least) = match graph.node(value) {
+            Node::Unary(Op::Convert(Opcode::Uextend, _), narrow) => (narrow, least),
+            Node::Select(condition, a, b) if graph.as_const(b) == Some(0) => {
+                let condition = graph.is_non_zero(condition);
+                holds = graph.and(holds, condition);
+                (a, least)
+            }
+            // Only an `i64` is sure not to wrap.
+            _ if let Some((rest, 1)) = graph.constant_operand(Opcode::Iadd, value)
+                && graph.ty(value) == I64 =>
+            {
+                (rest, least - 1)
+            }
+            _ if let Some((rest, by @ ..16)) = graph.constant_operand(Opcode::Ushr, value) => {
+                (rest, least << by)
+            }
+            _ => break,
+        };
     }
+    let is_enough = graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, value, least);
+    graph.and(holds, is_enough)
 }

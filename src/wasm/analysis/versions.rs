@@ -7,6 +7,7 @@
 use super::flow::{Block, Flow, Position};
 use super::hints::Hints;
 use super::{Function, LARGEST_TRIGGER, Site, Verdicts};
+use crate::wasm::Reason;
 use crate::wasm::expr::{Expr, Graph, Node, Variable};
 use crate::wasm::operators::{self, Op};
 use core::ops::Range;
@@ -51,8 +52,10 @@ struct Finder<'a> {
 pub(super) fn find(function: &Function, flow: &Flow, verdicts: &mut Verdicts) -> Vec<Versioned> {
     let headers = Vec::from_iter(verdicts.keys().copied());
     let mut finder = Finder { function, flow, verdicts };
-    let mut found: Vec<Versioned> = Vec::new();
+    let (mut found, mut furthest_latch) = (Vec::<Versioned>::new(), None);
     for (index, &header) in headers.iter().enumerate() {
+        let is_outermost = furthest_latch < Some(header);
+        furthest_latch = furthest_latch.max(flow.last_latch(header));
         let operators = flow.construct(header);
         let is_covered = found.last().is_some_and(|last| last.operators.end > operators.start);
         if is_covered || operators.len() > MOST_OPERATORS || flow.has_handlers {
@@ -60,9 +63,40 @@ pub(super) fn find(function: &Function, flow: &Flow, verdicts: &mut Verdicts) ->
         }
         let loops = &headers[index..];
         let loops = &loops[..loops.partition_point(|&it| flow.opener(it) < operators.end)];
-        found.extend(finder.choose(loops).map(|choice| Versioned { operators, choice }));
+        // A trial has a test of its own, which a loop around it would repeat.
+        let choice = finder.choose(loops).filter(|&it| it != Choice::OnTrial || is_outermost);
+        found.extend(choice.map(|choice| Versioned { operators, choice }));
     }
     found
+}
+
+/// Refuses the loops whose length changes with the data of a loop around them, unless that has a plain
+/// version to fall back on. Most such loops are short, like the matches and copies of a compressor, so
+/// their stubs would cost more than their kernels gain.
+pub(super) fn refuse_erratic(
+    function: &Function,
+    flow: &Flow,
+    verdicts: &mut Verdicts,
+    versioned: &[Versioned],
+) {
+    let headers = Vec::from_iter(verdicts.keys().copied());
+    let mut finder = Finder { function, flow, verdicts };
+    // The loops that are still open, the innermost last.
+    let mut around: Vec<Block> = Vec::new();
+    for header in headers {
+        while around.pop_if(|outer| flow.last_latch(*outer) < Some(header)).is_some() {}
+        let at = flow.opener(header);
+        let next = versioned.get(versioned.partition_point(|it| it.operators.end <= at));
+        if let Some(&outer) = around.last()
+            && finder.verdicts[&header].is_ok()
+            && !next.is_some_and(|it| it.operators.contains(&at))
+            && finder.verdicts[&outer].is_err()
+            && finder.is_erratic(header, outer)
+        {
+            finder.verdicts.insert(header, Err(Reason::ErraticLength));
+        }
+        around.push(header);
+    }
 }
 
 impl Finder<'_> {
@@ -146,19 +180,39 @@ impl Finder<'_> {
         let mut conditions = hints.predict(graph, &is_long, outer)?;
         conditions.retain(|&condition| !graph.is_true(condition));
         let parts = graph.reachable(conditions.iter().copied(), |_| false);
-        let drifts = parts.iter().any(|&part| match graph.node(part) {
-            Node::Input(Variable::Local(local)) => {
-                flow.is_written_in(local, &flow.construct(outer))
-            }
-            _ => false,
+        let drifts = parts.iter().any(|&part| is_changed_in(flow, graph, part, outer));
+        let reads_memory = parts.iter().any(|&part| matches!(graph.node(part), Node::Field(_)));
+        (parts.len() <= LARGEST_TRIGGER && !reads_memory)
+            .then_some(Predicate { conditions, drifts })
+    }
+
+    /// Whether a loop's length depends on the data that a loop around it goes through.
+    fn is_erratic(&mut self, header: Block, outer: Block) -> bool {
+        let (flow, hints) = (self.flow, Hints::new(self.function, self.flow, header));
+        let Site { graph, trigger, .. } = self.site(header);
+        if trigger.break_even.is_some() {
+            return true;
+        }
+        let Some(conditions) = hints.predict(graph, &trigger.is_long, outer) else { return true };
+        let parts = graph.reachable(conditions, |_| false).into_iter();
+        let addresses = parts.filter_map(|part| match graph.node(part) {
+            Node::Field(field) => Some(field.address),
+            _ => None,
         });
-        (parts.len() <= LARGEST_TRIGGER).then_some(Predicate { conditions, drifts })
+        let parts = graph.reachable(addresses, |_| false);
+        parts.into_iter().any(|part| is_changed_in(flow, graph, part, outer))
     }
 
     fn site(&mut self, header: Block) -> &mut Site {
         let verdict = self.verdicts.get_mut(&header).and_then(|verdict| verdict.as_mut().ok());
         verdict.expect("only sites are asked for")
     }
+}
+
+/// Whether an expression is a local that a loop writes.
+fn is_changed_in(flow: &Flow, graph: &Graph, expr: Expr, header: Block) -> bool {
+    matches!(graph.node(expr), Node::Input(Variable::Local(local))
+        if flow.is_written_in(local, &flow.construct(header)))
 }
 
 /// Where a loop is skipped, its count may come out as a little less than zero. The count itself is

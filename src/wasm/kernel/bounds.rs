@@ -21,7 +21,7 @@
 //! strides at most 2^31, and counts at most `BUDGET + 1`.
 
 use super::BUDGET;
-use super::speculation::{Guarded, Guarding, Limits};
+use super::speculation::{Guarding, Limits};
 use crate::wasm::expr::{Expr, Field, Grant, Graph};
 use crate::wasm::operators::{Layout, Op};
 use crate::wasm::program::{
@@ -41,8 +41,8 @@ pub(super) struct Confined {
     pub affordable: Expr,
     /// The fields to read first, each after those that its address depends on.
     pub fields: Vec<FieldRead>,
-    /// The values to define once the count is known.
-    pub guarded: Vec<Guarded>,
+    /// An `i64` to define, without a branch, as all ones unless the count is zero.
+    pub mask: Expr,
     /// These are inside the memory only if its count is not zero.
     pub held: Vec<Held>,
 }
@@ -73,6 +73,18 @@ struct Span {
     /// The first byte, from the anchor.
     start: i64,
     /// The held field that it is, if any.
+    field: Option<Field>,
+}
+
+/// Where spans lie as the loops start, in Wasm addresses. All are `i64`s, as in a [`Span`].
+struct Extent {
+    strides: Strides,
+    counts: Counts,
+    low: Expr,
+    high: Expr,
+    start: Expr,
+    /// Whether `low` may be negative.
+    may_wrap: bool,
     field: Option<Field>,
 }
 
@@ -109,22 +121,26 @@ pub(super) fn confine(graph: &mut Graph, program: &Program<Route>, limits: Limit
         let fits = graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, size, least_size);
         may_run = graph.and(may_run, fits);
     }
-    for span in spans {
-        let (fits, most) = span.check(graph, &held_fields, limits);
-        may_run = graph.and(may_run, fits);
+    // The sign bit of this is set if any access of the first iteration is outside the memory.
+    let mut margins = graph.int(I64, 0);
+    for extent in Extent::of(graph, spans, held_fields.is_empty()) {
+        let (margin, most) = extent.check(graph, &held_fields, limits);
+        margins = graph.or(margins, margin);
         count = most.map_or(count, |most| graph.min(count, most));
     }
+    let fits = graph.compare_with(IntCC::SignedGreaterThanOrEqual, margins, 0);
+    may_run = graph.and(may_run, fits);
     root.count = graph.only_if(may_run, count);
-    Confined { root, work, affordable, fields, guarded: guarding.guarded, held }
+    Confined { root, work, affordable, fields, mask: guarding.mask, held }
 }
 
 /// The loop that [`confine`] gives, with an unchecked count. It is to be looked at, and never run.
 pub(super) fn sketch(graph: &mut Graph, program: &Program<Route>, limits: Limits) -> Confined {
     let mut confiner = Confiner::new(graph, program, limits);
     let (root, work) = confiner.confine_root(program.root.clone());
-    let (guarded, affordable) = (confiner.guarding.guarded, graph.granted(Grant::Budget));
+    let (mask, affordable) = (confiner.guarding.mask, graph.granted(Grant::Budget));
     let (root, fields) = (Loop { count: affordable, ..root }, field_reads(graph, program));
-    Confined { root, work, affordable, fields, guarded, held: Vec::new() }
+    Confined { root, work, affordable, fields, mask, held: Vec::new() }
 }
 
 fn field_reads(graph: &mut Graph, program: &Program<Route>) -> Vec<FieldRead> {
@@ -144,13 +160,34 @@ fn field_reads(graph: &mut Graph, program: &Program<Route>) -> Vec<FieldRead> {
     reads
 }
 
-impl Span {
-    /// Whether the first outermost iteration stays in the memory, and if so how many do.
+impl Extent {
+    /// Spans that move alike are merged if they `may_merge`: only the outermost two limit the count.
+    fn of(graph: &mut Graph, spans: Vec<Span>, may_merge: bool) -> Vec<Self> {
+        let mut extents: Vec<Self> = Vec::new();
+        for Span { key: (anchor, strides, counts), low, high, start, field } in spans {
+            let (anchor, may_wrap) = (graph.resize(I64, anchor), low < 0);
+            let [low, high, start] =
+                [low, high, start].map(|it| graph.with(Opcode::Iadd, anchor, it.cast_unsigned()));
+            match extents
+                .iter_mut()
+                .find(|it| may_merge && it.strides == strides && it.counts == counts)
+            {
+                Some(known) => {
+                    known.low = graph.binary(Opcode::Smin, known.low, low);
+                    known.high = graph.binary(Opcode::Smax, known.high, high);
+                    known.may_wrap |= may_wrap;
+                }
+                None => extents.push(Self { strides, counts, low, high, start, may_wrap, field }),
+            }
+        }
+        extents
+    }
+
+    /// A number that is negative unless the first outermost iteration stays in the memory, and how
+    /// many iterations then do.
     fn check(self, graph: &mut Graph, held: &[Field], limits: Limits) -> (Expr, Option<Expr>) {
-        let (anchor, strides, counts) = self.key;
-        let (anchor, size) = (graph.resize(I64, anchor), graph.granted(Grant::Size));
-        let mut low = graph.with(Opcode::Iadd, anchor, self.low.cast_unsigned());
-        let mut high = graph.with(Opcode::Iadd, anchor, self.high.cast_unsigned());
+        let Self { strides, counts, mut low, mut high, start, .. } = self;
+        let size = graph.granted(Grant::Size);
         for (&stride, count) in strides[1..].iter().zip(counts) {
             let (stride, falls) = direction(graph, stride);
             let first = graph.at_most(count, 1);
@@ -165,13 +202,11 @@ impl Span {
         let above = graph.sub(size, high);
         let (mut low, mut above) = (graph.sub(low, margin_below), graph.sub(above, margin_above));
         for &field in held.iter().filter(|&&field| Some(field) != self.field) {
-            let start = graph.with(Opcode::Iadd, anchor, self.start.cast_unsigned());
             [low, above] = keep_clear(graph, field, [start, high], [low, above]);
         }
-        let margins = if low == anchor { above } else { graph.or(low, above) };
-        let fits = graph.compare_with(IntCC::SignedGreaterThanOrEqual, margins, 0);
+        let margin = if low == self.low && !self.may_wrap { above } else { graph.or(low, above) };
         if graph.as_const(strides[0]) == Some(0) {
-            return (fits, None);
+            return (margin, None);
         }
 
         let (stride, falls) = direction(graph, strides[0]);
@@ -182,7 +217,7 @@ impl Span {
         let divisor = graph.select(moves, speed, one);
         let steps = graph.binary(Opcode::Udiv, room, divisor);
         let (most, any) = (graph.add(steps, one), graph.int(I64, BUDGET));
-        (fits, Some(graph.select(moves, most, any)))
+        (margin, Some(graph.select(moves, most, any)))
     }
 }
 
@@ -216,7 +251,7 @@ pub(super) fn direction(graph: &mut Graph, stride: Expr) -> (Expr, Expr) {
 impl<'a> Confiner<'a> {
     fn new(graph: &'a mut Graph, program: &Program<Route>, limits: Limits) -> Self {
         let fields = program.held().map(|(field, _)| field).collect();
-        let guarding = Guarding::new(&program.root, limits);
+        let guarding = Guarding::new(graph, &program.root, limits);
         Self { graph, guarding, fields, spans: Vec::new(), tallies: Vec::new(), least_size: 0 }
     }
 
@@ -368,7 +403,7 @@ impl<'a> Confiner<'a> {
         let (size, zero) = (graph.granted(Grant::Size), graph.int(I32, 0));
         let highest = graph.with(Opcode::Isub, size, reach);
         let highest = graph.resize(I32, highest);
-        let highest = self.guarding.guard(graph, highest, zero);
+        let highest = self.guarding.guard(graph, highest);
         let mut must_stop = graph.compare(IntCC::UnsignedGreaterThan, operand, highest);
         for field in &self.fields {
             // How far the last byte is past the field's first.

@@ -1,7 +1,6 @@
 //! Writes a confined loop as scalar CLIF, for the vectorizer to take from there.
 
 use super::bounds::{Confined, FieldRead, Held};
-use super::speculation::Guarded;
 use crate::wasm::expr::{Depth, Expr, Grant, Graph, Node};
 use crate::wasm::image::global_size;
 use crate::wasm::operators::{Layout, Op};
@@ -48,7 +47,7 @@ pub(super) fn emit(
     program: &Program<Route>,
     report: Expr,
 ) -> Function {
-    let Confined { root, fields, guarded, held, .. } = confined;
+    let Confined { root, fields, mask, held, .. } = confined;
     let mut func = Function::new();
     func.signature = signature();
     let [base, size, budget] =
@@ -75,11 +74,9 @@ pub(super) fn emit(
         emitter.bind([value], &[loaded]);
     }
     let count = emitter.value(root.count);
-    for &Guarded { name, value, otherwise } in guarded {
-        let (value, otherwise) = (emitter.value(value), emitter.value(otherwise));
-        let chosen = emitter.cursor.ins().select_spectre_guard(count, value, otherwise);
-        emitter.bind([name], &[chosen]);
-    }
+    let [ones, zero] = [-1, 0].map(|bits| emitter.cursor.ins().iconst(I64, bits));
+    let chosen = emitter.cursor.ins().select_spectre_guard(count, ones, zero);
+    emitter.bind([*mask], &[chosen]);
 
     let done = emitter.emit_loop(root, 0, None);
     emitter.bind([counters[0]], &[done]);

@@ -79,11 +79,10 @@ pub(super) fn entry(backend: &Backend, offsets: &Offsets, stack_size: u64) -> Fu
 
     let memory = code.load(instance, offsets.memory);
     let (base, length) = (code.load(memory, offsets.base), code.load(memory, offsets.length));
-    let addressable = code.constant(1 << 32);
-    let size = code.0.ins().umin(length, addressable);
     let first_slot = code.constant(i64::from(offsets.global) + global_size() as i64);
     let slots = code.0.ins().iadd(instance, first_slot);
-    let [report, spent] = code.call(Callee::Body, emit::signature(), &[slots, base, size, budget]);
+    let [report, spent] =
+        code.call(Callee::Body, emit::signature(), &[slots, base, length, budget]);
     if counts_fuel {
         let spent = code.0.ins().uextend(I64, spent);
         code.charge(store, offsets.fuel, spent);

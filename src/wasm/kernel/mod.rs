@@ -58,13 +58,16 @@ pub(super) struct Source {
 
 impl Source {
     pub fn new(site: &Site, backend: &Backend) -> Self {
+        const AT_LEAST: IntCC = IntCC::UnsignedGreaterThanOrEqual;
         let (graph, program) = (&mut site.graph.clone(), &site.program);
         let confined = bounds::confine(graph, program, backend.limits());
 
         let done = graph.counter(0);
         let work = graph.mul(done, confined.work);
-        let mut may_repeat =
-            graph.compare_with(IntCC::UnsignedGreaterThanOrEqual, work, WORTH_REPEATING);
+        let mut may_repeat = match graph.as_const(confined.work) {
+            Some(each) => graph.compare_with(AT_LEAST, done, WORTH_REPEATING.div_ceil(each)),
+            None => graph.compare_with(AT_LEAST, work, WORTH_REPEATING),
+        };
         if backend.limits().counts_fuel {
             // Once the guest has been refuelled, there is more to do however little was done.
             let (has_run, spent_all) =
@@ -72,9 +75,11 @@ impl Source {
             let ran_dry = graph.and(has_run, spent_all);
             may_repeat = graph.or(may_repeat, ran_dry);
         }
-        let did_not_stop = graph.compare(IntCC::Equal, done, confined.root.count);
-        let fell_short = graph.compare(IntCC::NotEqual, done, program.root.count);
-        let was_cut_short = graph.and(did_not_stop, fell_short);
+        let mut was_cut_short = graph.compare(IntCC::NotEqual, done, program.root.count);
+        if confined.root.stops() > 0 {
+            let did_not_stop = graph.compare(IntCC::Equal, done, confined.root.count);
+            was_cut_short = graph.and(was_cut_short, did_not_stop);
+        }
         let (work, has_more) = (graph.resize(I32, work), graph.and(was_cut_short, may_repeat));
         let shifted = graph.with(Opcode::Ishl, work, 1);
         let report = graph.or(shifted, has_more);

@@ -6,7 +6,7 @@
 //! - **A loop may seem to go on.** It gets only as far as the processor runs ahead. Where the guards
 //!   are shorter than the distance that an address then moves, the difference becomes a margin that
 //!   the kernel keeps from the ends of the memory.
-//! - **The checks on entry may seem to pass.** So if they fail, conditional moves set each pointer to
+//! - **The checks on entry may seem to pass.** So if they fail, a conditional move clears a mask, which sets each pointer to
 //!   a harmless place, and each long or unknown stride to zero. That place is the start of the memory
 //!   where the guards are long enough, and otherwise null, as it is for Wasmtime's own checks.
 
@@ -71,17 +71,10 @@ impl Limits {
     }
 }
 
-/// An invariant that is `value` if the kernel is to run any iteration, and `otherwise` if not.
-#[derive(Clone, Copy)]
-pub(super) struct Guarded {
-    pub name: Expr,
-    pub value: Expr,
-    pub otherwise: Expr,
-}
-
-/// Makes the guarded values of a kernel.
+/// Makes the pointers and strides that become harmless if the checks on entry fail.
 pub(super) struct Guarding {
-    pub guarded: Vec<Guarded>,
+    /// An `i64` that is all ones if the kernel is to run any iteration, and otherwise zero.
+    pub mask: Expr,
     /// Whether the harmless place is the start of the memory.
     has_long_guards: bool,
     /// How far past a pointer its accesses may start.
@@ -91,7 +84,7 @@ pub(super) struct Guarding {
 }
 
 impl Guarding {
-    pub fn new(root: &Loop<Route>, limits: Limits) -> Self {
+    pub fn new(graph: &mut Graph, root: &Loop<Route>, limits: Limits) -> Self {
         let (Guards { before, reservation, after }, travel) =
             (limits.guards, limits.short_travel());
         let has_long_guards = before >= travel && reservation + after >= travel + NEAR_NULL;
@@ -109,48 +102,38 @@ impl Guarding {
                 }
             }
         }
-        Self { guarded: Vec::new(), has_long_guards, spread, lowest }
+        Self { mask: graph.define(I64, 0), has_long_guards, spread, lowest }
     }
 
     /// The host address of `anchor + start`, as a guarded pointer and a constant to add. Accesses
     /// share a pointer where they can, so that the vectorizer knows how far apart they are.
-    pub fn pointer(&mut self, graph: &mut Graph, anchor: Expr, start: i64) -> (Expr, u64) {
+    pub fn pointer(&self, graph: &mut Graph, anchor: Expr, start: i64) -> (Expr, u64) {
         let lowest = self.lowest.get(&anchor).map_or(start, |&lowest| lowest.min(start));
         let rest = start.abs_diff(lowest) % self.spread;
         let (base, anchor) = (graph.granted(Grant::Base), graph.resize(I64, anchor));
-        let address = graph.add(base, anchor);
-        let address = graph.with(Opcode::Iadd, address, start.cast_unsigned().wrapping_sub(rest));
-        let harmless = if self.has_long_guards { base } else { graph.int(I64, 0) };
-        (self.guard(graph, address, harmless), rest)
+        let origin = graph.with(Opcode::Iadd, anchor, start.cast_unsigned().wrapping_sub(rest));
+        let base = if self.has_long_guards { base } else { self.guard(graph, base) };
+        let origin = self.guard(graph, origin);
+        (graph.add(base, origin), rest)
     }
 
     /// The stride to use in an address, as an `i32`.
-    pub fn stride(&mut self, graph: &mut Graph, stride: Expr) -> Expr {
+    pub fn stride(&self, graph: &mut Graph, stride: Expr) -> Expr {
         match graph.as_const(stride) {
             Some(bits) if signed(I32, bits).unsigned_abs() <= SHORT_STRIDE => stride,
-            _ => {
-                let zero = graph.int(I32, 0);
-                self.guard(graph, stride, zero)
-            }
+            _ => self.guard(graph, stride),
         }
     }
 
     /// A step as an `i64`, for an address that such steps move by at most `most` in an iteration.
-    pub fn pace(&mut self, graph: &mut Graph, step: u64, most: u64) -> Expr {
-        let (step, zero) = (graph.int(I64, step), graph.int(I64, 0));
-        if most <= SHORT_STRIDE { step } else { self.guard(graph, step, zero) }
+    pub fn pace(&self, graph: &mut Graph, step: u64, most: u64) -> Expr {
+        let step = graph.int(I64, step);
+        if most <= SHORT_STRIDE { step } else { self.guard(graph, step) }
     }
 
-    pub fn guard(&mut self, graph: &mut Graph, value: Expr, otherwise: Expr) -> Expr {
-        let known = self.guarded.iter().find(|it| (it.value, it.otherwise) == (value, otherwise));
-        match known {
-            Some(known) => known.name,
-            None if value == otherwise => value,
-            None => {
-                let name = graph.define(graph.ty(value), 0);
-                self.guarded.push(Guarded { name, value, otherwise });
-                name
-            }
-        }
+    /// An integer, or zero if the kernel is to run no iteration.
+    pub fn guard(&self, graph: &mut Graph, value: Expr) -> Expr {
+        let mask = graph.resize(graph.ty(value), self.mask);
+        graph.and(value, mask)
     }
 }

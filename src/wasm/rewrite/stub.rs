@@ -6,7 +6,7 @@
 //!   loop
 //!     local.get  global.set          ;; for each variable
 //!     call $kernel
-//!     global.get  local.set          ;; for each variable that is a local
+//!     global.get  local.set          ;; for each that has changed, or has waited
 //!     HAS MORE  br_if 0
 //!   end
 //! end
@@ -17,7 +17,7 @@
 //!
 //! Wasmtime's register allocator does not know that the call is rare. For a value that outlives it,
 //! or must be in a certain register for it, it would spill in the loops nearby. So variables travel
-//! in globals, and the other live locals wait in globals too.
+//! in globals, and in a small function with no other call every live local waits in one.
 
 use super::added::{Added, Scratch};
 use super::glue::{Code, Glue, Meter};
@@ -51,7 +51,7 @@ impl<'a> Stubs<'a> {
         // The first global is the kernels' own, and a kernel may read the first slot in any case.
         let first_slot = globals.add(ValType::I64) + 1;
         let callers = plan.changed.iter().flat_map(|function| &function.loops);
-        for _ in 0..callers.map(|caller| in_slots(&caller.site).count()).fold(1, usize::max) {
+        for _ in 0..callers.map(|caller| slots(&caller.site).len()).fold(1, usize::max) {
             globals.add(ValType::I64);
         }
         let first_kernel = types.function_count();
@@ -81,8 +81,9 @@ impl<'a> Stubs<'a> {
             backoff.wait(&mut glue);
         }
 
+        let slots = slots(site);
         glue.repeat(|glue| {
-            for ((variable, ty), slot) in in_slots(site).zip(self.first_slot..) {
+            for (&Slot { variable, ty, .. }, slot) in slots.iter().zip(self.first_slot..) {
                 glue.extend([match variable {
                     Variable::Local(local) => LocalGet(local),
                     Variable::Global(global) => GlobalGet(global),
@@ -92,8 +93,8 @@ impl<'a> Stubs<'a> {
             }
             glue.call(self.first_kernel + caller.kernel as u32);
             glue.extend([LocalSet(report)]);
-            for ((variable, ty), slot) in in_slots(site).zip(self.first_slot..) {
-                if let Variable::Local(local) = variable {
+            for (&Slot { variable, ty, comes_back }, slot) in slots.iter().zip(self.first_slot..) {
+                if let (Variable::Local(local), true) = (variable, comes_back) {
                     glue.extend([GlobalGet(slot)]);
                     from_bits(ty, glue);
                     glue.extend([LocalSet(local)]);
@@ -115,10 +116,28 @@ impl<'a> Stubs<'a> {
     }
 }
 
-/// What each slot holds during a call: the kernel's variables, and then the locals that only wait.
-fn in_slots(site: &Site) -> impl Iterator<Item = (Variable, Type)> {
-    let passed = site.program.slots().map(|(variable, passed)| (variable, passed.ty));
-    passed.chain(site.live_through.iter().map(|&(local, ty)| (Variable::Local(local), ty)))
+/// What a slot holds during a call.
+struct Slot {
+    variable: Variable,
+    ty: Type,
+    /// Whether the stub sets the variable from it afterwards.
+    comes_back: bool,
+}
+
+/// The kernel's variables, and then the locals that only wait.
+fn slots(site: &Site) -> Vec<Slot> {
+    let mut slots = Vec::new();
+    for (variable, passed) in site.program.slots() {
+        slots.push(Slot { variable, ty: passed.ty, comes_back: passed.after != passed.before });
+    }
+    for &(local, ty) in &site.live_through {
+        let variable = Variable::Local(local);
+        match slots.iter_mut().find(|slot| slot.variable == variable) {
+            Some(slot) => slot.comes_back = true,
+            None => slots.push(Slot { variable, ty, comes_back: true }),
+        }
+    }
+    slots
 }
 
 /// Turns a number into an `i64` with its bits. No such operator alters a NaN.
