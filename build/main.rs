@@ -1,6 +1,5 @@
 //! Generates Rust from the opcode table, the instruction tables and the ISLE rules.
 
-mod avx2;
 mod coverage;
 mod ir;
 #[path = "../src/ir/opcode_info.rs"]
@@ -10,6 +9,7 @@ mod opcode_info;
 mod opcodes;
 mod sve;
 mod table;
+mod x86;
 
 use coverage::RuleLog;
 use cranelift_isle::codegen::CodegenOptions;
@@ -39,16 +39,18 @@ fn generate() -> Result<()> {
 
     let (sve_legal, sve) = target_rules("isle/sve")?;
     let (avx2_legal, avx2) = target_rules("isle/avx2")?;
+    let (avx512_legal, avx512) = target_rules("isle/avx512")?;
+    refuse_shared_rules(&[&avx2[..], &avx512].concat())?;
     let (portable_legal, portable) = target_rules("isle/portable")?;
     let rewrite = [PathBuf::from("isle/rewrite.isle")];
     let native = [PathBuf::from("isle/native.isle")];
 
     compile("fold", &[&rewrite, &rules_in("isle/fold")?])?;
-    let legal = [sve_legal, avx2_legal, portable_legal].concat();
+    let legal = [sve_legal, avx2_legal, avx512_legal, portable_legal].concat();
     compile("legalize", &[&rewrite, &rules_in("isle/legalize")?, &legal])?;
     compile("portable", &[&portable])?;
     compile("sve", &[&native, &[sve::generate(&out)?], &sve])?;
-    compile("avx2", &[&native, &[avx2::generate(&out)?], &avx2])
+    compile("x86", &[&native, &[x86::generate(&out)?], &rules_in("isle/x86")?, &avx2, &avx512])
 }
 
 /// The ISLE files in `folder`.
@@ -60,6 +62,21 @@ fn rules_in(folder: &str) -> Result<Vec<PathBuf>> {
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "isle"));
     paths.sort();
     Ok(paths)
+}
+
+/// Both x86 targets are compiled together, so a rule of one must not be for the term they share.
+fn refuse_shared_rules(paths: &[PathBuf]) -> Result<()> {
+    for path in paths {
+        if fs::read_to_string(path)?.contains("(lower_vector") {
+            let advice = "use the target's own term, or move the rule to isle/x86";
+            return Err(format!(
+                "{}: `lower_vector` serves both targets: {advice}",
+                path.display()
+            )
+            .into());
+        }
+    }
+    Ok(())
 }
 
 /// A target's rules for the legalizer, and its own.

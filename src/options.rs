@@ -21,7 +21,7 @@ pub struct Options {
     /// 2048. Stating it keeps fixed-width gathers and scatters as SVE instructions. Other targets
     /// ignore it.
     pub min_vector_bits: Option<u32>,
-    /// Whether AVX2 code may use `vpgather`, as it does by default. Turn it off for untrusted code:
+    /// Whether x86 code may use `vpgather`, as it does by default. Turn it off for untrusted code:
     /// on some Intel processors that instruction leaks other programs' data ("Downfall").
     pub hardware_gathers: bool,
     /// Turns scalar loops into vector loops. It is off by default.

@@ -94,9 +94,9 @@ impl Pipeline<'_> {
     /// Leaves only the types and operations that the target has.
     pub fn legalize(self, func: &mut Function, flow: &mut Flow) -> Result<()> {
         match self.machine.backend {
-            Backend::Avx2 => backend::avx2::prepare(func),
+            Backend::Avx2 => backend::x86::prepare(func),
             Backend::Portable => backend::portable::convert_halves_in_lanes(func),
-            Backend::Sve => {}
+            Backend::Sve | Backend::Avx512 => {}
         }
         legalize::legalize(func, flow, self.machine)?;
         self.clean_up(func, flow);
@@ -118,7 +118,7 @@ impl Pipeline<'_> {
         let request = Request { isa, machine, listing: options.listing, helpers };
         match machine.backend {
             Backend::Sve => backend::sve::compile(func, flow, request).map(Some),
-            Backend::Avx2 => backend::avx2::compile(func, flow, request).map(Some),
+            Backend::Avx2 | Backend::Avx512 => backend::x86::compile(func, flow, request).map(Some),
             Backend::Portable => backend::portable::lower(func, isa, machine).map(|()| None),
         }
     }

@@ -5,15 +5,14 @@ use crate::error::{Error, Result};
 use core::fmt;
 use core::str::FromStr;
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_codegen::settings;
 use target_lexicon::{Aarch64Architecture, Architecture, HOST, OperatingSystem};
 
 /// Which instructions vector code uses. It displays and parses as its name in lower case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Target {
-    /// The best target that this machine runs and the ISA's flags allow. It is `Portable` on
-    /// Windows, and when the ISA is for another machine.
+    /// The best target that this machine runs and the ISA's flags allow, short of `Avx512`.
+    /// It is `Portable` when the ISA is for another machine.
     #[default]
     Native,
     /// Arm's Scalable Vector Extension. `vscale` is the hardware's, read at run time.
@@ -24,18 +23,29 @@ pub enum Target {
     Avx2,
     /// Whatever stock Cranelift makes of 128-bit vectors. `vscale` is 1.
     Portable,
+    /// x86-64-v4, which the ISA's flags must allow. `vscale` is 4.
+    Avx512,
 }
 
 /// The flags by which an ISA allows the instructions of [`Target::Avx2`].
 const AVX2_FLAGS: [&str; 6] =
     ["has_avx2", "has_fma", "has_bmi1", "has_bmi2", "has_lzcnt", "has_popcnt"];
 
+/// Those that [`Target::Avx512`] needs besides, which Cranelift's `x86-64-v4` preset sets.
+const AVX512_FLAGS: [&str; 2] = ["has_avx512dq", "has_avx512vl"];
+
+/// The value of one of the ISA's own flags, if its architecture has it.
+fn isa_flag(isa: &dyn TargetIsa, name: &str) -> Option<bool> {
+    isa.isa_flags().iter().find(|flag| flag.name == name)?.as_bool()
+}
+
 impl Target {
-    const NAMES: [(Self, &str); 5] = [
+    const NAMES: [(Self, &str); 6] = [
         (Self::Native, "native"),
         (Self::Sve, "sve"),
         (Self::Sve2, "sve2"),
         (Self::Avx2, "avx2"),
+        (Self::Avx512, "avx512"),
         (Self::Portable, "portable"),
     ];
 
@@ -58,6 +68,15 @@ impl Target {
                     && is_x86_feature_detected!("lzcnt")
                     && is_x86_feature_detected!("popcnt")
             }
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => {
+                Self::Avx2.runs_on_host()
+                    && is_x86_feature_detected!("avx512f")
+                    && is_x86_feature_detected!("avx512bw")
+                    && is_x86_feature_detected!("avx512cd")
+                    && is_x86_feature_detected!("avx512dq")
+                    && is_x86_feature_detected!("avx512vl")
+            }
             _ => false,
         }
     }
@@ -67,7 +86,7 @@ impl Target {
         let architecture = match self {
             Self::Native | Self::Portable => return Ok(()),
             Self::Sve | Self::Sve2 => Architecture::Aarch64(Aarch64Architecture::Aarch64),
-            Self::Avx2 => Architecture::X86_64,
+            Self::Avx2 | Self::Avx512 => Architecture::X86_64,
         };
         let triple = isa.triple();
         if triple.architecture != architecture {
@@ -75,33 +94,33 @@ impl Target {
                 "the {self} target needs an ISA for {architecture}, but this one is for {triple}"
             )));
         }
-        if self == Self::Avx2 {
-            let mut flags = isa.isa_flags();
-            flags.retain(|flag| AVX2_FLAGS.contains(&flag.name) && flag.as_bool() == Some(false));
-            if let Some(missing) = flags.first() {
-                return Err(Error::unsupported(format!(
-                    "the avx2 target needs the ISA flag `{}`: this processor lacks it, \
-                     or the ISA was built without the `x86-64-v3` preset",
-                    missing.name
-                )));
-            }
+        let (more, preset) = match self {
+            Self::Avx2 => (&[][..], "x86-64-v3"),
+            Self::Avx512 => (&AVX512_FLAGS[..], "x86-64-v4"),
+            _ => return Ok(()),
+        };
+        match AVX2_FLAGS.iter().chain(more).find(|name| isa_flag(isa, name) == Some(false)) {
+            Some(missing) => Err(Error::unsupported(format!(
+                "the {self} target needs the ISA flag `{missing}`: this processor lacks it, \
+                 or the ISA was built without the `{preset}` preset"
+            ))),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// What [`Target::Native`] stands for.
     fn detect(isa: &dyn TargetIsa) -> Self {
         // Cranelift's `x86-64-v3` preset leaves `has_avx` off, so a target that the user names
         // does not need the flag. One that we choose does.
-        let lacks_avx =
-            |flag: &settings::Value| flag.name == "has_avx" && flag.as_bool() == Some(false);
-        if isa.isa_flags().iter().any(lacks_avx) {
+        if isa_flag(isa, "has_avx") == Some(false) {
             return Self::Portable;
         }
         let usable = |target: &Self| target.runs_on_host() && target.check(isa).is_ok();
         let best = [Self::Sve2, Self::Sve, Self::Avx2].into_iter().find(usable);
+        // Windows has its own conventions and unwind data, which only the x86 back ends know.
         let is_windows = isa.triple().operating_system == OperatingSystem::Windows;
-        best.filter(|_| is_for_host(isa) && !is_windows).unwrap_or(Self::Portable)
+        let is_known = |target: &Self| !is_windows || *target == Self::Avx2;
+        best.filter(is_known).filter(|_| is_for_host(isa)).unwrap_or(Self::Portable)
     }
 }
 
@@ -214,7 +233,29 @@ impl FromStr for Tuning {
 pub(crate) enum Backend {
     Sve,
     Avx2,
+    Avx512,
     Portable,
+}
+
+/// The extensions of AVX-512 beyond x86-64-v4 that the code may use.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Avx512Extensions {
+    pub has_vbmi: bool,
+    /// BITALG and VPOPCNTDQ. Cranelift has a flag only for the first, which implies the second on
+    /// every processor.
+    pub has_vpopcnt: bool,
+    pub has_vnni: bool,
+}
+
+impl Avx512Extensions {
+    fn of(isa: &dyn TargetIsa) -> Self {
+        let has = |name| isa_flag(isa, name) == Some(true);
+        Self {
+            has_vbmi: has("has_avx512vbmi"),
+            has_vpopcnt: has("has_avx512bitalg"),
+            has_vnni: has("has_avx512vnni"),
+        }
+    }
 }
 
 /// A target with nothing left to detect.
@@ -227,9 +268,10 @@ pub(crate) struct Machine {
     pub has_fma: bool,
     /// Whether one instruction looks bytes up in a register, as all but the oldest x86-64 can.
     pub has_byte_shuffle: bool,
+    pub avx512: Avx512Extensions,
     /// Never `Auto`.
     pub tuning: Tuning,
-    /// Whether AVX2 code may use `vpgather`.
+    /// Whether x86 code may use `vpgather`.
     pub hardware_gathers: bool,
     /// The shortest SVE vector that the code will run with, if the user has said.
     pub min_vector_bits: Option<u32>,
@@ -257,16 +299,21 @@ impl Machine {
         let backend = match target {
             Target::Sve | Target::Sve2 => Backend::Sve,
             Target::Avx2 => Backend::Avx2,
+            Target::Avx512 => Backend::Avx512,
             Target::Native | Target::Portable => Backend::Portable,
         };
-        let flags = isa.isa_flags();
-        let lacks = |name| flags.iter().any(|it| it.name == name && it.as_bool() == Some(false));
+        let lacks = |name| isa_flag(isa, name) == Some(false);
         Ok(Self {
             backend,
             architecture: isa.triple().architecture,
             has_sve2: target == Target::Sve2,
-            has_fma: backend == Backend::Avx2 || !lacks("has_fma"),
+            has_fma: !lacks("has_fma"),
             has_byte_shuffle: !lacks("has_ssse3"),
+            avx512: if backend == Backend::Avx512 {
+                Avx512Extensions::of(isa)
+            } else {
+                Default::default()
+            },
             tuning: match options.tuning {
                 Tuning::Auto if is_native && is_for_host(isa) => Tuning::of_host(),
                 Tuning::Auto => Tuning::Generic,
@@ -283,6 +330,7 @@ impl Machine {
             Backend::Sve if self.has_sve2 => Target::Sve2,
             Backend::Sve => Target::Sve,
             Backend::Avx2 => Target::Avx2,
+            Backend::Avx512 => Target::Avx512,
             Backend::Portable => Target::Portable,
         }
     }
@@ -292,6 +340,7 @@ impl Machine {
         match self.backend {
             Backend::Sve => None,
             Backend::Avx2 => Some(2),
+            Backend::Avx512 => Some(4),
             Backend::Portable => Some(1),
         }
     }

@@ -1,10 +1,10 @@
 //! The back ends, and what they hand to a module.
 
-pub(crate) mod avx2;
 mod native;
 pub(crate) mod portable;
 mod refusals;
 pub(crate) mod sve;
+pub(crate) mod x86;
 
 pub(crate) use native::check_signature;
 
@@ -43,6 +43,8 @@ pub(crate) struct MachineCode {
     pub source_locations: Vec<(Range<CodeOffset>, SourceLoc)>,
     /// DWARF call frame instructions, for the CIE of the ISA's `create_systemv_cie`.
     pub unwind: Vec<(CodeOffset, CallFrameInstruction)>,
+    /// Windows' `UNWIND_INFO`, if the code is for Windows and has a frame.
+    pub windows_unwind: Option<Vec<u8>>,
     /// Assembly that `llvm-mc` accepts, if it was asked for.
     pub listing: Option<String>,
     /// Plain CLIF for stock Cranelift to compile, numbered from [`Request::helpers`].

@@ -11,6 +11,7 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::systemv;
 use gimli::write::{Address, CallFrameInstruction, FrameDescriptionEntry};
+use target_lexicon::OperatingSystem;
 
 /// The machine code of a function, not yet linked, as [`Compiler::compile`] gives it.
 ///
@@ -45,6 +46,9 @@ impl CompiledFunction {
         traps.sort_by_key(|trap| trap.offset);
         let unwind =
             if isa.flags().unwind_info() { Unwind::Native(code.unwind) } else { Unwind::None };
+        let is_windows = isa.triple().operating_system == OperatingSystem::Windows;
+        let windows_unwind =
+            code.windows_unwind.filter(|_| is_windows && isa.flags().unwind_info());
         Self {
             record: Record {
                 size: code.bytes.len() as u32,
@@ -54,6 +58,7 @@ impl CompiledFunction {
                 listing: code.listing,
                 remarks: Vec::new(),
                 unwind,
+                windows_unwind,
             },
             relocations: relocations.collect(),
             signature: func.signature.clone(),
@@ -127,6 +132,7 @@ pub struct Record {
     /// What the vectorizer did with each loop.
     pub remarks: Vec<Remark>,
     pub(super) unwind: Unwind,
+    pub(super) windows_unwind: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
@@ -148,6 +154,15 @@ impl Record {
         let index = self.source_locations.partition_point(|(range, _)| range.end <= offset);
         let (range, location) = self.source_locations.get(index)?;
         (range.contains(&offset) && !location.is_default()).then_some(*location)
+    }
+
+    /// How to unwind the function on Windows for x86-64: the bytes of its `UNWIND_INFO`, which
+    /// must lie at a multiple of 4.
+    ///
+    /// There is none for another system, if the ISA's `unwind_info` flag is off, or for a function
+    /// without a frame, which Windows unwinds by itself.
+    pub fn windows_unwind_info(&self) -> Option<&[u8]> {
+        self.windows_unwind.as_deref()
     }
 
     /// How to unwind the function when it lies at `address`, as DWARF. The entry belongs under

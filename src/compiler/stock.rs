@@ -91,6 +91,14 @@ pub(crate) fn record(code: &CompiledCode, isa: &dyn TargetIsa) -> Record {
         source_locations: locations.map(|range| (range.start..range.end, range.loc)).collect(),
         listing: code.vcode.as_deref().map(without_unwind_notes),
         remarks: Vec::new(),
+        windows_unwind: match &unwind {
+            Some(Ok(Some(UnwindInfo::WindowsX64(info)))) => {
+                let mut bytes = vec![0; info.emit_size()];
+                info.emit(&mut bytes);
+                Some(bytes)
+            }
+            _ => None,
+        },
         unwind: match unwind {
             Some(Ok(Some(UnwindInfo::SystemV(info)))) => Unwind::Stock(info),
             _ => Unwind::None,

@@ -60,6 +60,9 @@ pub(crate) struct Costs {
     pub masked_store: Cost,
     /// Whether a load must wait long for a masked store to the same place.
     pub masked_stores_stall: bool,
+    /// The fewest bits of an element to which `gather` and `scatter` apply. Narrower ones go by a
+    /// loop over the mask.
+    pub narrowest_indexed_access: u32,
     pub gather: Indexed,
     pub scatter: Indexed,
 }
@@ -131,6 +134,9 @@ impl Machine {
             (Backend::Avx2, Tuning::Zen5) => &tables::AVX2_ZEN5,
             (Backend::Avx2, _) if !self.hardware_gathers => &tables::AVX2_WITHOUT_GATHERS,
             (Backend::Avx2, Tuning::Generic | Tuning::Auto) => &tables::AVX2,
+            (Backend::Avx512, _) if !self.hardware_gathers => &tables::AVX512_WITHOUT_GATHERS,
+            (Backend::Avx512, Tuning::Zen | Tuning::Zen5) => &tables::AVX512_ZEN,
+            (Backend::Avx512, Tuning::Generic | Tuning::Auto) => &tables::AVX512,
             (Backend::Portable, _) => match self.architecture {
                 Architecture::X86_64 => &tables::SSE,
                 Architecture::Aarch64(_) => &tables::NEON,

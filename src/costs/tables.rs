@@ -30,6 +30,7 @@ pub(super) const SVE: Costs = Costs {
     masked_load: 1,
     masked_store: Register(1),
     masked_stores_stall: false,
+    narrowest_indexed_access: 8,
     gather: Indexed { spaced: HalfLane(3), unmasked: HalfLane(3), masked: HalfLane(3) },
     scatter: Indexed { spaced: HalfLane(4), unmasked: HalfLane(4), masked: HalfLane(4) },
 };
@@ -61,6 +62,7 @@ pub(super) const AVX2: Costs = Costs {
     masked_load: 2,
     masked_store: Register(2),
     masked_stores_stall: false,
+    narrowest_indexed_access: 8,
     gather: Indexed { spaced: HalfLane(3), unmasked: HalfLane(4), masked: HalfLane(4) },
     scatter: Indexed { spaced: Scalarized(1), unmasked: HalfLane(7), masked: MASKED_LANE },
 };
@@ -78,6 +80,47 @@ pub(super) const AVX2_ZEN5: Costs = Costs {
 
 pub(super) const AVX2_ZEN: Costs =
     Costs { masked_store: HalfLane(8), masked_stores_stall: false, ..AVX2_ZEN5 };
+
+pub(super) const AVX512: Costs = Costs {
+    registers: 32,
+    has_predication: true,
+    narrowest_masked_access: Some(8),
+    arithmetic: |op, bits, operand| match (op, bits) {
+        (Smin | Smax | Umin | Umax | Iabs, _) | (Ishl | Ushr | Sshr, 16..) => Register(1),
+        (Rotl | Rotr | Clz, 32..) => Register(1),
+        (Imul, 64) | (Cls, 32..) => Register(3),
+        (Rotl | Rotr, 16) => Register(5),
+        (Umulhi | Smulhi, 64) => Register(36),
+        (Sdiv | Udiv | Srem | Urem, 64) if operand == Operand::Constant => Register(39),
+        (Fmin | Fmax, _) => Register(5),
+        _ => avx2_arithmetic(op, bits, operand),
+    },
+    conversion: |op, from, to| match op {
+        FcvtFromSint if from.bits() <= to.bits() => Register(1),
+        FcvtFromUint if from.bits() <= 32 => Register(1),
+        _ if to.is_int() => Register(4),
+        _ => x86_conversion(op, from, to),
+    },
+    mask_widening: 2,
+    record_shuffles: [2, 3, 4],
+    masked_load: 1,
+    masked_store: Register(1),
+    masked_stores_stall: true,
+    narrowest_indexed_access: 32,
+    scatter: Indexed { spaced: HalfLane(7), unmasked: HalfLane(7), masked: HalfLane(7) },
+    ..AVX2
+};
+
+pub(super) const AVX512_WITHOUT_GATHERS: Costs = Costs {
+    gather: Indexed { spaced: MASKED_LANE, unmasked: MASKED_LANE, masked: MASKED_LANE },
+    ..AVX512
+};
+
+pub(super) const AVX512_ZEN: Costs = Costs {
+    gather: Indexed { spaced: HalfLane(8), unmasked: HalfLane(8), masked: HalfLane(8) },
+    scatter: Indexed { spaced: HalfLane(16), unmasked: HalfLane(16), masked: HalfLane(16) },
+    ..AVX512
+};
 
 /// The portable target on x86-64.
 pub(super) const SSE: Costs = Costs {
@@ -102,6 +145,7 @@ pub(super) const SSE: Costs = Costs {
     masked_load: 0,
     masked_store: MASKED_LANE,
     masked_stores_stall: false,
+    narrowest_indexed_access: 8,
     gather: Indexed { spaced: Scalarized(1), unmasked: Scalarized(1), masked: MASKED_LANE },
     scatter: Indexed { spaced: Scalarized(1), unmasked: Scalarized(1), masked: MASKED_LANE },
 };

@@ -37,12 +37,15 @@ fn instructions(compiler: &Compiler, op: Op, bits: u32, depth: u32) -> u32 {
 #[test]
 fn costs_are_near_the_instructions_of_each_expansion() {
     let mut wrong = Vec::new();
-    for (target, triple) in
-        [(Target::Sve, "aarch64"), (Target::Sve2, "aarch64"), (Target::Avx2, "x86_64")]
-    {
+    for (target, triple) in [
+        (Target::Sve, "aarch64"),
+        (Target::Sve2, "aarch64"),
+        (Target::Avx2, "x86_64"),
+        (Target::Avx512, "x86_64"),
+    ] {
         let mut builder = isa::lookup_by_name(triple).unwrap();
-        if target == Target::Avx2 {
-            builder.enable("x86-64-v3").unwrap();
+        if triple == "x86_64" {
+            builder.enable("x86-64-v4").unwrap();
         }
         let isa = builder.finish(Flags::new(settings::builder())).unwrap();
         let options = Options { target, listing: true, ..Options::default() };

@@ -8,7 +8,8 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_module::{FuncId, Module};
 use cranelift_object::object::write::{self, StandardSection};
 use cranelift_object::object::{
-    BinaryFormat, RelocationEncoding, RelocationFlags, RelocationKind, SymbolFlags, elf,
+    BinaryFormat, RelocationEncoding, RelocationFlags, RelocationKind, SectionKind, SymbolFlags,
+    elf,
 };
 use cranelift_object::{ObjectModule, ObjectProduct};
 use gimli::write::{Address, EhFrame, EndianVec, FrameTable, RelocateWriter, RelocationTarget};
@@ -20,7 +21,8 @@ impl ScalableModule<ObjectModule> {
     ///
     /// In an ELF object it describes every function in `.eh_frame`, unless the ISA's
     /// `unwind_info` flag is off. It also marks the functions that pass SVE registers, imports
-    /// included, without which a dynamic linker may overwrite their arguments.
+    /// included, without which a dynamic linker may overwrite their arguments. In a COFF object
+    /// for x86-64 it describes them in `.pdata` and `.xdata`.
     ///
     /// # Errors
     ///
@@ -34,6 +36,10 @@ impl ScalableModule<ObjectModule> {
             .collect();
 
         let mut product = module.finish();
+        if product.object.format() == BinaryFormat::Coff {
+            let records = functions.iter().filter_map(|(id, it)| Some((id, &it.as_ref()?.record)));
+            append_function_table(&mut product, records)?;
+        }
         if product.object.format() != BinaryFormat::Elf {
             return Ok(product);
         }
@@ -57,6 +63,41 @@ impl ScalableModule<ObjectModule> {
         }
         Ok(product)
     }
+}
+
+/// Describes the functions of `records` as Windows wants: each has its `UNWIND_INFO` in `.xdata`,
+/// and in `.pdata` the addresses of its start, its end and that.
+fn append_function_table<'a>(
+    product: &mut ObjectProduct,
+    records: impl Iterator<Item = (FuncId, &'a Record)>,
+) -> Result<(), Error> {
+    let mut sections = None;
+    for (id, record) in records {
+        let Some(info) = record.windows_unwind_info() else { continue };
+        let function = product.function_symbol(id);
+        let object = &mut product.object;
+        let [pdata, xdata] = *sections.get_or_insert_with(|| {
+            [".pdata", ".xdata"]
+                .map(|name| object.add_section(Vec::new(), name.into(), SectionKind::ReadOnlyData))
+        });
+        let info = object.append_section_data(xdata, info, 4);
+        let addresses = [
+            (function, 0),
+            (function, record.size.into()),
+            (object.section_symbol(xdata), info as i64),
+        ];
+        for (symbol, addend) in addresses {
+            let offset = object.append_section_data(pdata, &[0; 4], 4);
+            let flags = RelocationFlags::Generic {
+                kind: RelocationKind::ImageOffset,
+                encoding: RelocationEncoding::Generic,
+                size: 32,
+            };
+            let relocation = write::Relocation { offset, symbol, addend, flags };
+            object.add_relocation(pdata, relocation).map_err(Error::internal)?;
+        }
+    }
+    Ok(())
 }
 
 /// Describes the functions of `records` in `.eh_frame`.

@@ -81,7 +81,7 @@ pub(crate) fn vectorize(
         let current = vectorized.function.as_ref().unwrap_or(func);
         let view = imported(current, machine);
         let current = view.as_ref().unwrap_or(current);
-        let stays_plain = || machine.has_own_back_end() && emit::prefers_stock(current);
+        let stays_plain = || machine.has_own_back_end() && emit::prefers_stock(current, machine);
         let request = slp::Request {
             func: current,
             isa,
@@ -161,7 +161,7 @@ fn vectorize_loops(
     let loops = find_loops(view.as_ref().unwrap_or(func), isa, machine, options);
     let stays_plain = || {
         machine.has_own_back_end()
-            && (placement == Placement::Helpers || emit::prefers_stock(loops.func))
+            && (placement == Placement::Helpers || emit::prefers_stock(loops.func, machine))
     };
     let stays_plain = LazyCell::new(stays_plain);
     let choices = choose(&loops, isa, machine, options, &|| !*stays_plain);

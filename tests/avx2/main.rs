@@ -129,3 +129,57 @@ fn lanes_that_are_off_never_reach_another_page() {
     ]));
     assert_eq!(run(Command::new("qemu-x86_64").args(["-cpu", "max"]).arg(program)), "0 wrong\n");
 }
+
+/// LLVM reads from a COFF object the prologue that the listing shows.
+#[test]
+fn windows_can_unwind_our_frames_and_stocks() {
+    let folder = tempfile::tempdir().unwrap();
+    let [source, object] = ["windows.clif", "windows.obj"].map(|name| folder.path().join(name));
+    let functions = "
+        function %ours(i64) windows_fastcall {
+            fn0 = %plain() system_v
+            ss0 = explicit_slot 10000
+        block0(v0: i64):
+            v1 = load.i32x4xN v0
+            call fn0()
+            v2 = stack_addr.i64 ss0
+            store v1, v2
+            return
+        }
+        function %plain() system_v {
+        block0:
+            return
+        }";
+    fs::write(&source, functions).unwrap();
+    let compile = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sclif"));
+        command.arg("compile").arg(&source);
+        command.args(["--target", "avx2", "--triple", "x86_64-pc-windows-msvc"]);
+        command
+    };
+    let listing = run(&mut compile());
+    for line in ["sub rsp, 176", "lea rbp, [rsp + 176]", "[rbp - 8], rsi", "[rbp - 176], xmm15"] {
+        assert!(listing.contains(line), "no `{line}` in {listing}");
+    }
+    assert!(listing.contains("sub rsp, 0x1000"), "the stack is not probed: {listing}");
+
+    run(compile().args(["--emit", "obj", "-o"]).arg(&object));
+    let said = run(Command::new("llvm-readobj-22").arg("--unwind").arg(&object));
+    let mut rest = &said[..];
+    for part in [
+        "StartAddress: ours",
+        "FrameRegister: RBP",
+        "FrameOffset: 0xB",
+        "SAVE_XMM128 reg=XMM15, offset=0x0",
+        "SAVE_XMM128 reg=XMM6, offset=0x90",
+        "SAVE_NONVOL reg=RDI, offset=0xA0",
+        "SAVE_NONVOL reg=RSI, offset=0xA8",
+        "0x10: SET_FPREG reg=RBP, offset=0xB0",
+        "0x08: ALLOC_LARGE size=176",
+        "0x01: PUSH_NONVOL reg=RBP",
+        "StartAddress: plain",
+        "PUSH_NONVOL reg=RBP",
+    ] {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("no `{part}` in {said}")).1;
+    }
+}

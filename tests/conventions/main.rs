@@ -83,7 +83,12 @@ fn check(machine: &Machine, peer: Peer, conventions: &[&str]) {
     let (mut ours, mut stock, mut c) = (String::new(), String::new(), String::new());
     let mut cases = String::new();
     for seed in seeds(24) {
-        let (params, results) = signature(seed, machine, peer);
+        let (mut params, mut results) = signature(seed, machine, peer);
+        // For Windows, stock Cranelift splits an `i128` where clang passes it by reference.
+        if peer != Peer::Stock && conventions.contains(&"windows_fastcall") {
+            params.retain(|&kind| kind != I128);
+            results.retain(|&kind| kind != I128);
+        }
         let mut random = Random(!seed);
         let our_kinds = [&[I64, F64, Fixed], machine.vectors].concat();
         let peer_kinds = if peer == Peer::Stock { &our_kinds[..3] } else { &our_kinds };
@@ -136,12 +141,19 @@ fn check(machine: &Machine, peer: Peer, conventions: &[&str]) {
 #[test]
 fn avx2_agrees_with_stock() {
     check(&AVX2, Peer::Stock, &["system_v", "fast"]);
+    check(&AVX2, Peer::Stock, &["windows_fastcall"]);
 }
 
 #[test]
 fn avx2_agrees_with_c() {
     check(&AVX2, Peer::Gcc, &["system_v"]);
     check(&AVX2, Peer::Clang, &["system_v"]);
+}
+
+/// Clang returns `__m256` in a register, as Microsoft's compiler does. gcc does not.
+#[test]
+fn avx2_agrees_with_c_for_windows() {
+    check(&AVX2, Peer::Clang, &["windows_fastcall"]);
 }
 
 #[test]

@@ -14,10 +14,11 @@ const SEEDS_PER_ROUND: u64 = 500;
 const BATCHES_PER_ROUND: u64 = 4;
 
 /// Each target's name here, and the ways to set it up.
-const TARGETS: [(&str, &[&str]); 5] = [
+const TARGETS: [(&str, &[&str]); 6] = [
     ("portable", &["portable", "portable", "portable x86_64 x86-64-v2"]),
     ("portable-aarch64", &["portable aarch64"]),
     ("avx2", &["avx2 tune=generic", "avx2 tune=zen"]),
+    ("avx512", &["avx512", "avx512 icelake-client has_avx512vnni"]),
     ("sve", &["sve", "sve", "sve min-vl=256"]),
     ("sve2", &["sve2", "sve2 min-vl=128", "sve2"]),
 ];

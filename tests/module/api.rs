@@ -23,7 +23,7 @@ const _: () = {
 
 #[test]
 fn targets_and_tunings_parse_as_they_display() {
-    for name in ["native", "sve", "sve2", "avx2", "portable"] {
+    for name in ["native", "sve", "sve2", "avx2", "avx512", "portable"] {
         assert_eq!(name.parse::<Target>().unwrap().to_string(), name);
     }
     for name in ["auto", "generic", "zen", "zen5"] {

@@ -21,7 +21,7 @@ fn compile_chain(count: usize, piece: &str) {
             return v3
         }}"
     );
-    for target in [Target::Sve, Target::Avx2, Target::Portable] {
+    for target in [Target::Sve, Target::Avx2, Target::Avx512, Target::Portable] {
         let compiler = Compiler::new(isa_for(target, &[]), vectorizing(target)).unwrap();
         let compile = || compiler.compile(&mut Context::for_function(parse(&source))).map(drop);
         std::thread::scope(|scope| {

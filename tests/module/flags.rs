@@ -8,7 +8,7 @@ use cranelift_module::default_libcall_names;
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use cranelift_scalable::{Compiler, Error, ErrorKind, Options, Record, ScalableModule, Target};
 
-const OUR_BACK_ENDS: [Target; 2] = [Target::Sve, Target::Avx2];
+const OUR_BACK_ENDS: [Target; 3] = [Target::Sve, Target::Avx2, Target::Avx512];
 
 fn compile(isa: OwnedTargetIsa, options: Options, source: &str) -> Result<Record, Error> {
     let compiled =
@@ -39,6 +39,10 @@ fn a_target_must_fit_the_isa() {
     assert_refused(Compiler::new(isa(AARCH64, &[]), options(Target::Avx2)), "an ISA for x86_64");
     assert_refused(Compiler::new(isa(X86_64, &[]), options(Target::Avx2)), "has_avx2");
     assert!(Compiler::new(isa(X86_64, &["x86-64-v3"]), options(Target::Avx2)).is_ok());
+    assert_refused(
+        Compiler::new(isa(X86_64, &["haswell"]), options(Target::Avx512)),
+        "has_avx512dq",
+    );
 
     let mut odd = options(Target::Sve);
     odd.min_vector_bits = Some(200);

@@ -81,6 +81,7 @@ fn isa(triple: &str, flags: &[&str]) -> OwnedTargetIsa {
 fn isa_for(target: Target, flags: &[&str]) -> OwnedTargetIsa {
     match target {
         Target::Sve | Target::Sve2 => isa(AARCH64, flags),
+        Target::Avx512 => isa(X86_64, &[&["haswell", "x86-64-v4"], flags].concat()),
         _ => isa(X86_64, &[&["haswell"], flags].concat()),
     }
 }

@@ -37,7 +37,7 @@ impl<S: Selector> Lower<'_, S> {
             let mut ty = self.func.dfg.value_type(param);
             let mut dereference = None;
             if let Passing::Reference(..) = passing {
-                let pointer = self.temp(S::class(types::I64));
+                let pointer = self.temp(self.class(types::I64));
                 dereference = Some((regs[0], ty, Place::Pointer(0), Some(pointer)));
                 (regs, ty) = (smallvec![pointer], types::I64);
             }
@@ -94,7 +94,7 @@ impl<S: Selector> Lower<'_, S> {
         }
         let signature = dfg.call_signature(self.current).expect("a call has a signature");
         let signature = &dfg.signatures[signature];
-        let convention = Convention::of::<S>(signature, self.request.isa.flags())?;
+        let convention = Convention::of::<S>(signature, self.request)?;
 
         let (callee, address) = match dfg.insts[self.current] {
             InstructionData::Call { func_ref, .. } => match &dfg.ext_funcs[func_ref] {
@@ -139,7 +139,7 @@ impl<S: Selector> Lower<'_, S> {
         let mut in_memory = Vec::new();
         for (abi, passing) in signature.returns.iter().zip(&convention.results) {
             for location in passing.locations() {
-                let reg = self.temp(S::class(abi.value_type));
+                let reg = self.temp(self.class(abi.value_type));
                 results.push(reg);
                 match location {
                     Location::Register(register) => operands.push(fixed_def(reg, register)),

@@ -1,10 +1,11 @@
 //! Where a signature's values travel.
 
 use super::{Selector, beside_vectors};
+use crate::backend::Request;
 use crate::error::{Error, Result};
+use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{ArgumentPurpose, Signature};
 use cranelift_codegen::isa::CallConv;
-use cranelift_codegen::settings::Flags;
 use regalloc2::{PReg, PRegSet};
 
 /// A register, or memory at an offset: among the stack arguments for a parameter, and in the
@@ -54,17 +55,25 @@ pub(crate) struct Convention {
 
 impl Convention {
     /// Where the values of `signature` travel, or why that is not supported.
-    pub(super) fn of<S: Selector>(signature: &Signature, flags: &Flags) -> Result<Self> {
-        check_signature(signature)?;
-        S::convention(signature, flags)
+    pub(super) fn of<S: Selector>(signature: &Signature, request: Request) -> Result<Self> {
+        check_signature(signature, request.machine)?;
+        S::convention(signature, request)
     }
 }
 
 /// Refuses a signature that our own back ends can neither define nor call.
-pub(crate) fn check_signature(signature: &Signature) -> Result<()> {
-    if !matches!(signature.call_conv, CallConv::SystemV | CallConv::Fast) {
+pub(crate) fn check_signature(signature: &Signature, machine: &Machine) -> Result<()> {
+    let is_x86 = machine.backend != Backend::Sve;
+    let is_known = match signature.call_conv {
+        CallConv::SystemV | CallConv::Fast => true,
+        CallConv::WindowsFastcall => is_x86,
+        _ => false,
+    };
+    if !is_known {
+        let names =
+            if is_x86 { "windows_fastcall, system_v and fast" } else { "system_v and fast" };
         return Err(Error::unsupported(format!(
-            "vector code on this target has the calling conventions system_v and fast, but not {}",
+            "vector code on this target has the calling conventions {names}, but not {}",
             signature.call_conv
         )));
     }

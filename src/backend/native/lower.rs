@@ -58,7 +58,7 @@ pub(super) fn lower<S: Selector>(
 ) -> Result<(VCode<S>, Vec<Function>)> {
     let Order { origins, mut blocks, outside_loops } = Order::new(func, flow);
     let (locals, slots) = Locals::new(func)?;
-    let convention = Convention::of::<S>(&func.signature, request.isa.flags())?;
+    let convention = Convention::of::<S>(&func.signature, request)?;
     let mut lower = Lower {
         func,
         request,
@@ -105,13 +105,18 @@ impl<S: Selector> Lower<'_, S> {
         self.virtuals.add(class)
     }
 
+    /// The class of the registers that hold `ty`.
+    pub fn class(&self, ty: ir::Type) -> RegClass {
+        S::class(self.request.machine, ty)
+    }
+
     /// The register that holds `value`, or the low half of an `i128`. This emits nothing.
     pub fn reg(&mut self, value: Value) -> Reg {
         if let Some(reg) = self.wanted[value] {
             return reg;
         }
         let ty = self.func.dfg.value_type(value);
-        let reg = self.temp(S::class(ty));
+        let reg = self.temp(self.class(ty));
         if ty == types::I128 {
             self.temp(RegClass::Int);
         }
@@ -175,6 +180,15 @@ impl<S: Selector> Lower<'_, S> {
             Inst::Machine(inst) => Some(inst),
             _ => None,
         }
+    }
+
+    /// Changes the operands of [`Self::last_emitted`], and may add some.
+    pub fn amend_last_operands(&mut self, amend: impl FnOnce(&mut Vec<Operand>)) {
+        let last = &mut self.pending.last_mut().expect("a rule has emitted it").operands;
+        let mut operands = self.operands.split_off(last.start as usize);
+        amend(&mut operands);
+        self.operands.append(&mut operands);
+        last.end = self.operands.len() as u32;
     }
 
     /// Whether `value` is computed in this block for the current instruction alone, so that

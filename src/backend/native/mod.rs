@@ -1,4 +1,4 @@
-//! What the SVE and AVX2 back ends share: everything but the instructions.
+//! What the SVE and x86 back ends share: everything but the instructions.
 //!
 //! ```text
 //! legal function ─ schedule ─ lower ─ VCode ─ isolate ─ regalloc2 ─ arrange ─ emit ─ MachineCode
@@ -64,7 +64,7 @@ pub(super) fn compile<E: Emitter>(
         .collect();
 
     let flags = request.isa.flags();
-    let registers = E::Selector::registers(flags);
+    let registers = E::Selector::registers(func.signature.call_conv, request);
     let options = RegallocOptions {
         verbose_log: false,
         validate_ssa: cfg!(debug_assertions),

@@ -43,7 +43,7 @@ impl<S: Selector> Lower<'_, S> {
         let dfg = &self.func.dfg;
         check_stock_has(dfg, self.current, self.request.machine.architecture)?;
         let helper = helper(self.func, self.current)?;
-        let convention = S::convention(&helper.signature, self.request.isa.flags())?;
+        let convention = S::convention(&helper.signature, self.request)?;
         let [Passing::Direct(Location::Register(pointer))] = convention.params[..] else {
             return Err(Error::internal("a helper's parameter is not in a register"));
         };
@@ -67,7 +67,7 @@ impl<S: Selector> Lower<'_, S> {
         for (cell, &result) in results.iter().enumerate() {
             let ty = dfg.value_type(result);
             for part in 0..(ty.bits() / part_type(ty).bits()) as usize {
-                let reg = self.temp(S::class(ty));
+                let reg = self.temp(self.class(ty));
                 self.emit(
                     Inst::Load(part_type(ty), place(cell, part)),
                     [reg.operand(Operand::reg_def)],

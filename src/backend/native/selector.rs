@@ -1,11 +1,13 @@
 //! What lowering asks of a back end.
 
 use super::{Convention, Lower, Reg, Regs};
+use crate::backend::Request;
 use crate::error::Result;
 use crate::ir::{Def, Signedness};
+use crate::target::Machine;
 use core::fmt::Debug;
 use cranelift_codegen::ir::{Block, Signature, Type, Value};
-use cranelift_codegen::settings::Flags;
+use cranelift_codegen::isa::CallConv;
 use regalloc2::{MachineEnv, RegClass};
 
 /// A back end's choice of instructions. A value of this type is its state for one function.
@@ -18,15 +20,15 @@ pub(crate) trait Selector: Default + Sized {
     /// How many integer registers `Emitter::table` needs besides the index.
     const TABLE_TEMPS: usize;
 
-    /// The registers that the allocator may use.
-    fn registers(flags: &Flags) -> MachineEnv;
+    /// The registers that the allocator may use in a function of this convention.
+    fn registers(call_conv: CallConv, request: Request) -> MachineEnv;
 
     /// The class of the registers that hold `ty`.
-    fn class(ty: Type) -> RegClass;
+    fn class(machine: &Machine, ty: Type) -> RegClass;
 
-    /// Where the values of `signature` travel, or why the back end cannot say. It has the C
-    /// calling convention and no `sarg` parameter.
-    fn convention(signature: &Signature, flags: &Flags) -> Result<Convention>;
+    /// Where the values of `signature` travel, or why the back end cannot say. It has passed
+    /// `check_signature`.
+    fn convention(signature: &Signature, request: Request) -> Result<Convention>;
 
     /// Emits an operation and gives the registers of its results. Without a rule for it, this
     /// emits nothing and gives `None`, and a stock instruction is then outlined.

@@ -151,6 +151,7 @@ impl<'a, I: VCodeInst> Sink<'a, I> {
             traps: buffer.traps().to_vec(),
             source_locations: self.source_locations,
             unwind: self.unwind,
+            windows_unwind: None,
             listing: self.listing,
             helpers: Vec::new(),
         }

@@ -7,8 +7,9 @@ use crate::backend::Request;
 use crate::backend::native::{Convention, Inst, Lower, Reg, Regs, Selector, Test};
 use crate::error::Result;
 use crate::ir::{Def, Signedness};
+use crate::target::Machine;
 use cranelift_codegen::ir::{Block, Signature, TrapCode, Type, Value};
-use cranelift_codegen::settings::Flags;
+use cranelift_codegen::isa::CallConv;
 use regalloc2::{MachineEnv, Operand, OperandConstraint, OperandKind, OperandPos, PReg, RegClass};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -62,15 +63,15 @@ impl Selector for Sve {
 
     const TABLE_TEMPS: usize = 0;
 
-    fn registers(flags: &Flags) -> MachineEnv {
-        abi::registers(flags)
+    fn registers(_: CallConv, request: Request) -> MachineEnv {
+        abi::registers(request.isa.flags())
     }
 
-    fn class(ty: Type) -> RegClass {
+    fn class(_: &Machine, ty: Type) -> RegClass {
         abi::class(ty)
     }
 
-    fn convention(signature: &Signature, _: &Flags) -> Result<Convention> {
+    fn convention(signature: &Signature, _: Request) -> Result<Convention> {
         abi::convention(signature)
     }
 

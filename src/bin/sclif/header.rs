@@ -163,7 +163,8 @@ impl TargetLine {
             Choice::Machine(triple) => vec![Setup::stock(triple)],
             Choice::Absent => Vec::new(),
             Choice::All => {
-                let targets = [Target::Portable, Target::Avx2, Target::Sve, Target::Sve2];
+                let targets =
+                    [Target::Portable, Target::Avx2, Target::Avx512, Target::Sve, Target::Sve2];
                 let mut neon =
                     Setup::new(Target::Portable).with([&Setting::Triple(linux(AARCH64))]);
                 neon.label = "portable aarch64".into();
@@ -207,7 +208,7 @@ fn base(target: Target, purpose: Purpose) -> Setup {
 /// Our own back ends for an architecture.
 fn targets_of(architecture: Architecture) -> &'static [Target] {
     match architecture {
-        Architecture::X86_64 => &[Target::Avx2],
+        Architecture::X86_64 => &[Target::Avx2, Target::Avx512],
         AARCH64 => &[Target::Sve, Target::Sve2],
         _ => &[],
     }

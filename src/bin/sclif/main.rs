@@ -90,7 +90,7 @@ enum Command {
 /// The options of every command.
 #[derive(Args)]
 struct Flags {
-    /// sve, sve2, avx2, portable or native
+    /// sve, sve2, avx2, avx512, portable or native
     #[arg(long)]
     target: Option<Target>,
     /// The machine to compile for, such as `s390x` or `aarch64-unknown-linux-gnu`

@@ -219,19 +219,29 @@ impl Setup {
     fn triple(&self) -> Option<Triple> {
         self.triple.clone().or(match self.options.target {
             Target::Sve | Target::Sve2 => Some(linux(AARCH64)),
-            Target::Avx2 => Some(linux(Architecture::X86_64)),
+            Target::Avx2 | Target::Avx512 => Some(linux(Architecture::X86_64)),
             _ => None,
         })
+    }
+
+    /// The presets and flags that an x86 target needs.
+    fn x86_features(&self) -> &'static [&'static str] {
+        match self.options.target {
+            Target::Avx2 => &["haswell"],
+            Target::Avx512 => &["haswell", "has_avx512f", "has_avx512dq", "has_avx512vl"],
+            _ => &[],
+        }
     }
 
     /// The ISA with the defaults of the machine, before any flag is set.
     fn isa_builder(&self) -> Result<isa::Builder> {
         let Some(triple) = self.triple() else { return Ok(cranelift_native::builder()?) };
-        let has_avx2 = self.options.target == Target::Avx2;
         let mut builder = isa::lookup(triple.clone())
             .map_err(|error| format!("cannot compile for {triple}: {error}"))?;
-        if has_avx2 && triple.architecture == Architecture::X86_64 {
-            builder.enable("haswell").map_err(|error| error.to_string())?;
+        if triple.architecture == Architecture::X86_64 {
+            for feature in self.x86_features() {
+                builder.enable(feature).map_err(|error| error.to_string())?;
+            }
         }
         Ok(builder)
     }
@@ -252,7 +262,7 @@ impl Setup {
         // The library cannot tell this from the `x86-64-v3` preset, which leaves the flag off.
         let lacks_avx =
             |flag: &settings::Value| flag.name == "has_avx" && flag.as_bool() == Some(false);
-        if self.options.target == Target::Avx2 && isa.isa_flags().iter().any(lacks_avx) {
+        if !self.x86_features().is_empty() && isa.isa_flags().iter().any(lacks_avx) {
             return Err(format!("the {} target needs the ISA flag `has_avx`", self.options.target));
         }
         Ok(isa)

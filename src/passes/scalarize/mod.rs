@@ -59,7 +59,9 @@ impl Scalarizer {
                 gathers_and_scatters: machine.min_vector_bits.is_some(),
             },
             // Its back end emulates those that the processor lacks.
-            Backend::Avx2 => Self { loads_and_stores: true, gathers_and_scatters: true },
+            Backend::Avx2 | Backend::Avx512 => {
+                Self { loads_and_stores: true, gathers_and_scatters: true }
+            }
             Backend::Portable => Self { loads_and_stores: false, gathers_and_scatters: false },
         }
     }

@@ -21,8 +21,8 @@ use cranelift_codegen::isa::CallConv;
 const SLOT_BYTES: u32 = 16;
 
 /// Whether `func` holds something that our back ends refuse, or compile only slowly.
-pub(crate) fn prefers_stock(func: &Function) -> bool {
-    let is_foreign = |signature: &Signature| check_signature(signature).is_err();
+pub(crate) fn prefers_stock(func: &Function, machine: &Machine) -> bool {
+    let is_foreign = |signature: &Signature| check_signature(signature, machine).is_err();
     let dfg = &func.dfg;
     let is_rare = |inst: Inst| {
         use Opcode::*;

@@ -338,6 +338,7 @@ impl Model<'_> {
                     _ => false,
                 };
                 let cost = match (is_masked, is_spaced) {
+                    _ if ty.bits() < costs.narrowest_indexed_access => Cost::Scalarized(1 + BRANCH),
                     (true, _) if costs.has_masked_access(ty) => table.masked,
                     (true, _) => Cost::Scalarized(1 + BRANCH),
                     (false, true) => table.spaced,

@@ -14,7 +14,7 @@ use std::ops::Range;
 const DISTANCES: [i64; 18] = [0, 0, 1, 1, 2, 3, 3, 3, 4, 5, 7, 7, 8, 11, 15, 15, 16, 31];
 
 /// QEMU 7.2 aborts on a contiguous SVE load with an element or a record that is partly mapped.
-const WITHOUT_SVE: &str = "[portable avx2] ";
+const WITHOUT_SVE: &str = "[portable avx2 avx512] ";
 
 /// Arrays that share a buffer, whose bytes are counted from the first access of the first.
 struct Space {

@@ -5,7 +5,7 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `SCLIF_TARGETS` | Some of `portable,portable-aarch64,avx2,avx2-zen,sve,sve2`. |
+//! | `SCLIF_TARGETS` | Some of `portable,portable-aarch64,avx2,avx2-zen,avx512,avx512-icelake,sve,sve2`. |
 //! | `SCLIF_OPS` | Operations, such as `iadd,reduce_*`. |
 //! | `SCLIF_TYPES` | Controlling types, such as `i32x4xN,f16*`. |
 //! | `SCLIF_CASES` | How many cases of each operation to take, or `all`. |
@@ -24,11 +24,13 @@ use std::collections::BTreeMap;
 use std::{env, fs};
 
 /// Each target's name here, and in a filetest.
-const TARGETS: [(&str, &str); 6] = [
+const TARGETS: [(&str, &str); 8] = [
     ("portable", "portable"),
     ("portable-aarch64", "portable aarch64"),
     ("avx2", "avx2"),
     ("avx2-zen", "avx2 tune=zen"),
+    ("avx512", "avx512"),
+    ("avx512-icelake", "avx512 icelake-client has_avx512vnni"),
     ("sve", "sve"),
     ("sve2", "sve2"),
 ];

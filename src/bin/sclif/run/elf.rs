@@ -10,11 +10,11 @@ const READ_WRITE: u64 = 6;
 
 /// A part of a process's memory.
 pub struct Segment<'a> {
-    address: u64,
+    pub address: u64,
     permissions: u64,
     /// The first bytes. The rest are zero.
-    bytes: &'a [u8],
-    size: u64,
+    pub bytes: &'a [u8],
+    pub size: u64,
 }
 
 impl<'a> Segment<'a> {
@@ -24,6 +24,10 @@ impl<'a> Segment<'a> {
 
     pub fn code(address: u64, bytes: &'a [u8]) -> Self {
         Self { permissions: READ_EXECUTE, ..Self::data(address, bytes) }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.permissions == READ_WRITE
     }
 
     pub fn zeroed(address: u64, size: u64) -> Self {

@@ -2,8 +2,9 @@
 //!
 //! The functions are compiled once and [`link`]ed with a [`trampoline`] for each signature. At
 //! each vector length all the calls are then made by one [`process`], on this processor or under
-//! QEMU, so that a crash harms neither the command nor the other calls.
+//! an emulator, so that a crash harms neither the command nor the other calls.
 
+mod bochs;
 mod buffers;
 pub mod call;
 mod elf;

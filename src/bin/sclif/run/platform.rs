@@ -36,15 +36,12 @@ impl Platform {
             (AARCH64, OperatingSystem::Linux) => Self::Aarch64,
             _ => return Err(format!("cannot run code for {triple}")),
         };
-        if platform == Self::X86_64 && platform.is_host() {
+        if platform == Self::X86_64 && platform.is_host() && !needs_bochs(compiler)? {
             if compiler.target() == Target::Avx2 && !Target::Avx2.runs_on_host() {
                 return Err("cannot run avx2 code: this processor lacks AVX2".into());
             }
-            let host = crate::setup::Setup::new(Target::Portable).isa()?.isa_flags();
-            let mut pairs = compiler.isa().isa_flags().into_iter().zip(host);
-            let is_lacking = |wanted: Option<bool>, had: Option<bool>| wanted > had;
-            if let Some((flag, _)) = pairs.find(|(a, b)| is_lacking(a.as_bool(), b.as_bool())) {
-                return Err(format!("cannot run code with `{}` on this processor", flag.name));
+            if let Some(flag) = flag_that_host_lacks(compiler)? {
+                return Err(format!("cannot run code with `{flag}` on this processor"));
             }
         }
         Ok(platform)
@@ -197,6 +194,19 @@ impl Platform {
             Self::Aarch64 => ("qemu-aarch64", "max,sve=off".into()),
         })
     }
+}
+
+/// Whether the code has AVX-512 instructions that this processor lacks.
+pub fn needs_bochs(compiler: &Compiler) -> Result<bool> {
+    Ok(compiler.target() == Target::Avx512
+        && (!Target::Avx512.runs_on_host() || flag_that_host_lacks(compiler)?.is_some()))
+}
+
+/// A feature of the compiler's ISA, which is for this architecture, that this processor lacks.
+fn flag_that_host_lacks(compiler: &Compiler) -> Result<Option<&'static str>> {
+    let host = crate::setup::Setup::new(Target::Portable).isa()?.isa_flags();
+    let mut pairs = compiler.isa().isa_flags().into_iter().zip(host);
+    Ok(pairs.find(|(wanted, had)| wanted.as_bool() > had.as_bool()).map(|(flag, _)| flag.name))
 }
 
 /// The `vscale` with which a new process starts, if this machine has SVE.

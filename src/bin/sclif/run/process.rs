@@ -4,6 +4,7 @@
 //! takes them in turn, and a signal only cuts the current one short. The last steps write all
 //! the data to standard output and exit.
 
+use super::bochs;
 use super::elf::{self, SEGMENT_ALIGNMENT, Segment, to_bytes};
 use super::link::{MISSING, Symbols, TEXT, Text};
 use super::platform::{Platform, Syscall};
@@ -126,6 +127,7 @@ pub struct Script<'a> {
     start: u64,
     data: Vec<u8>,
     steps: Vec<[u64; 2]>,
+    mappings: Vec<Range<u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -138,7 +140,14 @@ impl<'a> Script<'a> {
         const FLAGS: u64 = 0x4c00_0004;
 
         let start = TEXT + text.bytes.len().next_multiple_of(SEGMENT_ALIGNMENT) as u64;
-        let mut script = Self { runtime, text, start, data: Vec::new(), steps: Vec::new() };
+        let mut script = Self {
+            runtime,
+            text,
+            start,
+            data: Vec::new(),
+            steps: Vec::new(),
+            mappings: Vec::new(),
+        };
         script.map(SIGNAL_STACK, SIGNAL_STACK_BYTES);
         let stack = script.words(&[SIGNAL_STACK, 0, SIGNAL_STACK_BYTES]);
         script.syscall(Syscall::Sigaltstack, &[stack]);
@@ -177,6 +186,7 @@ impl<'a> Script<'a> {
     /// Maps zeroed pages.
     pub fn map(&mut self, address: u64, length: u64) {
         const PRIVATE_FIXED_ANONYMOUS: u64 = 0x32;
+        self.mappings.push(address..address + length);
         let access = Access::ReadWrite as u64;
         self.syscall(Syscall::Mmap, &[address, length, access, PRIVATE_FIXED_ANONYMOUS, u64::MAX]);
     }
@@ -198,7 +208,7 @@ impl<'a> Script<'a> {
     }
 
     /// Runs the process.
-    pub fn execute(mut self, target: Target, vscale: u32) -> Result<Memory> {
+    pub fn execute(mut self, target: Target, vscale: u32, in_bochs: bool) -> Result<Memory> {
         self.set_timer(0);
         let write = self.syscall(Syscall::Write, &[1, self.start]);
         self.syscall(Syscall::Exit, &[0]);
@@ -219,8 +229,17 @@ impl<'a> Script<'a> {
             Segment::code(TEXT, &self.text.bytes),
             Segment::data(self.start, &self.data),
         ];
-        let image = elf::executable(platform, entry, &segments);
-        let data = platform.execute(&image, target, vscale)?;
+        let data = if in_bochs {
+            bochs::execute(&bochs::Process {
+                entry,
+                on_signal: self.runtime.routine("on_signal"),
+                segments: &segments,
+                mappings: &self.mappings,
+                output: self.start..self.start + length,
+            })?
+        } else {
+            platform.execute(&elf::executable(platform, entry, &segments), target, vscale)?
+        };
         if data.len() != self.data.len() {
             return Err("the test process did not report all its results".into());
         }

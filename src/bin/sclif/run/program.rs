@@ -4,7 +4,7 @@ use super::buffers::{Buffers, Placed};
 use super::call::Call;
 use super::judge::{Ending, Observed};
 use super::link::Text;
-use super::platform::Platform;
+use super::platform::{Platform, needs_bochs};
 use super::process::{Memory, Runtime, Script, Signal, StepId};
 use super::trampoline::{self, Frame, Slot};
 use super::value::{self, Lane, Lanes};
@@ -20,6 +20,7 @@ const TIME_LIMIT_SECONDS: u64 = 10;
 pub struct Program<'a> {
     source: &'a Source,
     target: Target,
+    in_bochs: bool,
     has_strict_faults: bool,
     text: Text,
     runtime: Runtime,
@@ -74,8 +75,17 @@ impl<'a> Program<'a> {
 
         let vectorize = &compiler.options().vectorize;
         let has_strict_faults = vectorize.as_ref().is_some_and(|options| options.strict_faults);
-        let target = compiler.target();
-        Ok(Self { source, target, has_strict_faults, text, runtime, functions, trampolines })
+        let (target, in_bochs) = (compiler.target(), needs_bochs(compiler)?);
+        Ok(Self {
+            source,
+            target,
+            in_bochs,
+            has_strict_faults,
+            text,
+            runtime,
+            functions,
+            trampolines,
+        })
     }
 
     /// Makes the calls that apply at `vscale` and whose function compiled, all in one process.
@@ -91,7 +101,7 @@ impl<'a> Program<'a> {
         if staged.iter().all(Option::is_none) {
             return Ok(calls.iter().map(|_| None).collect());
         }
-        let memory = script.execute(self.target, vscale)?;
+        let memory = script.execute(self.target, vscale, self.in_bochs)?;
         let observe = |(call, staged): (_, Option<Result<_>>)| {
             Some(staged?.and_then(|staged| self.observe(call, staged, vscale, &memory)))
         };

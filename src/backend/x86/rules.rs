@@ -4,9 +4,10 @@ use super::abi;
 use super::constant::Constant;
 use super::emulate::{INDICES, Pattern};
 use super::form::{Form, Size, instruction_methods};
-use super::operand::{Base, Cc, R15, RBP, RSP};
+use super::operand::{Base, Cc, Masking, R15, RBP, RSP};
+use super::permutation::{self, Permutation};
 use super::picks;
-use super::select::{Avx2, MachineInst, Mem, Plain, RegMem, size_of, take_registers};
+use super::select::{MachineInst, Mem, Plain, RegMem, X86, among_first_16, take_registers};
 use super::shuffle::{self, Rearrangement};
 use crate::backend::native::isle::{native_methods, traps::*};
 use crate::backend::native::{Direction, Lower, Reg, Regs, Test};
@@ -20,10 +21,12 @@ pub(super) use generated::{
     constructor_extend as extend, constructor_nonzero as nonzero, constructor_operand as operand,
 };
 
-include_rules!("isle_avx2.rs");
+include_rules!("isle_x86.rs");
 
 const XMM: Type = cranelift_codegen::ir::types::I32X4;
 const YMM: Type = crate::types::I32X4XN;
+const ZMM: Type = crate::types::I32X4XN;
+const HALF_ZMM: Type = cranelift_codegen::ir::types::I32X8;
 
 const FRAME_POINTER: Reg = Reg::reserved(RBP);
 const STACK_POINTER: Reg = Reg::reserved(RSP);
@@ -35,11 +38,15 @@ const DOWN: u64 = 9;
 const UP: u64 = 10;
 const TOWARD_ZERO: u64 = 11;
 
-pub(super) fn lower(lower: &mut Lower<Avx2>, def: &Def) -> Option<Regs> {
+pub(super) fn lower(lower: &mut Lower<X86>, def: &Def) -> Option<Regs> {
     let def = &generated::constructor_commuted(lower, def);
     generated::constructor_lower_float(lower, def).or_else(|| {
         if def.is_vector(lower.dfg()) {
-            generated::constructor_lower_vector(lower, def)
+            let own = match lower.targets_avx512() {
+                true => generated::constructor_lower_avx512(lower, def),
+                false => generated::constructor_lower_avx2(lower, def),
+            };
+            own.or_else(|| generated::constructor_lower_vector(lower, def))
         } else {
             generated::constructor_lower_scalar(lower, def)
         }
@@ -51,7 +58,27 @@ fn container_bytes(ty: Type) -> u32 {
     if ty.is_vector() { 16 / ty.lanes() } else { ty.bytes() }
 }
 
-impl generated::Context for Lower<'_, Avx2> {
+impl Lower<'_, X86> {
+    /// Emits a hardware gather or scatter, which clears its mask and so is given a copy.
+    fn indexed_access(
+        &mut self,
+        (form, ty, access): (Form, Type, &Access),
+        data: Operand,
+        lanes: &Lanes,
+        mask: Reg,
+    ) {
+        let (size, shift, trap) = (self.size_of(ty), lanes.shift as u8, access.flags.trap_code());
+        let pending = self.temp(mask.vreg().class()).operand(Operand::reg_temp);
+        let [base, indices, mask] =
+            [lanes.base, lanes.indices, mask].map(|reg| reg.operand(Operand::reg_use));
+        // Bochs ignores the fifth bit of the indices' register.
+        let indices = if self.targets_avx512() { among_first_16(indices) } else { indices };
+        let operands = [data, pending, base, indices, mask];
+        self.machine(MachineInst::Gather { form, size, shift, trap }, operands);
+    }
+}
+
+impl generated::Context for Lower<'_, X86> {
     prelude_methods!();
     native_methods!();
     instruction_methods!();
@@ -71,7 +98,7 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn register_bytes(&mut self, ty: Type) -> u64 {
-        abi::register_bytes(ty).into()
+        abi::register_bytes(self.request.machine, ty).into()
     }
 
     fn container_bytes(&mut self, ty: Type) -> u64 {
@@ -79,7 +106,7 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn lanes_in(&mut self, ty: Type) -> u64 {
-        ty.lanes_at(2).into()
+        self.lanes_on_target(ty).into()
     }
 
     fn lanes_as(&mut self, ty: Type, lane: Type) -> Type {
@@ -125,6 +152,26 @@ impl generated::Context for Lower<'_, Avx2> {
         self.is_within_loop()
     }
 
+    fn is_avx512(&mut self) -> bool {
+        self.targets_avx512()
+    }
+
+    fn avx512(&mut self, ty: Type) -> Option<Type> {
+        self.targets_avx512().then_some(ty)
+    }
+
+    fn has_vbmi(&mut self) -> bool {
+        self.request.machine.avx512.has_vbmi
+    }
+
+    fn has_vpopcnt(&mut self) -> bool {
+        self.request.machine.avx512.has_vpopcnt
+    }
+
+    fn has_vnni(&mut self) -> bool {
+        self.request.machine.avx512.has_vnni
+    }
+
     fn is_zen(&mut self) -> bool {
         self.request.machine.tuning.is_any_zen()
     }
@@ -145,6 +192,27 @@ impl generated::Context for Lower<'_, Avx2> {
 
     fn trap_when(&mut self, cc: &Cc, code: TrapCode) {
         self.trap_if(Test { condition: *cc, operand: None }, code);
+    }
+
+    // Mask registers.
+
+    fn zeroing(&mut self, mask: Reg, result: Reg) -> Reg {
+        self.mask_last(Masking { mask, zeroes: true }, None);
+        result
+    }
+
+    fn merging(&mut self, mask: Reg, other: Reg, result: Reg) -> Reg {
+        self.mask_last(Masking { mask, zeroes: false }, Some(other));
+        result
+    }
+
+    fn masked(&mut self, mask: Reg, result: Reg) -> Reg {
+        self.masked_write(mask, ());
+        result
+    }
+
+    fn masked_write(&mut self, mask: Reg, (): Unit) {
+        self.mask_last(Masking { mask, zeroes: false }, None);
     }
 
     // Memory.
@@ -234,7 +302,7 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn dword_bits(&mut self, Constant(bytes): Constant) -> u64 {
-        bytes.chunks(4).rfold(0, |bits, dword| bits << 1 | u64::from(dword[0] & 1))
+        bytes.chunks(4).take(8).rfold(0, |bits, dword| bits << 1 | u64::from(dword[0] & 1))
     }
 
     fn flipping(&mut self, bits: u64) -> Constant {
@@ -278,6 +346,19 @@ impl generated::Context for Lower<'_, Avx2> {
         picks::immediate(|lane| picks.lane(lane))
     }
 
+    fn lane_indices(&mut self, ty: Type, how: &Permutation) -> Constant {
+        let lanes = self.lanes_on_target(ty).into();
+        Constant::from_lanes(container_bytes(ty), |lane| how.source(lanes, lane))
+    }
+
+    fn words_holding(&mut self, bytes: Constant, parity: u64) -> Constant {
+        permutation::words_holding(bytes, parity)
+    }
+
+    fn bytes_of_words(&mut self, bytes: Constant, parity: u64) -> Constant {
+        permutation::bytes_of_words(bytes, parity)
+    }
+
     fn as_shuffle(&mut self, a: Value, b: Value) -> Option<Shuffle> {
         shuffle::union(self.dfg(), a, b).map(|(source, control)| Shuffle { source, control })
     }
@@ -313,14 +394,15 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn ones(&mut self, ty: Type) -> Reg {
-        self.idiom(Form::Vpcmpeqd, size_of(ty))
+        let form = if self.targets_avx512() { Form::Vpternlogd } else { Form::Vpcmpeqd };
+        self.idiom(form, self.size_of(ty))
     }
 
     fn sum(&mut self, ty: Type, terms: Mem) -> Reg {
         let result = self.temp(RegClass::Int);
         let mut operands = smallvec![result.operand(Operand::reg_def)];
         let terms = take_registers(terms, &mut operands);
-        self.machine(MachineInst::Sum(size_of(ty), terms), operands);
+        self.machine(MachineInst::Sum(self.size_of(ty), terms), operands);
         result
     }
 
@@ -333,7 +415,7 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn set_pinned(&mut self, value: Reg) {
-        let plain = Plain { form: Form::Mov, size: Size::Qword, memory: None, number: 0 };
+        let plain = Plain::new(Form::Mov, Size::Qword);
         self.machine(
             MachineInst::Plain(plain),
             [PINNED, value].map(|it| it.operand(Operand::reg_use)),
@@ -341,14 +423,26 @@ impl generated::Context for Lower<'_, Avx2> {
     }
 
     fn hardware_gather(&mut self, ty: Type, access: &Access, lanes: &Lanes, mask: Reg) -> Reg {
-        let form = if ty.lane_bits() == 32 { Form::Vpgatherdd } else { Form::Vpgatherqq };
-        let (size, shift, trap) = (size_of(ty), lanes.shift as u8, access.flags.trap_code());
+        let form = match (self.targets_avx512(), ty.lane_bits(), access.memory.bits()) {
+            (false, 32, _) => Form::Vpgatherdd,
+            (false, ..) => Form::Vpgatherqq,
+            (true, 32, _) => Form::VpgatherddK,
+            (true, _, 32) => Form::VpgatherqdK,
+            (true, ..) => Form::VpgatherqqK,
+        };
         // The result, the indices and the mask must be three registers.
-        let temps = [(); 2].map(|()| self.temp(RegClass::Float));
-        let inputs = [lanes.base, lanes.indices, mask].map(|reg| reg.operand(Operand::reg_use));
-        let operands = temps.map(|reg| reg.operand(Operand::reg_temp)).into_iter().chain(inputs);
-        self.machine(MachineInst::Gather { form, size, shift, trap }, operands);
-        temps[0]
+        let result = self.temp(RegClass::Float);
+        self.indexed_access((form, ty, access), result.operand(Operand::reg_temp), lanes, mask);
+        result
+    }
+
+    fn hardware_scatter(&mut self, ty: Type, access: &Access, lanes: &Lanes, mask: Reg, data: Reg) {
+        let form = match (ty.lane_bits(), access.memory.bits()) {
+            (32, _) => Form::Vpscatterdd,
+            (_, 32) => Form::Vpscatterqd,
+            _ => Form::Vpscatterqq,
+        };
+        self.indexed_access((form, ty, access), data.operand(Operand::reg_use), lanes, mask);
     }
 
     fn load_masked(&mut self, ty: Type, mem: Mem, mask: Reg) -> Reg {

@@ -6,14 +6,15 @@ use super::compact::Gaps;
 use super::constant::Constant;
 use super::form::{Form, Kind, Role, Size};
 use super::frame::Frame;
-use super::operand::{Address, Arg, Base, Cc};
-use super::select::{Avx2, MachineInst, Plain};
+use super::operand::{Address, Arg, Base, Cc, Masking};
+use super::select::{MachineInst, Plain, X86};
 use crate::backend::native::{
     Call, Direction, Emitter, FrameNeeds, Label, Opening, Place, Spill, Symbol,
 };
 use crate::backend::{MachineCode, Request};
 use crate::error::Result;
 use crate::ir::VectorType;
+use crate::target::Machine;
 use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{ExternalName, Function, TrapCode, Type};
 use cranelift_codegen::isa::x64;
@@ -23,42 +24,46 @@ use smallvec::SmallVec;
 /// The least alignment of a function. Its loops and constants may ask for more.
 const FUNCTION_ALIGNMENT: u32 = 16;
 
-pub(super) struct Avx2Emitter {
+pub(super) struct X86Emitter {
     frame: Frame,
     pool: Pool,
     gaps: Gaps,
     /// How much of the vector registers may be in use in the current block.
     in_use: Size,
     is_pic: bool,
-    returns_ymm: bool,
+    returns_scalable: bool,
+    machine: Machine,
+    windows_unwind: Option<Vec<u8>>,
 }
 
-impl Avx2Emitter {
+impl X86Emitter {
     fn assembler<'a, 'f>(&'a mut self, out: &'a mut Out<'f>) -> Assembler<'a, 'f> {
         Assembler { out, frame: &self.frame, pool: &mut self.pool, gaps: &mut self.gaps }
     }
 
-    /// Clears the upper halves of the ymm registers, whose use slows down SSE code.
-    fn leave_ymm(&mut self, out: &mut Out) {
-        if self.in_use == Size::Ymm {
+    /// Clears the upper parts of the vector registers, whose use slows down SSE code.
+    fn clear_upper_parts(&mut self, out: &mut Out) {
+        if self.in_use != Size::Xmm {
             emit!(self.assembler(out), Vzeroupper, Size::Xmm);
         }
     }
 }
 
-impl Emitter for Avx2Emitter {
-    type Selector = Avx2;
+impl Emitter for X86Emitter {
+    type Selector = X86;
     type Stock = x64::Inst;
 
     fn new(func: &Function, needs: &FrameNeeds, request: Request) -> Result<Self> {
         let flags = request.isa.flags();
         Ok(Self {
-            frame: Frame::new(needs, flags)?,
+            frame: Frame::new(func.signature.call_conv, needs, request)?,
+            machine: *request.machine,
+            windows_unwind: None,
             pool: Pool::default(),
             gaps: Gaps::default(),
             in_use: Size::Xmm,
             is_pic: flags.is_pic(),
-            returns_ymm: func.signature.returns.iter().any(|it| it.value_type.is_scalable()),
+            returns_scalable: func.signature.returns.iter().any(|it| it.value_type.is_scalable()),
         })
     }
 
@@ -72,18 +77,18 @@ impl Emitter for Avx2Emitter {
 
     fn prologue(&mut self, out: &mut Out) {
         out.list(".intel_syntax noprefix");
-        self.assembler(out).open_frame();
+        self.windows_unwind = self.assembler(out).open_frame();
     }
 
     fn ret(&mut self, out: &mut Out) {
-        if !self.returns_ymm {
-            self.leave_ymm(out);
+        if !self.returns_scalable {
+            self.clear_upper_parts(out);
         }
         self.assembler(out).close_frame_and_return();
     }
 
     fn open_block(&mut self, out: &mut Out, opening: Opening) {
-        self.in_use = if opening.follows_scalable { Size::Ymm } else { Size::Xmm };
+        self.in_use = if opening.follows_scalable { self.frame.vector_size } else { Size::Xmm };
         if opening.starts_loop {
             self.assembler(out).align_loop();
         }
@@ -94,7 +99,7 @@ impl Emitter for Avx2Emitter {
         let places = out.take_places();
         let mut code = out.finish(FUNCTION_ALIGNMENT);
         self.gaps.close(&mut code, places);
-        code
+        MachineCode { windows_unwind: self.windows_unwind, ..code }
     }
 
     fn instruction(&mut self, out: &mut Out, inst: &MachineInst, regs: &[PReg]) {
@@ -103,7 +108,8 @@ impl Emitter for Avx2Emitter {
         match *inst {
             MachineInst::Plain(ref plain) => asm.plain(plain, regs),
             MachineInst::Idiom(form, size) => {
-                asm.form(form, size, &[regs[0].into(); 3][..form.row().slots.len()]);
+                let (own, all_ones) = (regs[0].into(), Arg::Number(0xff));
+                asm.form(form, size, &[own, own, own, all_ones][..form.row().slots.len()]);
             }
             MachineInst::Sum(size, terms) => {
                 let mut sources = regs[1..].iter().copied();
@@ -116,13 +122,25 @@ impl Emitter for Avx2Emitter {
                 asm.out.bind(skip);
             }
             MachineInst::Gather { form, size, shift, trap } => {
-                let &[result, pending, base, index, mask] = regs else {
+                let &[data, pending, base, index, mask] = regs else {
                     unreachable!("a gather has five registers");
                 };
-                let address = Address::at(base, 0).indexed(index, shift).trapping(trap);
-                emit!(asm, Vpxor, Size::Xmm, result, result, result);
-                emit!(asm, Vmovaps, size, pending, mask);
-                asm.form(form, size, &[result.into(), address.into(), pending.into()]);
+                let address = Address::at(base, 0).indexed(index, shift).trapping(trap).into();
+                let is_scatter = form.row().slots[0].kind == Kind::Gathered;
+                if !is_scatter {
+                    emit!(asm, Vpxor, Size::Xmm, data, data, data);
+                }
+                asm.copy(size, pending, mask);
+                let masking = Some(Masking { mask: pending, zeroes: false });
+                match mask.class() {
+                    RegClass::Float => {
+                        asm.form(form, size, &[data.into(), address, pending.into()])
+                    }
+                    _ if is_scatter => {
+                        asm.masked_form(form, size, &[address, data.into()], masking)
+                    }
+                    _ => asm.masked_form(form, size, &[data.into(), address], masking),
+                }
             }
             MachineInst::CopyLanes(copy) => asm.copy_lanes(copy, regs),
             MachineInst::MaskMove(access) => asm.mask_move(access, regs),
@@ -142,7 +160,7 @@ impl Emitter for Avx2Emitter {
     fn transfer_spill(&mut self, out: &mut Out, direction: Direction, reg: PReg, spill: Spill) {
         // A store fills the slot, since a wider load of it would stall.
         let vector_size = direction.pick(self.in_use, self.frame.vector_size);
-        let size = if reg.class() == RegClass::Int { Size::Qword } else { vector_size };
+        let size = if reg.class() == RegClass::Float { vector_size } else { Size::Qword };
         let address = self.frame.spill(spill);
         self.assembler(out).transfer(direction, size, reg, address);
     }
@@ -160,7 +178,7 @@ impl Emitter for Avx2Emitter {
             _ => Address::new(Base::Frame(place), 0),
         };
         // Each place has room for four bytes at least.
-        let size = Size::within(abi::register_bytes(ty).max(4));
+        let size = Size::within(abi::register_bytes(&self.machine, ty).max(4));
         self.assembler(out).transfer(direction, size, regs[0], address);
     }
 
@@ -185,7 +203,7 @@ impl Emitter for Avx2Emitter {
 
     fn call(&mut self, out: &mut Out, call: &Call, callee: Option<&ExternalName>, regs: &[PReg]) {
         if !call.passes_scalable {
-            self.leave_ymm(out);
+            self.clear_upper_parts(out);
         }
         let mut asm = self.assembler(out);
         match callee {
@@ -243,7 +261,8 @@ impl Assembler<'_, '_> {
                 next();
             }
         }
-        self.form(plain.form, plain.size, &args);
+        let masking = plain.masking.map(|Masking { zeroes, .. }| Masking { mask: next(), zeroes });
+        self.masked_form(plain.form, plain.size, &args, masking);
     }
 
     /// Adds in place if `to` is one of two terms, since more ports run `add` than `lea`.
@@ -262,13 +281,22 @@ impl Assembler<'_, '_> {
         match to.class() {
             _ if to == from => {}
             RegClass::Int => emit!(self, Mov, Size::Qword, to, from),
-            _ => emit!(self, Vmovaps, vector_size, to, from),
+            RegClass::Float => emit!(self, Vmovaps, vector_size, to, from),
+            RegClass::Vector => emit!(self, Kmovq, Size::Qword, to, from),
         }
     }
 
-    fn transfer(&mut self, direction: Direction, size: Size, reg: PReg, address: Address<PReg>) {
+    pub fn transfer(
+        &mut self,
+        direction: Direction,
+        size: Size,
+        reg: PReg,
+        address: Address<PReg>,
+    ) {
+        let size = if reg.class() == RegClass::Vector { Size::Qword } else { size };
         let (load, store) = match (reg.class(), size) {
             (RegClass::Int, _) => (Form::Mov, Form::MovStore),
+            (RegClass::Vector, _) => (Form::Kmovq, Form::KmovqStore),
             (_, Size::Dword) => (Form::VmovssLoad, Form::VmovssStore),
             (_, Size::Qword) => (Form::VmovsdLoad, Form::VmovsdStore),
             _ => (Form::Vmovups, Form::VmovupsStore),

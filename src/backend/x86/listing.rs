@@ -2,13 +2,13 @@
 
 use super::encode::Instruction;
 use super::form::{File, Kind};
-use super::operand::{Address, Arg, Base, Cc, RCX};
+use super::operand::{Address, Arg, Base, Cc, Masking, RCX};
 use regalloc2::{PReg, RegClass};
 
 impl Instruction<'_> {
     /// The instruction as a line of assembly. `target` names what `rip` counts to.
     pub fn text(self, target: &str) -> String {
-        let mut mnemonic = self.row.mnemonic.to_owned();
+        let mut mnemonic = self.evex().map_or(self.row.mnemonic, |evex| evex.mnemonic).to_owned();
         let mut operands = Vec::new();
         for (slot, &arg) in self.row.slots.iter().zip(self.args) {
             operands.push(match (slot.kind, arg) {
@@ -25,10 +25,15 @@ impl Instruction<'_> {
                     Some(File::General(width) | File::Vector(width)) => {
                         register_name(register, width.bytes(self.size))
                     }
+                    Some(File::Mask) => register_name(register, 8),
                     None => unreachable!("{mnemonic} takes no register there"),
                 },
                 (kind, Arg::Memory(address)) => self.address_text(kind, address, target),
             });
+        }
+        if let Some(Masking { mask, zeroes }) = self.masking {
+            operands[0] += &format!(" {{{}}}", register_name(mask, 8));
+            operands[0] += if zeroes { " {z}" } else { "" };
         }
         format!("{mnemonic} {}", operands.join(", ")).trim_end().into()
     }
@@ -47,11 +52,12 @@ impl Instruction<'_> {
             let sign = if address.offset < 0 { '-' } else { '+' };
             text += &format!(" {sign} {}", address.offset.unsigned_abs());
         }
-        const EXTENTS: [&str; 6] = ["byte", "word", "dword", "qword", "xmmword", "ymmword"];
-        match kind.memory_bytes(self.size) {
-            Some(bytes) => format!("{} ptr [{text}]", EXTENTS[bytes.ilog2() as usize]),
-            None => format!("[{text}]"),
-        }
+        const EXTENTS: [&str; 7] =
+            ["byte", "word", "dword", "qword", "xmmword", "ymmword", "zmmword"];
+        let Some(bytes) = self.memory_bytes(kind) else { return format!("[{text}]") };
+        let copies =
+            if self.broadcasts { &format!("{{1to{}}}", self.size as u8 / bytes) } else { "" };
+        format!("{} ptr [{text}]{copies}", EXTENTS[bytes.ilog2() as usize])
     }
 }
 
@@ -68,6 +74,8 @@ fn register_name(register: PReg, bytes: u8) -> String {
         (RegClass::Int, None, 2) => format!("r{number}w"),
         (RegClass::Int, None, 4) => format!("r{number}d"),
         (RegClass::Int, None, _) => format!("r{number}"),
+        (RegClass::Vector, ..) => format!("k{number}"),
+        (_, _, 64) => format!("zmm{number}"),
         (_, _, 32) => format!("ymm{number}"),
         _ => format!("xmm{number}"),
     }

@@ -6,7 +6,7 @@ use super::encode::Instruction;
 use super::form::{Form, Size};
 use super::frame::Frame;
 use super::listing::data_directive;
-use super::operand::{Address, Arg, Base, Cc};
+use super::operand::{Address, Arg, Base, Cc, Masking};
 use crate::backend::native::{Label, Sink};
 use core::cmp::Reverse;
 use cranelift_codegen::MachInst;
@@ -45,6 +45,17 @@ pub(super) use emit;
 impl Assembler<'_, '_> {
     /// Emits `form`, with an argument for each of its slots.
     pub fn form(&mut self, form: Form, size: Size, args: &[Arg]) {
+        self.masked_form(form, size, args, None);
+    }
+
+    pub fn masked_form(
+        &mut self,
+        form: Form,
+        size: Size,
+        args: &[Arg],
+        masking: Option<Masking<PReg>>,
+    ) {
+        let mut broadcasts = false;
         let mut args = SmallVec::<[Arg; 5]>::from_slice(args);
         let mut target = None;
         for (slot, arg) in form.row().slots.iter().zip(&mut args) {
@@ -56,20 +67,26 @@ impl Assembler<'_, '_> {
                     *address = Address { base: Base::Register(base), ..address.plus(offset) };
                 }
                 Base::Constant(constant) => {
-                    let length = slot.kind.memory_bytes(size).unwrap_or(Size::Ymm as u8);
+                    let mut length = slot.kind.memory_bytes(size).unwrap_or(Size::Ymm as u8);
+                    if let Some(evex) = form.row().evex.filter(|evex| evex.broadcasts)
+                        && size == Size::Zmm
+                        && constant.repeats(evex.element_bytes())
+                    {
+                        (broadcasts, length) = (true, evex.element_bytes());
+                    }
                     target = Some(self.constant(constant.truncated(length), length));
                     address.base = Base::Rip;
                 }
                 Base::Register(_) | Base::Rip => {}
             }
         }
-        self.put(Instruction { row: form.row(), size, args: &args }, target);
+        self.put(Instruction { row: form.row(), size, args: &args, masking, broadcasts }, target);
     }
 
     /// Puts the address of `label` in `to`.
     pub fn label_address(&mut self, to: PReg, label: Label) {
         let args = &[to.into(), Address::new(Base::Rip, 0).into()];
-        self.put(Instruction { row: Form::Lea.row(), size: Size::Qword, args }, Some(label));
+        self.put(Instruction::new(Form::Lea.row(), Size::Qword, args), Some(label));
     }
 
     fn put(&mut self, instruction: Instruction, target: Option<Label>) {
@@ -143,7 +160,7 @@ impl Assembler<'_, '_> {
             _ => (Form::Lea, relative, 4, offset - 4),
         };
         let args = &[to.into(), source];
-        let instruction = Instruction { row: form.row(), size: Size::Qword, args };
+        let instruction = Instruction::new(form.row(), Size::Qword, args);
         self.out.buffer.put_data(&instruction.encode().bytes);
         self.out.relocate(self.out.offset() - length, kind, name, addend);
 

@@ -1,7 +1,7 @@
 //! The bytes of one instruction, derived from its row.
 
-use super::form::{Bit, Field, File, Kind, Map, Prefix, Row, Size, Width};
-use super::operand::{Address, Arg, Base, RBP, RSP};
+use super::form::{Bit, Evex, Field, File, Kind, Map, Prefix, Row, Size, Width};
+use super::operand::{Address, Arg, Base, Masking, RBP, RSP};
 use regalloc2::PReg;
 use smallvec::SmallVec;
 
@@ -12,6 +12,9 @@ pub struct Instruction<'a> {
     pub size: Size,
     /// One for each slot of the row.
     pub args: &'a [Arg],
+    pub masking: Option<Masking<PReg>>,
+    /// Whether the memory operand is one element for all lanes.
+    pub broadcasts: bool,
 }
 
 #[derive(Default)]
@@ -30,6 +33,8 @@ struct Fields {
     rm: Option<Arg>,
     /// The fourth bits of ModRM.reg, the index and the base, as REX holds them.
     rxb: u8,
+    /// Whether the index of a gather or scatter is one of the upper 16 registers.
+    has_high_index: bool,
     /// Whether a byte register exists only with a REX prefix.
     needs_rex: bool,
     /// The value and its length in bytes.
@@ -40,20 +45,55 @@ fn number(register: PReg) -> u8 {
     register.hw_enc() as u8
 }
 
-impl Instruction<'_> {
+impl<'a> Instruction<'a> {
+    pub fn new(row: &'a Row, size: Size, args: &'a [Arg]) -> Self {
+        Self { row, size, args, masking: None, broadcasts: false }
+    }
+
+    /// The EVEX form, if the instruction needs it.
+    pub fn evex(self) -> Option<Evex> {
+        let is_high = |arg: &Arg| matches!(*arg, Arg::Register(register) if number(register) >= 16);
+        let is_beyond_vex = self.size == Size::Zmm
+            || self.masking.is_some()
+            || self.broadcasts
+            || self.args.iter().any(is_high);
+        assert!(
+            !is_beyond_vex || self.row.evex.is_some(),
+            "{} has no EVEX form",
+            self.row.mnemonic
+        );
+        self.row.evex.filter(|evex| evex.is_only_form || is_beyond_vex)
+    }
+
+    /// The bytes of the memory operand, or of each of its elements if it is scattered or broadcast.
+    pub fn memory_bytes(self, kind: Kind) -> Option<u8> {
+        match self.row.evex {
+            Some(evex) if self.broadcasts || kind == Kind::Gathered => Some(evex.element_bytes()),
+            _ => kind.memory_bytes(self.size),
+        }
+    }
+
     pub fn encode(self) -> Encoding {
-        let fields = self.fields();
+        let (fields, evex) = (self.fields(), self.evex());
         let mut out = Encoding::default();
-        match self.row.opcode.vex {
-            Some(length) => self.vex_prefix(&fields, length, &mut out),
-            None => self.legacy_prefixes(&fields, &mut out),
+        // The `L` bits count from 16 bytes.
+        let length = self.row.opcode.length.map(|it| it.bytes(self.size) / 32);
+        match (length, evex) {
+            (Some(length), Some(evex)) => self.evex_prefix(&fields, length, evex, &mut out),
+            (Some(length), None) => self.vex_prefix(&fields, length, &mut out),
+            (None, _) => self.legacy_prefixes(&fields, &mut out),
         }
         out.bytes.push(fields.opcode);
 
         let reg = (fields.reg & 7) << 3;
         match fields.rm {
             Some(Arg::Register(rm)) => out.bytes.push(0xc0 | reg | number(rm) & 7),
-            Some(Arg::Memory(address)) => out.address(reg, address),
+            Some(Arg::Memory(address)) => {
+                // EVEX counts a short displacement in units of the memory operand.
+                let mut sizes =
+                    self.row.slots.iter().filter_map(|slot| self.memory_bytes(slot.kind));
+                out.address(reg, address, evex.and_then(|_| sizes.next()).unwrap_or(1));
+            }
             _ => {}
         }
         let (immediate, length) = fields.immediate;
@@ -62,7 +102,7 @@ impl Instruction<'_> {
     }
 
     fn fields(self) -> Fields {
-        let Self { row, size, args } = self;
+        let Self { row, size, args, .. } = self;
         debug_assert_eq!(row.slots.len(), args.len(), "{}", row.mnemonic);
         let opcode = row.opcode.byte & !u8::from(row.opcode.has_byte_form && size == Size::Byte);
         let mut fields = Fields { opcode, reg: row.opcode.digit, ..Fields::default() };
@@ -80,7 +120,8 @@ impl Instruction<'_> {
                         fields.rxb |= number(base) >> 3;
                     }
                     if let Some((index, _)) = address.index {
-                        fields.rxb |= number(index) >> 3 << 1;
+                        fields.rxb |= (number(index) >> 3 & 1) << 1;
+                        fields.has_high_index = number(index) >= 16;
                     }
                 }
                 Arg::Number(value) => fields.number(slot.kind, size, value),
@@ -89,11 +130,27 @@ impl Instruction<'_> {
         fields
     }
 
-    fn vex_prefix(self, fields: &Fields, length: Bit, out: &mut Encoding) {
+    fn w(self, bit: Bit) -> u8 {
+        u8::from(bit == Bit::Set || (bit == Bit::Sized && self.size == Size::Qword))
+    }
+
+    fn evex_prefix(self, fields: &Fields, length: u8, evex: Evex, out: &mut Encoding) {
         let opcode = self.row.opcode;
-        let is_set = |bit, larger| bit == Bit::Set || (bit == Bit::Sized && self.size == larger);
-        let w = u8::from(is_set(opcode.w, Size::Qword));
-        let l = u8::from(is_set(length, Size::Ymm));
+        let high_reg = fields.reg >> 4;
+        let high_vvvv = fields.vvvv >> 4 | u8::from(fields.has_high_index);
+        let (mask, zeroes) = self.masking.map_or((0, false), |it| (number(it.mask), it.zeroes));
+        let (zeroes, broadcasts) = (u8::from(zeroes), u8::from(self.broadcasts));
+        out.bytes.extend([
+            0x62,
+            !(fields.rxb << 1 | high_reg) << 4 | opcode.map as u8,
+            self.w(evex.w) << 7 | (!fields.vvvv & 15) << 3 | 1 << 2 | opcode.prefix as u8,
+            zeroes << 7 | length << 5 | broadcasts << 4 | (high_vvvv ^ 1) << 3 | mask,
+        ]);
+    }
+
+    fn vex_prefix(self, fields: &Fields, l: u8, out: &mut Encoding) {
+        let opcode = self.row.opcode;
+        let w = self.w(opcode.w);
         let last = (!fields.vvvv & 15) << 3 | l << 2 | opcode.prefix as u8;
         let inverted = !fields.rxb << 5;
         if w == 0 && opcode.map == Map::X0F && fields.rxb & 3 == 0 {
@@ -130,10 +187,11 @@ impl Fields {
         match field {
             Field::Reg => {
                 self.reg = number;
-                self.rxb |= number >> 3 << 2;
+                self.rxb |= (number >> 3 & 1) << 2;
             }
             Field::Rm => {
                 self.rm = Some(register.into());
+                // A fifth bit takes the place of the index's.
                 self.rxb |= number >> 3;
             }
             Field::Opcode => {
@@ -164,8 +222,9 @@ impl Fields {
 }
 
 impl Encoding {
-    /// Appends ModRM, whose `reg` bits are given, then the SIB byte and the displacement.
-    fn address(&mut self, reg: u8, address: Address<PReg>) {
+    /// Appends ModRM, whose `reg` bits are given, then the SIB byte and the displacement,
+    /// which counts `unit`s if it is short.
+    fn address(&mut self, reg: u8, address: Address<PReg>, unit: u8) {
         // The numbers of these two registers are escapes.
         let (has_sib, no_base) = (number(RSP), number(RBP));
         let displacement = address.offset.to_le_bytes();
@@ -177,10 +236,11 @@ impl Encoding {
         };
 
         let base = number(base) & 7;
-        let (mode, length) = match address.offset {
-            0 if base != no_base => (0x00, 0),
-            -128..=127 => (0x40, 1),
-            _ => (0x80, 4),
+        let unit = i32::from(unit);
+        let (mode, displacement, length) = match (address.offset / unit, address.offset % unit) {
+            (0, 0) if base != no_base => (0x00, displacement, 0),
+            (units @ -128..=127, 0) => (0x40, units.to_le_bytes(), 1),
+            _ => (0x80, displacement, 4),
         };
         match address.index.or((base == has_sib).then_some((RSP, 0))) {
             Some((index, shift)) => {

@@ -3,16 +3,18 @@
 use super::emulate::{LaneCopy, Pattern, SCRATCH_BYTES};
 use super::form::{Form, Kind, Role, Size};
 use super::maskmov::MaskMove;
-use super::operand::{Address, Cc};
+use super::operand::{Address, Cc, Masking};
 use super::{abi, rules};
+use crate::backend::Request;
 use crate::backend::native::{
     Convention, Direction, Inst, Lower, Place, Reg, Regs, Selector, Test,
 };
 use crate::error::Result;
 use crate::ir::{Access, Def, Signedness, VectorType};
+use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{Signature, TrapCode, Type, Value};
-use cranelift_codegen::settings::Flags;
-use regalloc2::{MachineEnv, Operand, RegClass};
+use cranelift_codegen::isa::CallConv;
+use regalloc2::{MachineEnv, Operand, OperandConstraint, RegClass};
 use smallvec::SmallVec;
 
 pub(super) type Mem = Address<Reg>;
@@ -27,7 +29,8 @@ pub(super) enum MachineInst {
     Sum(Size, Address<()>),
     /// Its second register, or by way of a branch its third if the condition holds.
     MoveIf(Cc),
-    /// A hardware gather over zeros: the result, a temporary, the base, the indices and the mask.
+    /// A hardware gather over zeros, or a scatter: the data, a temporary for the mask, the base, the
+    /// indices and the mask.
     Gather {
         form: Form,
         size: Size,
@@ -39,36 +42,44 @@ pub(super) enum MachineInst {
 }
 
 /// One row of the table. A slot that is read and written has two registers, the result first.
+/// A mask follows the slots' registers.
 pub(super) struct Plain {
     pub form: Form,
     pub size: Size,
     pub memory: Option<Address<()>>,
     /// The immediate or the condition.
     pub number: i64,
+    pub masking: Option<Masking<()>>,
+}
+
+impl Plain {
+    pub fn new(form: Form, size: Size) -> Self {
+        Self { form, size, memory: None, number: 0, masking: None }
+    }
 }
 
 #[derive(Default)]
-pub(super) struct Avx2 {
+pub(super) struct X86 {
     /// Where scratch space lies among the stack slots, once something needs it.
     scratch: Option<u32>,
 }
 
-impl Selector for Avx2 {
+impl Selector for X86 {
     type Inst = MachineInst;
     type Condition = Cc;
 
     const TABLE_TEMPS: usize = 2;
 
-    fn registers(flags: &Flags) -> MachineEnv {
-        abi::registers(flags)
+    fn registers(call_conv: CallConv, request: Request) -> MachineEnv {
+        abi::registers(call_conv, request)
     }
 
-    fn class(ty: Type) -> RegClass {
-        abi::class(ty)
+    fn class(machine: &Machine, ty: Type) -> RegClass {
+        abi::class(machine, ty)
     }
 
-    fn convention(signature: &Signature, flags: &Flags) -> Result<Convention> {
-        Ok(abi::convention(signature, flags))
+    fn convention(signature: &Signature, request: Request) -> Result<Convention> {
+        Ok(abi::convention(signature, request))
     }
 
     fn select(lower: &mut Lower<Self>, def: &Def) -> Option<Regs> {
@@ -129,8 +140,8 @@ inputs! {
     cc: &Cc => Input::Number(*cc as i64);
 }
 
-pub(super) fn size_of(ty: Type) -> Size {
-    Size::within(abi::register_bytes(ty))
+pub(super) fn among_first_16(operand: Operand) -> Operand {
+    Operand::new(operand.vreg(), OperandConstraint::Limit(16), operand.kind(), operand.pos())
 }
 
 /// Moves the registers of `address` to the end of `operands`.
@@ -138,7 +149,19 @@ pub(super) fn take_registers(address: Mem, operands: &mut Operands) -> Address<(
     address.map(|reg| operands.push(reg.operand(Operand::reg_use)))
 }
 
-impl Lower<'_, Avx2> {
+impl Lower<'_, X86> {
+    pub(super) fn targets_avx512(&self) -> bool {
+        self.request.machine.backend == Backend::Avx512
+    }
+
+    pub(super) fn size_of(&self, ty: Type) -> Size {
+        Size::within(abi::register_bytes(self.request.machine, ty))
+    }
+
+    pub(super) fn lanes_on_target(&self, ty: Type) -> u32 {
+        ty.lanes_at(abi::vscale(self.request.machine))
+    }
+
     pub(super) fn machine(
         &mut self,
         inst: MachineInst,
@@ -149,7 +172,7 @@ impl Lower<'_, Avx2> {
 
     /// Emits a row of the table, with an input for each slot that it reads. Gives its results.
     pub(super) fn emit_form(&mut self, form: Form, ty: Type, inputs: &[Input]) -> Regs {
-        let mut plain = Plain { form, size: size_of(ty), memory: None, number: 0 };
+        let mut plain = Plain::new(form, self.size_of(ty));
         let (mut results, mut operands) = (Regs::new(), Operands::new());
         let mut inputs = inputs.iter().copied();
         for slot in form.row().slots {
@@ -186,8 +209,29 @@ impl Lower<'_, Avx2> {
                 (Input::Operand(RegMem::Value { .. }), _) => unreachable!("it has been placed"),
             }
         }
+        // Only EVEX reaches the upper 16 vector registers.
+        if self.targets_avx512() && form.row().evex.is_none() {
+            for operand in operands.iter_mut().filter(|it| it.class() == RegClass::Float) {
+                *operand = among_first_16(*operand);
+            }
+        }
         self.machine(MachineInst::Plain(plain), operands);
         results
+    }
+
+    /// Puts the row that was emitted last under a mask. With `other`, its result overwrites that.
+    pub(super) fn mask_last(&mut self, Masking { mask, zeroes }: Masking<Reg>, other: Option<Reg>) {
+        let Some(MachineInst::Plain(plain)) = self.last_emitted() else {
+            unreachable!("only a row of the table is masked");
+        };
+        plain.masking = Some(Masking { mask: (), zeroes });
+        self.amend_last_operands(|operands| {
+            operands.push(mask.operand(Operand::reg_use));
+            if let Some(other) = other {
+                operands[0] = Operand::reg_reuse_def(operands[0].vreg(), operands.len());
+                operands.push(other.operand(Operand::reg_use));
+            }
+        });
     }
 
     pub(super) fn idiom(&mut self, form: Form, size: Size) -> Reg {
@@ -197,10 +241,11 @@ impl Lower<'_, Avx2> {
     }
 
     pub(super) fn scratch_space(&mut self) -> Place {
+        let alignment = 16 * abi::vscale(self.request.machine);
         let locals = &mut self.locals;
         Place::Slot(*self.selector.scratch.get_or_insert_with(|| {
-            locals.alignment = locals.alignment.max(Size::Ymm as u32);
-            let offset = locals.slot_bytes.next_multiple_of(Size::Ymm as u32);
+            locals.alignment = locals.alignment.max(alignment);
+            let offset = locals.slot_bytes.next_multiple_of(alignment);
             locals.slot_bytes = offset + SCRATCH_BYTES;
             offset
         }))
@@ -208,11 +253,11 @@ impl Lower<'_, Avx2> {
 
     /// Emits a [`MaskMove`] that stores `value`, or without one loads. Gives the data.
     pub(super) fn mask_move(&mut self, ty: Type, mem: Mem, mask: Reg, value: Option<Reg>) -> Reg {
-        let (size, lane_bytes) = (size_of(ty), ty.lane_type().bytes());
+        let (size, lane_bytes) = (self.size_of(ty), ty.lane_type().bytes());
         let store = value.map(|_| LaneCopy {
             direction: Direction::Store,
             pattern: Pattern::Contiguous,
-            lanes: ty.lanes_at(2),
+            lanes: self.lanes_on_target(ty),
             bytes: lane_bytes,
             scratch: self.scratch_space(),
             trap: mem.trap,
@@ -244,7 +289,7 @@ impl Lower<'_, Avx2> {
         let copy = LaneCopy {
             direction,
             pattern,
-            lanes: ty.lanes_at(2),
+            lanes: self.lanes_on_target(ty),
             bytes: access.memory.bytes() * count,
             scratch: self.scratch_space(),
             trap: access.flags.trap_code(),

@@ -1,8 +1,9 @@
 //! `llvm-mc` assembles the text of every row, with varied operands, to our bytes.
 
-use super::super::form::{Bit, ROWS, Slot};
-use super::super::operand::{Cc, gpr, xmm};
+use super::super::form::{ROWS, Slot};
+use super::super::operand::{Cc, gpr, k, xmm};
 use super::*;
+use regalloc2::RegClass;
 use std::io::Write;
 use std::process::Command;
 
@@ -14,19 +15,21 @@ fn sizes(row: &Row) -> &'static [Size] {
     let float = row.mnemonic.rsplit_once('s').filter(|_| !row.mnemonic.starts_with("vp"));
     match row.opcode {
         _ if !row.is_sized() => &[Size::Dword],
-        opcode if opcode.vex == Some(Bit::Sized) => match float {
+        opcode if opcode.length == Some(Width::Sized(1)) => match float {
             Some((_, "d")) => &[Size::Qword],
             Some((stem, "")) if stem.ends_with('s') => &[Size::Dword],
+            _ if row.evex.is_some() => &[Size::Xmm, Size::Ymm, Size::Zmm],
             _ => &[Size::Xmm, Size::Ymm],
         },
         opcode if opcode.has_byte_form => &[Size::Byte, Size::Word, Size::Dword, Size::Qword],
-        opcode if opcode.vex.is_some() || row.mnemonic == "bswap" => &[Size::Dword, Size::Qword],
+        opcode if opcode.length.is_some() || row.mnemonic == "bswap" => &[Size::Dword, Size::Qword],
         _ => &[Size::Word, Size::Dword, Size::Qword],
     }
 }
 
 fn address(variant: usize) -> Address<PReg> {
-    let plain = Address::at(gpr(variant % 16), [0, 8, -128, 128, -0x1234_5678][variant % 5]);
+    let plain =
+        Address::at(gpr(variant % 16), [0, 8, -128, 128, -0x1234_5678, 4096, 66][variant % 7]);
     match gpr(variant * 7 / 3 % 16) {
         _ if variant.is_multiple_of(19) => Address::new(Base::Rip, plain.offset),
         index if index == RSP || variant.is_multiple_of(3) => plain,
@@ -34,9 +37,11 @@ fn address(variant: usize) -> Address<PReg> {
     }
 }
 
-fn argument(slot: Slot, position: usize, size: Size, variant: usize) -> Arg {
+fn argument(row: &Row, slot: Slot, position: usize, size: Size, variant: usize) -> Arg {
     // The registers of one instruction differ, as those of a gather must.
     let number = (variant + position * (1 + 2 * (variant / 16))) % 16;
+    let is_high = row.evex.is_some() && variant >> (position + 1) & 1 == 1;
+    let vector = xmm(number + 16 * usize::from(is_high));
     let signed = |bytes: usize| {
         let samples = [2, -3, 127, -128, 128, 0x7654, -0x7654, 0x7654_3210, -0x8000_0000];
         let fits = |it: &&i64| (-1 << (8 * bytes - 1)..1 << (8 * bytes - 1)).contains(*it);
@@ -49,11 +54,29 @@ fn argument(slot: Slot, position: usize, size: Size, variant: usize) -> Arg {
             Arg::Number((0x1234_5678_9abc_def2 >> (64 - 8 * bytes)) + variant as i64 * 2)
         }
         Kind::Immediate(_) | Kind::ShortImmediate => Arg::Number(signed((size as usize).min(4))),
-        Kind::Gathered => Address::at(gpr(variant % 16), 0).indexed(xmm(number), 2).into(),
+        Kind::Gathered => Address::at(gpr(variant % 16), 32).indexed(vector, 2).into(),
         Kind::Memory(_) | Kind::Address => address(variant).into(),
         Kind::Either(..) if variant % 5 < 3 => address(variant).into(),
-        kind => PReg::new(number, kind.class()).into(),
+        kind => match kind.class() {
+            RegClass::Int => gpr(number).into(),
+            RegClass::Float => vector.into(),
+            RegClass::Vector => k(number % 8).into(),
+        },
     }
+}
+
+/// The instruction with a mask and a broadcast in some variants, if its row takes them.
+fn decorated(mut instruction: Instruction, variant: usize) -> Instruction {
+    let Instruction { row, args, .. } = instruction;
+    let Some(evex) = row.evex else { return instruction };
+    let has_memory = args.iter().any(|arg| matches!(arg, Arg::Memory(_)));
+    instruction.broadcasts = evex.broadcasts && has_memory && variant.is_multiple_of(4);
+    let needs_mask = row.slots.iter().any(|slot| slot.kind == Kind::Gathered);
+    if needs_mask || (evex.broadcasts && variant.is_multiple_of(3)) {
+        let zeroes = !needs_mask && row.slots[0].kind.class() == RegClass::Float && variant > 40;
+        instruction.masking = Some(Masking { mask: k(1 + variant % 7), zeroes });
+    }
+    instruction
 }
 
 /// The lines that `llvm-mc` makes of `input`, without directives.
@@ -61,7 +84,7 @@ fn llvm_mc(arguments: &[&str], input: &str) -> Vec<String> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(input.as_bytes()).unwrap();
     let output = Command::new("llvm-mc-22")
-        .args(["-triple=x86_64", "-mcpu=x86-64-v3", "-x86-asm-syntax=intel"])
+        .args(["-triple=x86_64", "-mcpu=icelake-client", "-x86-asm-syntax=intel"])
         .args(arguments)
         .arg(file.path())
         .output()
@@ -78,9 +101,9 @@ fn every_row_agrees_with_llvm() {
     for row in ROWS {
         for (&size, variant) in sizes(row).iter().flat_map(|it| (0..VARIANTS).map(move |n| (it, n)))
         {
-            let argument = |(position, &slot)| argument(slot, position, size, variant);
+            let argument = |(position, &slot)| argument(row, slot, position, size, variant);
             let args: Vec<_> = row.slots.iter().enumerate().map(argument).collect();
-            let instruction = Instruction { row, size, args: &args };
+            let instruction = decorated(Instruction::new(row, size, &args), variant);
             let bytes = instruction.encode().bytes;
             // Left to itself, LLVM would swap operands to reach the shorter prefix.
             let prefix = if bytes[0] == 0xc4 { "{vex3} " } else { "" };

@@ -13,6 +13,11 @@ pub const fn xmm(number: usize) -> PReg {
     PReg::new(number, RegClass::Float)
 }
 
+/// A mask register.
+pub const fn k(number: usize) -> PReg {
+    PReg::new(number, RegClass::Vector)
+}
+
 pub const RAX: PReg = gpr(0);
 pub const RCX: PReg = gpr(1);
 pub const RDX: PReg = gpr(2);
@@ -101,6 +106,14 @@ impl<R> Address<R> {
         let index = self.index.map(|(index, shift)| (replace(index), shift));
         Address { base, index, offset: self.offset, trap: self.trap }
     }
+}
+
+/// The mask of an EVEX instruction, in a register of type `R`.
+#[derive(Clone, Copy, Debug)]
+pub struct Masking<R> {
+    pub mask: R,
+    /// Whether the lanes that are off become zero. Otherwise they are left as they are.
+    pub zeroes: bool,
 }
 
 /// An operand once registers are allocated.

@@ -1,10 +1,10 @@
-//! Generates code from the AVX2 instruction table, whose header explains the notation.
+//! Generates code from the x86 instruction table, whose header explains the notation.
 
 use crate::{Out, Result, table};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-const TABLE: &str = "isle/avx2/instructions.txt";
+const TABLE: &str = "isle/x86/instructions.txt";
 
 /// The endings of a name that choose by type, with whether that is a vector and its lanes' bits.
 const SUFFIXES: [(&str, &str, u32); 8] = [
@@ -26,6 +26,8 @@ struct Row {
     operands: Vec<Operand>,
     /// A Rust `Opcode`.
     opcode: String,
+    /// A Rust `Option<Evex>`.
+    evex: String,
 }
 
 struct Operand {
@@ -51,8 +53,8 @@ pub fn generate(out: &Out) -> Result<PathBuf> {
     let variants: String = rows.iter().map(|row| row.variant() + ",").collect();
     let data: String = rows.iter().map(Row::data).collect();
     let methods: String = rows.iter().map(Row::method).collect();
-    out.write("avx2_instructions.rs", &table::rust(&variants, &data, &methods))?;
-    out.write("avx2_instructions.isle", &terms(&rows))
+    out.write("x86_instructions.rs", &table::rust(&variants, &data, &methods))?;
+    out.write("x86_instructions.isle", &terms(&rows))
 }
 
 /// The rows that one line of the table stands for.
@@ -67,8 +69,8 @@ fn parse(line: &str) -> Result<Vec<Row>> {
             text += choice.ok_or("too few alternatives")?;
         }
         let columns: Vec<_> = text.split("  ").map(str::trim).filter(|c| !c.is_empty()).collect();
-        let [name, operands, fields, opcode] = columns[..] else {
-            return Err("expected four columns".into());
+        let [name, operands, fields, opcode, ref evex @ ..] = columns[..] else {
+            return Err("expected four or five columns".into());
         };
         let operands = operands.split(", ").filter(|&text| text != "-").zip(fields.chars());
         Ok(Row {
@@ -76,6 +78,7 @@ fn parse(line: &str) -> Result<Vec<Row>> {
             family: family(&pieces, index),
             operands: operands.map(|(text, field)| operand(text, field)).collect::<Result<_>>()?,
             opcode: self::opcode(opcode)?,
+            evex: evex.first().map_or(Ok("None".into()), |text| self::evex(text, name, opcode))?,
         })
     };
     (0..count).map(row).collect()
@@ -138,6 +141,9 @@ fn register(text: &str) -> Result<String> {
         "v" => format!("File::Vector({})", width("")?),
         "x" => format!("File::Vector({})", width("128")?),
         "y" => format!("File::Vector({})", width("256")?),
+        "z" => format!("File::Vector({})", width("512")?),
+        "v:2" => format!("File::Vector({})", width(":2")?),
+        "k" => "File::Mask".into(),
         _ => format!("File::General({})", width(text.strip_prefix('r').ok_or("unknown operand")?)?),
     })
 }
@@ -162,10 +168,9 @@ fn opcode(text: &str) -> Result<String> {
     fields.push(format!("byte: 0x{}", tokens.pop().ok_or("no opcode")?));
     for token in tokens {
         fields.push(match token {
-            "VEX" | "REX" | "NP" | "W0" => continue,
-            "L" => "vex: Some(Bit::Sized)".into(),
-            "128" => "vex: Some(Bit::Clear)".into(),
-            "256" => "vex: Some(Bit::Set)".into(),
+            "VEX" | "EVEX" | "REX" | "NP" | "W0" => continue,
+            "L" => "length: Some(Width::Sized(1))".into(),
+            "128" | "256" | "512" => format!("length: Some({})", width(token)?),
             "W" if text.starts_with("VEX") => "w: Bit::Sized".into(),
             "W" | "W1" => "w: Bit::Set".into(),
             "66" | "F3" | "F2" => format!("prefix: Prefix::X{token}"),
@@ -176,6 +181,25 @@ fn opcode(text: &str) -> Result<String> {
     Ok(format!("Opcode {{ {}, ..Opcode::PLAIN }}", fields.join(", ")))
 }
 
+fn evex(text: &str, name: &str, opcode: &str) -> Result<String> {
+    let (w, mnemonic) = text.split_once(' ').unwrap_or((text, mnemonic(name)));
+    let (w, broadcasts) = match w {
+        "W" => ("Sized", false),
+        "W0" | "D" => ("Clear", w == "D"),
+        "W1" | "Q" => ("Set", w == "Q"),
+        _ => return Err(format!("unknown EVEX form `{text}`").into()),
+    };
+    let is_only_form = opcode.starts_with("EVEX");
+    Ok(format!(
+        "Some(Evex {{ mnemonic: {mnemonic:?}, w: Bit::{w}, broadcasts: {broadcasts}, \
+         is_only_form: {is_only_form} }})"
+    ))
+}
+
+fn mnemonic(name: &str) -> &str {
+    name.split('_').next().unwrap_or_default()
+}
+
 impl Row {
     /// Its variant of `Form`.
     fn variant(&self) -> String {
@@ -183,7 +207,11 @@ impl Row {
     }
 
     fn term(&self) -> String {
-        if self.name.starts_with('v') { self.name.clone() } else { format!("x64_{}", self.name) }
+        if self.name.starts_with(['v', 'k']) {
+            self.name.clone()
+        } else {
+            format!("x64_{}", self.name)
+        }
     }
 
     fn is_sized(&self) -> bool {
@@ -207,9 +235,11 @@ impl Row {
 
     /// The `Row`, as Rust.
     fn data(&self) -> String {
-        let mnemonic = self.name.split('_').next().unwrap_or_default();
+        let (mnemonic, Self { opcode, evex, .. }) = (mnemonic(&self.name), self);
         let slots: String = self.operands.iter().map(|it| format!("{}, ", it.slot)).collect();
-        format!("Row {{ mnemonic: {mnemonic:?}, slots: &[{slots}], opcode: {} }},\n", self.opcode)
+        format!(
+            "Row {{ mnemonic: {mnemonic:?}, slots: &[{slots}], opcode: {opcode}, evex: {evex} }},\n"
+        )
     }
 
     /// The Rust half of its constructor.

@@ -1,9 +1,9 @@
-//! What a row of `isle/avx2/instructions.txt` says.
+//! What a row of `isle/x86/instructions.txt` says.
 
 use super::operand::{RAX, RCX, RDX};
 use regalloc2::{PReg, RegClass};
 
-include!(concat!(env!("OUT_DIR"), "/avx2_instructions.rs"));
+include!(concat!(env!("OUT_DIR"), "/x86_instructions.rs"));
 
 /// One form of an instruction.
 pub struct Row {
@@ -12,6 +12,25 @@ pub struct Row {
     /// The operands, in Intel's order.
     pub slots: &'static [Slot],
     pub opcode: Opcode,
+    pub evex: Option<Evex>,
+}
+
+/// What differs in a row's EVEX form.
+#[derive(Clone, Copy)]
+pub struct Evex {
+    pub mnemonic: &'static str,
+    pub w: Bit,
+    /// Whether its memory operand may be one element for all lanes.
+    pub broadcasts: bool,
+    /// Whether the row has no VEX form.
+    pub is_only_form: bool,
+}
+
+impl Evex {
+    /// The bytes of an element that is broadcast, gathered or scattered.
+    pub fn element_bytes(self) -> u8 {
+        if self.w == Bit::Set { 8 } else { 4 }
+    }
 }
 
 /// What one operand may be, and where it is encoded.
@@ -62,6 +81,7 @@ pub enum Kind {
 pub enum File {
     General(Width),
     Vector(Width),
+    Mask,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,13 +100,14 @@ pub enum Size {
     Qword = 8,
     Xmm = 16,
     Ymm = 32,
+    Zmm = 64,
 }
 
 /// All of an encoding but its operands.
 #[derive(Clone, Copy)]
 pub struct Opcode {
-    /// The `L` bit, if the instruction has a VEX prefix.
-    pub vex: Option<Bit>,
+    /// The vector length, if the instruction has a VEX or EVEX prefix.
+    pub length: Option<Width>,
     pub prefix: Prefix,
     pub map: Map,
     pub w: Bit,
@@ -125,7 +146,7 @@ pub enum Map {
 
 impl Opcode {
     const PLAIN: Self = Self {
-        vex: None,
+        length: None,
         prefix: Prefix::None,
         map: Map::Primary,
         w: Bit::Clear,
@@ -168,6 +189,7 @@ impl Kind {
     pub fn class(self) -> RegClass {
         match self.file() {
             Some(File::Vector(_)) => RegClass::Float,
+            Some(File::Mask) => RegClass::Vector,
             _ => RegClass::Int,
         }
     }
@@ -191,7 +213,8 @@ impl Size {
             4..8 => Size::Dword,
             8..16 => Size::Qword,
             16..32 => Size::Xmm,
-            32.. => Size::Ymm,
+            32..64 => Size::Ymm,
+            64.. => Size::Zmm,
         }
     }
 }

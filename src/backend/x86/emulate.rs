@@ -16,11 +16,11 @@ use crate::ir::{Signedness, low_bits, sign_extend};
 use cranelift_codegen::ir::TrapCode;
 use regalloc2::PReg;
 
-/// Room for four vectors: the fields of a group, or lanes and then their indices.
+/// Room for the fields of a group on AVX2, or for lanes and then their indices.
 pub const SCRATCH_BYTES: u32 = 128;
 
 /// Where in scratch space the indices of a gather or scatter lie.
-pub const INDICES: i32 = 32;
+pub const INDICES: i32 = 64;
 
 /// A copy of the active lanes between memory and scratch space.
 ///
