@@ -76,10 +76,11 @@ fn compile(compiler: &Compiler, func: &Function, trials: usize) -> Result<f64> {
     })
 }
 
-/// Milliseconds for `opt -O3` and `llc` to compile a C file's unoptimized IR.
-fn llvm(workspace: &Workspace, file: &Path, flags: &[&str]) -> Result<f64> {
+/// `opt -O3` and then `llc`, on a C file's unoptimized IR.
+fn llvm(workspace: &Workspace, file: &Path, flags: &[&str]) -> Result<[Command; 2]> {
+    let name = file.file_stem().unwrap_or_default().to_string_lossy();
     let [plain, optimized, object] =
-        ["plain.bc", "optimized.bc", "llc.o"].map(|name| workspace.path(name));
+        ["bc", "opt.bc", "llc.o"].map(|ending| workspace.path(&format!("{name}.{ending}")));
     run(Command::new("clang-22")
         .args(CLANG_FLAGS)
         .args(flags)
@@ -89,38 +90,54 @@ fn llvm(workspace: &Workspace, file: &Path, flags: &[&str]) -> Result<f64> {
     opt.args(["-O3", "-disable-verify", "-o"]).args([&optimized, &plain]);
     let mut llc = Command::new("llc-22");
     llc.args(["-O3", "-disable-verify", "-filetype=obj", "-o"]).args([&object, &optimized]);
-    Ok(best(9, || timed(|| run(&mut opt)))? + best(9, || timed(|| run(&mut llc)))?)
+    Ok([opt, llc])
 }
 
 pub fn measure(workspace: &Workspace) -> Result<()> {
-    against_llvm(workspace)?;
+    against_llvm(workspace, "benches/kernels")?;
+    against_llvm(workspace, "tests/loops/nests")?;
     without_loops()?;
     scaling()?;
     against_stock()
 }
 
-fn against_llvm(workspace: &Workspace) -> Result<()> {
-    let kernels = functions("benches/kernels")?;
-    let empty = workspace.path("empty.c");
+/// The sides take turns. In each turn every function is compiled once, as in a JIT, and LLVM's
+/// time on an empty file is taken off.
+fn against_llvm(workspace: &Workspace, stem: &str) -> Result<()> {
+    const TURNS: usize = 7;
+    let (functions, empty) = (functions(stem)?, workspace.path("empty.c"));
     fs::write(&empty, "void empty(void) {}\n")?;
-    let per_loop = |milliseconds: f64| milliseconds / kernels.len() as f64;
 
-    println!("\n### Compile time of a loop\n");
+    println!("\n### Compile time of a function of `{stem}.c`\n");
     println!("| Target | Ours, ms | Stock's scalar code, ms | LLVM, ms | LLVM over ours |");
     println!("|---|--:|--:|--:|--:|");
     let aarch64 = ["--target=aarch64-linux-gnu", "-march=armv8-a+sve"];
     for (target, flags) in
         [(Target::Native, &["-march=native"][..]), (Target::Sve, &aarch64), (Target::Portable, &[])]
     {
-        let total = |compiler: &Compiler| {
-            kernels.iter().map(|func| compile(compiler, func, 30)).sum::<Result<f64>>()
-        };
         let compiler = Compiler::new(isa_for(target)?, vectorizing(target))?;
-        let ours = per_loop(total(&compiler)?);
-        let stock = per_loop(total(&compiler.with_options(Options::default())?)?);
-        let llvm = per_loop(
-            llvm(workspace, &source("benches/kernels.c"), flags)? - llvm(workspace, &empty, flags)?,
-        );
+        let scalar = compiler.with_options(Options::default())?;
+        let [mut whole, mut start_up] = [
+            llvm(workspace, &source(&format!("{stem}.c")), flags)?,
+            llvm(workspace, &empty, flags)?,
+        ];
+        let each_once =
+            |compiler| functions.iter().map(|func| compile(compiler, func, 1)).sum::<Result<f64>>();
+        let both = |commands: &mut [Command; 2]| {
+            best(1, || timed(|| commands.iter_mut().try_for_each(|it| run(it).map(drop))))
+        };
+        let mut least = [f64::MAX; 4];
+        for _ in 0..TURNS {
+            let turn = [
+                each_once(&compiler)?,
+                each_once(&scalar)?,
+                both(&mut whole)?,
+                both(&mut start_up)?,
+            ];
+            least.iter_mut().zip(turn).for_each(|(least, time)| *least = least.min(time));
+        }
+        let [ours, stock, whole, start_up] = least.map(|time| time / functions.len() as f64);
+        let llvm = whole - start_up;
         println!(
             "| `{}` | {ours:.3} | {stock:.3} | {llvm:.2} | {:.1} |",
             compiler.target(),
