@@ -303,6 +303,8 @@ impl Paging {
             _ => false,
         };
         let inputs = |root| graph.reachable(decisions.iter().copied().chain([root]), |_| true);
+        // An iteration that is peeled for being unlike the rest shows nothing of their pages.
+        let starts_otherwise = self.peeled > 0;
         for &load in body.late_loads.iter().filter(|_| !addresses_are_valid) {
             if let Kind::Hoisted { address, flags } = graph.kind(load)
                 && !flags.is_speculable()
@@ -310,7 +312,7 @@ impl Paging {
                 if inputs(address).iter().any(may_change) {
                     return Err(Reason::StaleAddress.at(graph[load].origin));
                 }
-                self.peeled = 1;
+                self.peeled = self.peeled.max(1);
             }
         }
 
@@ -325,7 +327,8 @@ impl Paging {
             });
             let uniform = uniform.chain(loaded).filter(|&address| !graph.varies(address));
             let mut addresses = self.streams.iter().map(|stream| stream.rear).chain(uniform);
-            self.is_primed_after_checks = addresses.any(may_jump)
+            self.is_primed_after_checks = starts_otherwise
+                || addresses.any(may_jump)
                 || graph.reachable(decisions.to_vec(), |_| true).iter().any(may_change);
             self.peeled = self.peeled.max((!self.is_primed_after_checks).into());
         }

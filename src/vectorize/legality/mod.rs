@@ -339,8 +339,8 @@ impl Counted {
         }
         let decisions = Vec::from_iter(self.decisions.iter().map(|decision| decision.holds));
         let paging = &mut schedule.paging;
+        paging.peeled = self.peeled;
         paging.peel(graph, &body, &decisions, request.options.addresses_are_valid)?;
-        paging.peeled = paging.peeled.max(self.peeled);
         if self.is_search {
             (paging.peeled, paging.is_unlikely) = (paging.peeled.max(SEARCH_TRIAL), true);
         }
