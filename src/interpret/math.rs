@@ -4,8 +4,8 @@ use super::stock::apply;
 use super::{Step, float, integer};
 use crate::ir::Op;
 use crate::math::{Action, Id, Kind, Recipes};
-use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::types::I8;
+use cranelift_codegen::ir::{Opcode, Type};
 use rustc_hash::FxHashMap;
 
 /// Applies `op` to floats of type `ty`.
@@ -44,6 +44,10 @@ impl Lane<'_> {
                 integer::compare(cc, self.ty.bits(), a, b).into()
             }
             Action::Apply(Op::Bitcast) => operand(0)?,
+            Action::Apply(Op::FcvtFromSint) => {
+                let integer = operand(0)?;
+                float::apply(Opcode::FcvtFromSint, self.ty.as_int(), self.ty, [integer, 0, 0])?
+            }
             Action::Apply(op) => {
                 let operands = [operand(0)?, operand(1)?, operand(2)?];
                 let ty = match step.kind {

@@ -14,10 +14,16 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 fn split(x: Float, least: f64) -> [Float; 2] {
     let writer = x.writer;
     let (fraction_bits, least) = (writer.fraction_bits(), writer.encode(least));
-    let moved = x.bits() + (writer.encode(1.0) - least);
-    let unit = power_of_two(fraction_bits as i64);
+    let fraction = (1 << fraction_bits) - 1;
+    if writer.bits == 32 {
+        let moved = x.bits() - least;
+        return [moved.signed_shift(fraction_bits).value(), ((moved & fraction) + least).float()];
+    }
+    // AVX2 neither shifts 64-bit lanes with their sign nor converts them, so the bias stays for now.
+    let (moved, unit) =
+        (x.bits() + (writer.encode(1.0) - least), power_of_two(fraction_bits as i64));
     let k = (moved >> fraction_bits | writer.encode(unit)).float() - (unit + writer.bias() as f64);
-    [k, ((moved & ((1 << fraction_bits) - 1)) + least).float()]
+    [k, ((moved & fraction) + least).float()]
 }
 
 /// Whether `x` is anything but a positive normal number.

@@ -271,22 +271,20 @@ impl<'w> Float<'w> {
 
     /// The polynomial with these coefficients, lowest first.
     ///
-    /// The two lowest come last, by Horner's rule, because their rounding counts most. Many others
-    /// are split into two chains that run side by side.
+    /// A long one is taken two terms at a time, which halves the chain of operations that wait for
+    /// one another. Its lowest term is added last, because that rounding counts most.
     pub fn polynomial(self, coefficients: &[f64]) -> Self {
-        let horner = |x: Self, top: Self, lower: &mut dyn Iterator<Item = &f64>| {
-            lower.fold(top, |sum, &coefficient| sum.fma(x, coefficient))
-        };
-        let chain = |x, terms: &mut dyn Iterator<Item = &f64>| {
-            horner(x, self.writer.float(*terms.next().expect("a chain has a term")), terms)
-        };
-        if coefficients.len() < 9 {
-            return chain(self, &mut coefficients.iter().rev());
+        let term = |coefficient: f64| self.writer.float(coefficient);
+        let (&lowest, higher) = coefficients.split_first().expect("a polynomial has a term");
+        if higher.is_empty() {
+            return term(lowest);
         }
-        let ((low, high), square) = (coefficients.split_at(2), self * self);
-        let even = chain(square, &mut high.iter().step_by(2).rev());
-        let odd = chain(square, &mut high[1..].iter().step_by(2).rev());
-        horner(self, odd.fma(self, even), &mut low.iter().rev())
+        if higher.len() < 6 {
+            return self.polynomial(higher).fma(self, lowest);
+        }
+        let (square, pairs) = (self * self, higher.chunks(2).map(|pair| self.polynomial(pair)));
+        let sum = pairs.rev().reduce(|sum, pair| sum.fma(square, pair));
+        sum.expect("there are several pairs").fma(self, lowest)
     }
 
     /// The polynomial of a table.
@@ -299,6 +297,15 @@ impl<'w> Int<'w> {
     /// The float that has these bits.
     pub fn float(self) -> Float<'w> {
         Float::of(self.writer, Action::Apply(Op::Bitcast), &[self.id])
+    }
+
+    pub fn signed_shift(self, amount: u64) -> Self {
+        Self::of(self.writer, Action::Apply(Op::Sshr), &[self.id, self.writer.int(amount).id])
+    }
+
+    /// The nearest float to the signed integer.
+    pub fn value(self) -> Float<'w> {
+        Float::of(self.writer, Action::Apply(Op::FcvtFromSint), &[self.id])
     }
 
     /// The value of an integer that fits in the fraction of a float. Not every target converts

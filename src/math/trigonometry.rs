@@ -135,14 +135,15 @@ pub fn acos(x: Float) -> Float {
     offset_series(turns, 1.0, u, z, z.fitted(&ASIN))
 }
 
-/// The angle of a point whose coordinates have these magnitudes, as eighths of a turn and a tangent
-/// of at most 1/2.
-fn octant<'w>(is_steep: Flag<'w>, less: Float<'w>, more: Float<'w>) -> [Float<'w>; 2] {
-    let (writer, is_diagonal) = (less.writer, (less + less).gt(more));
-    let numerator = less - is_diagonal.select(more, 0.0);
-    let tangent = numerator / (more + is_diagonal.select(less, 0.0));
-    let eighths = is_diagonal.select(writer.float(1.0), is_steep.select(writer.float(2.0), 0.0));
-    [eighths, tangent.flip(is_steep.select(writer.int(writer.sign_bit()), 0))]
+/// The angle of a point that has no negative coordinate, as eighths of a turn and a tangent of at
+/// most 1/2. The point is turned back by one eighth or by two, whichever brings it near the axis.
+fn octant<'w>(y: Float<'w>, x: Float<'w>) -> [Float<'w>; 2] {
+    let (one, is_above) = (x.writer.float(1.0), (y + y).gt(x));
+    let is_below = (x + x).not_below(y);
+    let numerator = is_below.select(y, 0.0) - is_above.select(x, 0.0);
+    let denominator = is_above.select(y, 0.0) + is_below.select(x, 0.0);
+    let eighths = is_above.select(one, 0.0) + is_below.select(x.writer.float(0.0), one);
+    [eighths, numerator / denominator]
 }
 
 fn angle<'w>(eighths: Float<'w>, tangent: Float<'w>) -> Float<'w> {
@@ -150,27 +151,23 @@ fn angle<'w>(eighths: Float<'w>, tangent: Float<'w>) -> Float<'w> {
     offset_series(eighths, 0.5, tangent, square, square.fitted(&ATAN))
 }
 
-/// Whether `a` is the greater, and then the lesser and the greater. One of them is a NaN if either is.
-fn order<'w>(a: Float<'w>, b: Float<'w>) -> (Flag<'w>, Float<'w>, Float<'w>) {
-    (b.lt(a), b.lt(a).select(b, a), a.gt(b).select(a, b))
-}
-
 pub fn atan(x: Float) -> Float {
-    let (is_steep, less, more) = order(x.abs(), x.writer.float(1.0));
-    let [eighths, tangent] = octant(is_steep, less, more);
+    let [eighths, tangent] = octant(x.abs(), x.writer.float(1.0));
     angle(eighths, tangent).flip(x.sign())
 }
 
 pub fn atan2<'w>(y: Float<'w>, x: Float<'w>) -> Float<'w> {
-    let (writer, (is_steep, less, more)) = (x.writer, order(y.abs(), x.abs()));
+    let (writer, height, width) = (x.writer, y.abs(), x.abs());
     // Zeros and infinities have no quotient, and the sum of huge numbers overflows.
-    let is_rare = more.not_below(power_of_two(writer.bias() as i64 - 1)) | more.eq(0.0);
-    let (one, is_endless) = (writer.float(1.0), more.eq(f64::INFINITY));
-    let rare_less = is_endless.select(less.eq(f64::INFINITY).select(one, less * 0.0), less * 0.25);
-    let rare_more = (is_endless | more.eq(0.0)).select(one, more * 0.25);
-    let (less, more) = (is_rare.rarely(rare_less, less), is_rare.rarely(rare_more, more));
+    let (one, sum) = (writer.float(1.0), height + width);
+    let is_rare = sum.not_below(f64::INFINITY) | sum.eq(0.0);
+    let is_endless = height.eq(f64::INFINITY) | width.eq(f64::INFINITY);
+    let scale = is_endless.select(writer.float(0.0), 0.25);
+    let shrunk = |length: Float<'w>| length.eq(f64::INFINITY).select(one, length * scale);
+    let height = is_rare.rarely(shrunk(height), height);
+    let width = is_rare.rarely(sum.eq(0.0).select(one, shrunk(width)), width);
 
-    let [eighths, tangent] = octant(is_steep, less, more);
+    let [eighths, tangent] = octant(height, width);
     // Left of the axis, the angle is `pi` less that.
     let eighths = writer.float(2.0) + (eighths - 2.0).flip(x.sign());
     angle(eighths, tangent.flip(x.sign())).flip(y.sign())

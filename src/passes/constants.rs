@@ -59,23 +59,15 @@ fn constants(dfg: &DataFlowGraph, inst: Inst) -> SmallVec<[Value; 3]> {
 
 fn rematerialize(func: &mut Function, block: Block, kept: &[Value]) {
     let mut cursor = FuncCursor::new(func).at_top(block);
-    // The two halves of a split operation follow one another, and share their copies.
-    let mut previous = SmallVec::<[(Value, Value); 3]>::new();
     while let Some(inst) = cursor.next_inst() {
-        let mut copies = SmallVec::new();
-        for constant in
-            constants(&cursor.func.dfg, inst).into_iter().filter(|it| !kept.contains(it))
-        {
-            let shared = previous.iter().chain(&copies).find(|(original, _)| *original == constant);
-            let copy = match shared {
-                Some(&(_, copy)) => copy,
-                None => copy_of(&mut cursor, constant),
-            };
+        for constant in constants(&cursor.func.dfg, inst) {
+            if kept.contains(&constant) {
+                continue;
+            }
+            let copy = copy_of(&mut cursor, constant);
             let operands = cursor.func.dfg.inst_args_mut(inst).iter_mut();
             operands.filter(|operand| **operand == constant).for_each(|operand| *operand = copy);
-            copies.push((constant, copy));
         }
-        previous = copies;
     }
 }
 

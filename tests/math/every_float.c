@@ -41,23 +41,43 @@ static void reference(const Function *function) {
 static double error(double ours, double theirs) {
     union { double value; uint64_t bits; } unit = {theirs}, a = {ours}, b = {theirs};
     unit.bits &= 0x7ffull << 52;
-    double binade = unit.value < 0x1p-126 ? 0x1p-126 : unit.value > 0x1p127 ? 0x1p127 : unit.value;
+    unit.value = unit.value < 0x1p-126 ? 0x1p-126 : unit.value > 0x1p127 ? 0x1p127 : unit.value;
+    unit.bits = ((2 * 1023 + 23ull) << 52) - unit.bits; // Now 2^23 over the power of two.
     double near = fabs(ours) > 0x1p128 ? 0x1p128 : fabs(ours);
     double far = fabs(theirs) > 0x1p128 ? 0x1p128 : fabs(theirs);
-    double distance = (a.bits ^ b.bits) >> 63 ? INFINITY : fabs(near - far) * 0x1p23 / binade;
+    double distance = (a.bits ^ b.bits) >> 63 ? INFINITY : fabs(near - far) * unit.value;
     return ours != ours || theirs != theirs ? (ours != ours && theirs != theirs ? 0 : INFINITY)
                                             : distance;
+}
+
+// Whether the negated batch gives the same results, or the negated ones.
+static int is_mirrored(const Function *function, float sign) {
+    static float negated[BATCH], mirrored[BATCH];
+    for (int i = 0; i < BATCH; i++)
+        negated[i] = -x[i];
+    function->ours(negated, negated, mirrored, BATCH);
+    int differs = 0;
+    for (int i = 0; i < BATCH; i++) {
+        union { float value; uint32_t bits; } a = {mirrored[i]}, b = {sign < 0 ? -got[i] : got[i]};
+        differs |= a.bits != b.bits && !(a.value != a.value && b.value != b.value);
+    }
+    return !differs;
 }
 
 static double measure(const Function *function) {
     double worst = 0;
     float worst_x = 0;
-    for (uint64_t start = 0; start < 1ull << 32; start += BATCH) {
+    // An odd or even function needs the reference for only half of the floats.
+    double sign = function->scalar(-0.5) / function->scalar(0.5);
+    int is_symmetric = fabs(sign) == 1;
+    for (uint64_t start = 0; start < 1ull << (32 - is_symmetric); start += BATCH) {
         uint32_t bits[BATCH];
         for (uint32_t i = 0; i < BATCH; i++)
             bits[i] = (uint32_t)start + i;
         memcpy(x, bits, sizeof x);
         function->ours(x, x, got, BATCH);
+        if (is_symmetric && !is_mirrored(function, sign))
+            worst = INFINITY, worst_x = -x[0];
         reference(function);
         long worse = 0;
         for (int i = 0; i < BATCH; i++)
