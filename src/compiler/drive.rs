@@ -5,6 +5,7 @@
 //! move into helpers, and failing that the loops stay scalar.
 
 use super::{CompiledFunction, Compiler, stock};
+use crate::backend::portable;
 use crate::error::{ErrorKind, Result};
 use crate::ir::{self, Op, Stage, View};
 use crate::vectorize::{Placement, Vectorized, has_candidates, vectorize};
@@ -12,6 +13,7 @@ use crate::{Options, Remark};
 use core::mem;
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Function, types};
+use target_lexicon::Architecture;
 
 /// A function of which only the work of stock Cranelift remains.
 pub(crate) struct Lowered {
@@ -114,6 +116,15 @@ impl Compiler {
         self.options.passthrough
             && !ir::needs_import(func)
             && (self.has_vector_unit || !has_vectors(func))
+            && !self.panics_stock(func)
+    }
+
+    /// On other machines Cranelift refuses a conversion of `f16`, and we then take over.
+    fn panics_stock(&self, func: &Function) -> bool {
+        self.machine.architecture == Architecture::S390x
+            && may_exceed_stock(func)
+            && stock::verify(func, self.isa()).is_ok()
+            && portable::converts_halves(func)
     }
 
     /// Whether a function that we refuse is good stock CLIF: `swiden_low` of a 64-bit vector is.

@@ -7,6 +7,7 @@ mod depth;
 mod flags;
 mod host;
 mod jit;
+mod math;
 mod object;
 
 use cranelift_codegen::Context;

@@ -10,7 +10,7 @@ mod returns;
 mod rules;
 mod scalars;
 
-pub(crate) use halves::convert_halves_in_lanes;
+pub(crate) use halves::{convert_halves_in_lanes, converts_halves};
 
 use super::refusals::{check_stock_frame, check_stock_has};
 use crate::error::{Error, Result};

@@ -191,7 +191,10 @@ impl Loops {
         }
         // A field behind a pointer, which tempts a compiler to load it before the loops.
         self.maybe(if self.rows > 1 { 2 } else { 12 }, |this| {
-            let array = this.new_array(this.usual, Walk::Uniform, false);
+            let mut array = this.new_array(this.usual, Walk::Uniform, false);
+            if this.one_in(2) {
+                (array.flags.is_read_only, array.is_apart) = (true, true);
+            }
             this.arrays.push(array);
         });
         self.data_arrays = self.arrays.len();

@@ -8,10 +8,8 @@ use crate::writer::{ADDRESS, BOOL, Generator, Value, emit, put, types_of};
 impl Loops {
     /// Writes the loop, once for each row. Gives the variables afterwards, and other values.
     pub(super) fn outer_loop(&mut self, variables: Vec<Value>) -> Vec<Value> {
-        let rarity = if self.rows > 1 { 1 } else { 8 };
-        let guard =
-            self.apart(|this| this.one_in(2).then(|| this.maybe(rarity, Self::entry_guard)));
-        let guard = guard.flatten();
+        let is_guarded = if self.rows > 1 { self.one_in(2) } else { self.sometimes(16) };
+        let guard = self.apart(|this| is_guarded.then(|| this.part(Self::entry_guard)).flatten());
         if self.rows == 1 {
             return self.apart(|this| this.guarded_loop(guard, variables));
         }
@@ -64,7 +62,7 @@ impl Loops {
         self.reach = Rounds::new(|call| vec![self.is_entered[call]]);
         for array in 0..self.data_arrays {
             let is_uniform = self.arrays[array].walk == Walk::Uniform;
-            if self.sometimes(if is_uniform { 1 } else { 12 }) && !self.one_in(3) {
+            if self.sometimes(16) || (is_uniform && !self.one_in(3)) {
                 self.part(|this| this.access_early(array));
             }
         }
