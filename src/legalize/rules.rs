@@ -168,6 +168,10 @@ impl generated::Context for Legalizer<'_> {
         Picks::from_fn(ty.lane_type().bytes() as usize, |_| 0)
     }
 
+    fn picks_from_byte(&mut self, first: u64) -> Picks {
+        Picks::from_fn(16, |i| first as usize + i)
+    }
+
     fn byte_sources(&mut self, ty: Type, picks: Picks) -> Value {
         let width = ty.lane_type().bytes() as usize;
         let bytes: [u64; 16] = core::array::from_fn(|at| picks.byte(width, at) as u64);

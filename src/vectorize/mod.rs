@@ -78,25 +78,28 @@ pub(crate) fn vectorize(
 
     // Packs cannot move into helpers.
     if placement == Placement::Anywhere {
+        let is_open = |block| func.dfg.block_is_valid(block) && !replaced.contains(block);
         let current = vectorized.function.as_ref().unwrap_or(func);
-        let view = imported(current, machine);
-        let current = view.as_ref().unwrap_or(current);
-        let stays_plain = || machine.has_own_back_end() && emit::prefers_stock(current, machine);
-        let request = slp::Request {
-            func: current,
-            isa,
-            machine,
-            options,
-            is_open: &|block| func.dfg.block_is_valid(block) && !replaced.contains(block),
-            is_plain: vectorized.function.is_none(),
-        };
-        if let Some((function, remarks)) = slp::pack(&request).filter(|_| !stays_plain()) {
+        let is_plain = vectorized.function.is_none();
+        let request =
+            slp::Request { func: current, isa, machine, options, is_open: &is_open, is_plain };
+        if let Some((function, remarks)) = pack(request) {
             remarks.iter().for_each(|remark| log::debug!("{}: {remark}", func.name));
             vectorized.function = Some(function);
             vectorized.remarks.extend(remarks);
         }
     }
     vectorized
+}
+
+/// Packs straight-line code, unless that would take the function from the only back end that
+/// compiles it well.
+fn pack(request: slp::Request) -> Option<(Function, Vec<Remark>)> {
+    let view = imported(request.func, request.machine);
+    let func = view.as_ref().unwrap_or(request.func);
+    let packed = slp::pack(&slp::Request { func, ..request })?;
+    let stays_plain = request.machine.has_own_back_end() && emit::prefers_stock(func, request.machine);
+    (!stays_plain).then_some(packed)
 }
 
 /// A copy of a plain function in which its 128-bit vectors have our operations, if it has any and
@@ -189,7 +192,8 @@ fn vectorize_loops(
     vectorized
 }
 
-/// What [`vectorize`] would say about each loop, were it to go into the function.
+/// What [`vectorize`] would say about each loop, were it to go into the function. If it would take
+/// none, also what it would pack.
 pub(crate) fn survey(
     func: &Function,
     isa: &dyn TargetIsa,
@@ -203,7 +207,14 @@ pub(crate) fn survey(
     let choices = choose(&loops, isa, machine, options, &|| true);
     let own =
         loops.all.iter().zip(&choices).filter(|(found, _)| func.dfg.block_is_valid(found.header));
-    own.map(|(found, choice)| remark(loops.func, found, choice, false)).collect()
+    let mut remarks: Vec<_> =
+        own.map(|(found, choice)| remark(loops.func, found, choice, false)).collect();
+    if remarks.iter().all(|remark| remark.outcome.is_err()) {
+        let request =
+            slp::Request { func, isa, machine, options, is_open: &|_| true, is_plain: true };
+        remarks.extend(pack(request).into_iter().flat_map(|(_, remarks)| remarks));
+    }
+    remarks
 }
 
 /// The remark and the plans for each loop, as text.

@@ -49,6 +49,8 @@ pub struct Vectorization {
     pub(super) outlined: bool,
     /// Whether a conditional store is made by scalar code, in each lane where its condition holds.
     pub(super) is_sparse: bool,
+    /// Whether it describes straight-line code.
+    pub(crate) is_packed: bool,
 }
 
 /// What runs the iterations that do not fill a vector.
@@ -178,7 +180,7 @@ impl Remark {
 
     /// Says that scalars of `block` were packed into vectors of up to so many lanes.
     pub(super) fn packed(func: &Function, block: Block, lanes: u32) -> Self {
-        let how = Vectorization { lanes, rerolled: 1, ..Vectorization::default() };
+        let how = Vectorization { lanes, rerolled: 1, is_packed: true, ..Vectorization::default() };
         Self { is_straight_line: true, ..Self::new(func, block, Ok(how)) }
     }
 
@@ -195,9 +197,6 @@ impl fmt::Display for Remark {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let subject = if self.is_straight_line { "straight-line code in" } else { "the loop at" };
         match &self.outcome {
-            Ok(how) if self.is_straight_line => {
-                write!(f, "vectorized {subject} {}: {} lanes", self.header, how.lanes)
-            }
             Ok(how) => write!(f, "vectorized {subject} {}: {how}", self.header),
             Err(why) => write!(f, "not vectorized: {subject} {}: {why}", self.header),
         }
@@ -226,12 +225,16 @@ impl Vectorization {
             has_strips: false,
             outlined: false,
             is_sparse: false,
+            is_packed: false,
         }
     }
 }
 
 impl fmt::Display for Vectorization {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_packed {
+            return write!(f, "{} lanes side by side", self.lanes);
+        }
         write!(f, "{} x vscale lanes", self.lanes)?;
         match self.inner_loops {
             0 => {}

@@ -74,6 +74,8 @@ pub(super) enum Node {
     Unary(Op, Expr),
     Binary(Op, Expr, Expr),
     Select(Expr, Expr, Expr),
+    /// Each bit is the second's where the first has it set, and otherwise the third's.
+    Bitselect(Expr, Expr, Expr),
 }
 
 impl Node {
@@ -82,7 +84,9 @@ impl Node {
         let (operands, count) = match self {
             Self::Unary(_, a) | Self::Field(Field { address: a, .. }) => ([a; 3], 1),
             Self::Binary(_, a, b) => ([a, b, b], 2),
-            Self::Select(condition, a, b) => ([condition, a, b], 3),
+            Self::Select(condition, a, b) | Self::Bitselect(condition, a, b) => {
+                ([condition, a, b], 3)
+            }
             _ => ([Expr(0); 3], 0),
         };
         operands.into_iter().take(count)
@@ -222,6 +226,9 @@ impl Graph {
                 Node::Unary(op, a) => self.unary(op, new(a)),
                 Node::Binary(op, a, b) => self.apply(op, new(a), new(b)),
                 Node::Select(condition, a, b) => self.select(new(condition), new(a), new(b)),
+                Node::Bitselect(bits, a, b) => {
+                    self.make(self.ty(a), Node::Bitselect(new(bits), new(a), new(b)))
+                }
                 _ => expr,
             };
             made.push(replace(self, again));

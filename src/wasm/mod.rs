@@ -39,6 +39,7 @@ mod program;
 mod remark;
 mod rewrite;
 mod scan;
+mod simd;
 
 pub use remark::{Reason, Remark, Taken};
 

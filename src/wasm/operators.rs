@@ -2,6 +2,7 @@
 //!
 //! CLIF was made for Wasm, so the two agree on shift amounts, minima, maxima and rounding.
 
+use super::simd::{Simd, V128};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
 use cranelift_codegen::ir::{Opcode, Type};
@@ -20,6 +21,7 @@ pub(super) enum Op {
     IsZero,
     Icmp(IntCC),
     Fcmp(FloatCC),
+    Simd(Simd),
 }
 
 impl Op {
@@ -32,6 +34,7 @@ impl Op {
             Self::Unary(_) | Self::Binary(_) | Self::ExtendLow(_) => operand,
             Self::Convert(_, ty) => ty,
             Self::IsZero | Self::Icmp(_) | Self::Fcmp(_) => I32,
+            Self::Simd(op) => op.result_type(),
         }
     }
 }
@@ -223,6 +226,11 @@ pub(super) fn number_type(ty: ValType) -> Option<Type> {
         ValType::F64 => Some(F64),
         ValType::V128 | ValType::Ref(_) => None,
     }
+}
+
+/// The CLIF type of a number or a vector.
+pub(super) fn variable_type(ty: ValType) -> Option<Type> {
+    if ty == ValType::V128 { Some(V128) } else { number_type(ty) }
 }
 
 /// The Wasm type of a number.

@@ -230,6 +230,11 @@ pub(super) struct Passed {
     pub after: Expr,
 }
 
+/// How many slots a variable of this type takes. A vector has one for each half.
+pub(super) fn slot_count(ty: Type) -> usize {
+    ty.bytes().div_ceil(I64.bytes()) as usize
+}
+
 /// Where a [`Passed`] comes from, and where its last value goes.
 #[derive(Clone, Copy)]
 pub(super) enum Home {

@@ -39,7 +39,7 @@ pub enum Reason {
         /// Its name, as in `memory_grow`. The spelling is for people, and may change.
         name: &'static str,
     },
-    /// It uses a variable of type `v128` or of a reference type.
+    /// It uses a variable of a reference type.
     VariableType,
     /// It has a block with parameters or with several results.
     MultiValue,
@@ -119,7 +119,7 @@ impl fmt::Display for Reason {
         f.write_str(match self {
             Self::Call => "it makes a call",
             Self::Operator { name } => return write!(f, "kernels do not model `{name}`"),
-            Self::VariableType => "it uses a `v128` or a reference",
+            Self::VariableType => "it uses a reference",
             Self::MultiValue => "it has a block with parameters or several results",
             Self::SharedMemory => "it accesses a shared memory",
             Self::Memory64 => "it accesses a 64-bit memory",

@@ -312,7 +312,7 @@ fn what_is_not_modelled_is_left_with_a_remark() {
 
     for (body, expected) in [
         ("(memory.grow (i32.const 0))", "memory_grow"),
-        ("(v128.load (local.get $i))", "v128_load"),
+        ("(v128.any_true (v128.load (local.get $i)))", "v128_any_true"),
     ] {
         let reason = refusal(&engine, &repeating(1, &format!("{store} (drop {body})")));
         assert!(matches!(reason, Some(Reason::Operator { name, .. }) if name == expected));
@@ -329,7 +329,7 @@ fn what_is_not_modelled_is_left_with_a_remark() {
         "(local.set $i (i32.const 0)) (local.set $n (i32.const 8)) (block $out",
     );
     assert_eq!(refusal(&engine, &short), Some(Reason::FewIterations));
-    let vector = increment(1).replace("(local $sum i32)", "(local $sum i32) (local $v v128)");
+    let vector = increment(1).replace("(local $sum i32)", "(local $sum i32) (local $v funcref)");
     assert_eq!(refusal(&engine, &vector), None);
     let vector = vector.replace("(loop $next", "(loop $next (drop (local.get $v))");
     assert_eq!(refusal(&engine, &vector), Some(Reason::VariableType));

@@ -22,4 +22,5 @@ mod plant;
 mod programs;
 #[cfg(feature = "cli")]
 mod smith;
+mod vectors;
 mod versions;

@@ -18,6 +18,7 @@ mod checked;
 mod dependence;
 mod faults;
 mod lift;
+mod narrow_loads;
 mod predict;
 mod reroll;
 mod rotation;
@@ -326,6 +327,7 @@ impl Counted {
         if request.endianness == Endianness::Little {
             let counters = bitmap::find_bit_tests(graph, &mut body, &mut assumed);
             counters.require(graph, lanes, &mut assumed);
+            narrow_loads::find_widening_loads(graph, &mut body);
         }
         widen::narrow_conversions(graph, &mut body, lanes, &mut assumed);
         tidy::combine_accesses(graph, &mut body);

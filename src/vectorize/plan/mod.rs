@@ -117,6 +117,7 @@ impl Plan {
             versions,
             outlined,
             is_sparse: self.body.sparse.is_some(),
+            is_packed: false,
         }
     }
 }

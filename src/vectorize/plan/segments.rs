@@ -7,7 +7,7 @@
 use super::cost::{self, Masking, Model};
 use super::{Update, VectorBody};
 use crate::ir::types::GRANULE_BITS;
-use crate::ir::{Op, VectorType};
+use crate::ir::{Op, Signedness, VectorType};
 use crate::target::Machine;
 use crate::vectorize::graph::{Expr, Graph, Kind, SegmentOp};
 use crate::vectorize::legality::{Direction, Legal, Pattern, WideAccess};
@@ -109,7 +109,7 @@ impl Model<'_> {
     pub(super) fn segments(&self, masking: Masking) -> u32 {
         let live = cost::varying(self.graph, self.body.roots());
         let operation = |&expr: &Expr| match self.graph.kind(expr) {
-            Kind::Segment(SegmentOp::Widen(..), ..) => 2,
+            Kind::Segment(SegmentOp::Widen(Signedness::Signed, _), ..) => 2,
             _ => cost::scalar_operation(self.graph, expr),
         };
         let accesses = self.body.wide_accesses().map(|wide| self.segment_access(wide, masking));
@@ -122,7 +122,9 @@ impl Model<'_> {
             };
             each * accumulator.update.terms().len() as u32
         });
-        live.iter().map(operation).chain(accesses).chain(updates).sum()
+        let total: u32 = live.iter().map(operation).chain(accesses).chain(updates).sum();
+        // Many cores have fewer units for wide vectors than for 128 bits, or take them in halves.
+        total + total / 2
     }
 
     fn segment_access(&self, wide: &WideAccess, masking: Masking) -> u32 {

@@ -30,7 +30,9 @@ struct Word {
 /// premise on which that rests.
 pub(super) fn route(graph: &mut Graph, it: &mut Loop<Route>) -> Expr {
     let words = it.body.iter().filter_map(|statement| match *statement {
-        Statement::Load { value, layout, place: Route::Indexed(address) } => {
+        Statement::Load { value, layout, place: Route::Indexed(address) }
+            if !layout.ty.is_vector() =>
+        {
             Word::of(graph, value, layout, address)
         }
         _ => None,

@@ -91,6 +91,7 @@ impl Fields {
 
     fn add(&mut self, graph: &Graph, field: Field, role: Role) {
         if self.len() < MOST_FIELDS
+            && !field.layout.ty.is_vector()
             && !self.guessed.iter().chain(&self.held).any(|&known| known == field)
             && graph.reachable([field.address], |_| false).len() <= LARGEST_ADDRESS
         {
@@ -109,6 +110,9 @@ impl Fields {
 /// What the variable in `slot` is a refreshed copy of: an expression of fields, to which each
 /// iteration sets it, if at all. It starts an iteration as `current`, and must be used there.
 pub(super) fn refreshed(graph: &Graph, it: &Iteration, slot: usize, current: Expr) -> Option<Expr> {
+    if graph.ty(current).is_vector() {
+        return None;
+    }
     let (mut values, mut visited, mut fresh) = (vec![it.next[slot]], 0, None);
     while let Some(&value) = values.get(visited) {
         visited += 1;

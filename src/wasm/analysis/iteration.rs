@@ -5,11 +5,12 @@
 
 use super::flow::{Block, Edge};
 use super::lift::{InnerLoop, Lifter};
-use super::{Result, total};
+use super::{Result, total, vectors};
 use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
-use crate::wasm::operators;
+use crate::wasm::operators::{self, Layout, Op};
 use crate::wasm::program::{Address, Statement, Weight};
+use crate::wasm::simd::{self, Meaning};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
@@ -207,17 +208,9 @@ impl Walk<'_, '_> {
     }
 
     fn operator(&mut self, operator: &Operator, path: &mut Path) {
-        let Lifter { graph, region, fields, .. } = self.lifter;
+        let Lifter { graph, region, .. } = self.lifter;
         let (state, when, body) = (&mut path.state, path.when, &mut self.found.body);
         let local = |index| region.slot(Variable::Local(index));
-        let mut held = |field| {
-            let position = fields.held.iter().position(|&it| it == field)?;
-            self.found.held_accesses += 1;
-            Some(region.variables.len() + position)
-        };
-        // The offset into a 32-bit memory has been validated to fit.
-        let address =
-            |operand, memarg: MemArg| Address { operand, offset: memarg.offset as u32, when };
         match *operator {
             Operator::LocalGet { local_index } => state.stack.push(state.slots[local(local_index)]),
             Operator::LocalSet { local_index } => state.slots[local(local_index)] = state.pop(),
@@ -248,30 +241,75 @@ impl Walk<'_, '_> {
                 state.stack.push(value);
             }
             _ if let Some((layout, memarg)) = operators::load(operator) => {
-                let place = address(state.pop(), memarg);
-                let field = place.field(layout);
-                if let Some(slot) = held(field) {
-                    return state.stack.push(state.slots[slot]);
-                }
-                let value = graph.define(layout.ty, self.depth + 1);
-                body.push(Statement::Load { value, layout, place });
-                if !fields.guessed.contains(&field) {
-                    return state.stack.push(value);
-                }
-                let guess = graph.make(layout.ty, Node::Field(field));
-                let is_right = graph.is_same(value, guess);
-                body.push(Statement::StopIf(graph.not(is_right)));
-                state.stack.push(guess);
+                let value = self.load(layout, memarg, path);
+                path.state.stack.push(value);
             }
             _ if let Some((layout, memarg)) = operators::store(operator) => {
-                let (value, place) = (state.pop(), address(state.pop(), memarg));
-                match held(place.field(layout)) {
-                    Some(slot) => state.slots[slot] = value,
-                    None => body.push(Statement::Store { value, layout, place, when }),
-                }
+                self.store(state.pop(), layout, memarg, path);
             }
+            _ if let Some(meaning) = simd::meaning(operator) => self.vector_operator(meaning, path),
             // The screen lets nothing else through but control, which the edges stand for.
             _ => {}
+        }
+    }
+
+    fn vector_operator(&mut self, meaning: Meaning, path: &mut Path) {
+        let result = match meaning {
+            Meaning::Load { layout, memarg, then, takes_vector } => {
+                let others = takes_vector.then(|| path.state.pop());
+                let loaded = self.load(layout, memarg, path);
+                then.map_or(loaded, |op| vectors::fill(self.lifter.graph, op, loaded, others))
+            }
+            Meaning::Store { layout, memarg, first } => {
+                let vector = path.state.pop();
+                let value =
+                    first.map_or(vector, |op| self.lifter.graph.unary(Op::Simd(op), vector));
+                return self.store(value, layout, memarg, path);
+            }
+            _ => vectors::compute(self.lifter.graph, meaning, || path.state.pop()),
+        };
+        path.state.stack.push(result);
+    }
+
+    /// Takes the address of an access off the stack. Gives the slot too, if it is a held field's.
+    fn place(
+        &mut self,
+        layout: Layout,
+        memarg: MemArg,
+        path: &mut Path,
+    ) -> (Address, Option<usize>) {
+        // The offset into a 32-bit memory has been validated to fit.
+        let place =
+            Address { operand: path.state.pop(), offset: memarg.offset as u32, when: path.when };
+        let held = self.lifter.fields.held.iter().position(|&it| it == place.field(layout));
+        self.found.held_accesses += usize::from(held.is_some());
+        (place, held.map(|position| self.lifter.region.variables.len() + position))
+    }
+
+    fn load(&mut self, layout: Layout, memarg: MemArg, path: &mut Path) -> Expr {
+        let (place, held) = self.place(layout, memarg, path);
+        if let Some(slot) = held {
+            return path.state.slots[slot];
+        }
+        let (graph, body, field) =
+            (&mut *self.lifter.graph, &mut self.found.body, place.field(layout));
+        let value = graph.define(layout.ty, self.depth + 1);
+        body.push(Statement::Load { value, layout, place });
+        if !self.lifter.fields.guessed.contains(&field) {
+            return value;
+        }
+        let guess = graph.make(layout.ty, Node::Field(field));
+        let is_right = graph.is_same(value, guess);
+        body.push(Statement::StopIf(graph.not(is_right)));
+        guess
+    }
+
+    fn store(&mut self, value: Expr, layout: Layout, memarg: MemArg, path: &mut Path) {
+        match self.place(layout, memarg, path) {
+            (_, Some(slot)) => path.state.slots[slot] = value,
+            (place, None) => {
+                self.found.body.push(Statement::Store { value, layout, place, when: path.when })
+            }
         }
     }
 }

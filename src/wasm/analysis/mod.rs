@@ -24,6 +24,7 @@ mod total;
 mod trigger;
 mod trip;
 mod unswitch;
+mod vectors;
 mod versions;
 mod words;
 
@@ -51,6 +52,9 @@ use wasmparser::types::TypesRef;
 use wasmparser::{Operator, ValType};
 
 type Result<T> = core::result::Result<T, Reason>;
+
+/// The operators of a loop that make up for passing one `v128` to its kernel and back.
+const PASSING_A_VECTOR: u64 = 200;
 
 /// The most expressions in a trigger.
 const LARGEST_TRIGGER: usize = 256;
@@ -201,12 +205,20 @@ impl Judge<'_> {
         let survey = || kernel::survey(&mut graph, &program, backend);
         let vectorization = inherited.map_or_else(survey, Ok)?;
 
-        let per_vector = backend.iterations_per_vector(&vectorization);
+        let gain = if vectorization.is_packed { Gain::Slight } else { gain };
+        let vectors = program.slots().filter(|(_, passed)| passed.ty.is_vector()).count() as u64;
+        let passing = (vectors * PASSING_A_VECTOR).div_ceil(program.root.weight.operators);
+        let per_vector = backend.iterations_per_vector(&vectorization) + passing;
         let start = Start { per_vector, checks: vectorization.entry_checks as u64 };
         let mut trigger = trigger(&mut graph, &mut hints, gain, start)?;
         trigger.can_run.extend(assumption);
-        if graph.reachable(trigger.conditions(), |_| false).len() > LARGEST_TRIGGER {
+        let parts = graph.reachable(trigger.conditions(), |_| false);
+        if parts.len() > LARGEST_TRIGGER {
             return Err(Reason::TooLarge);
+        }
+        // A stub computes with numbers alone.
+        if parts.iter().any(|&part| graph.ty(part).is_vector()) {
+            return Err(Reason::Uncountable);
         }
         let (predicate, taken) = (None, Taken { vectorization, inner_loops });
         let (live_through, memory) = (self.live_through(header, &program), region.memory);

@@ -4,7 +4,8 @@ use super::flow::{Block, Flow};
 use super::{Function, Result};
 use crate::wasm::Reason;
 use crate::wasm::expr::Variable;
-use crate::wasm::operators::{self, Layout, number_type};
+use crate::wasm::operators::{self, variable_type};
+use crate::wasm::simd;
 use cranelift_codegen::ir::Type;
 use rustc_hash::FxHashMap;
 use wasmparser::{BlockType, MemArg, Operator};
@@ -61,12 +62,16 @@ pub(super) fn is_modelled(operator: &Operator) -> bool {
             operators::operation(operator).is_some()
                 || operators::constant(operator).is_some()
                 || access(operator).is_some()
+                || simd::meaning(operator).is_some()
         }
     }
 }
 
-fn access(operator: &Operator) -> Option<(Layout, MemArg)> {
-    operators::load(operator).or_else(|| operators::store(operator))
+fn access(operator: &Operator) -> Option<MemArg> {
+    match operators::load(operator).or_else(|| operators::store(operator)) {
+        Some((_, memarg)) => Some(memarg),
+        None => simd::meaning(operator)?.memarg(),
+    }
 }
 
 struct Screen<'a> {
@@ -99,7 +104,7 @@ impl<'a> Screen<'a> {
                 Err(Reason::TooLarge)
             }
             _ if operators::is_call(operator) => Err(Reason::Call),
-            _ if let Some((_, memarg)) = access(operator) => self.access(memarg),
+            _ if let Some(memarg) = access(operator) => self.access(memarg),
             _ if is_modelled(operator) => Ok(()),
             _ => Err(Reason::Operator { name: operators::name(operator) }),
         }
@@ -112,7 +117,7 @@ impl<'a> Screen<'a> {
         if self.variables.len() == MOST_VARIABLES {
             return Err(Reason::TooLarge);
         }
-        let ty = number_type(self.function.type_of(variable)).ok_or(Reason::VariableType)?;
+        let ty = variable_type(self.function.type_of(variable)).ok_or(Reason::VariableType)?;
         self.slots.insert(variable, self.variables.len());
         self.variables.push((variable, ty));
         Ok(())

@@ -139,7 +139,7 @@ impl Backend {
 /// How the first vectorized loop was vectorized, or why the last was not.
 fn verdict(remarks: &[Remark]) -> Result<Vectorization, Reason> {
     let mut refusal = Reason::FewIterations;
-    for remark in remarks.iter().filter(|remark| !remark.is_straight_line) {
+    for remark in remarks {
         match &remark.outcome {
             Ok(vectorization) => return Ok(vectorization.clone()),
             Err(why) => refusal = Reason::Vectorizer(why.reason),

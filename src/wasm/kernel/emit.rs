@@ -1,15 +1,17 @@
 //! Writes a confined loop as scalar CLIF, for the vectorizer to take from there.
 
 use super::bounds::{Confined, FieldRead, Held};
+use super::vectors;
 use crate::wasm::expr::{Depth, Expr, Grant, Graph, Node};
 use crate::wasm::image::global_size;
 use crate::wasm::operators::{Layout, Op};
-use crate::wasm::program::{Loop, Program, Route, Statement};
+use crate::wasm::program::{Carried, Loop, Passed, Program, Route, Statement, slot_count};
+use crate::wasm::simd::{Simd, V128};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
-use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64};
+use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I64, I64X2};
 use cranelift_codegen::ir::{
     AbiParam, Block, BlockArg, Endianness, Function, InstBuilder, InstructionData, MemFlagsData,
     Opcode, Signature, Type, Value, ValueDef,
@@ -63,8 +65,8 @@ pub(super) fn emit(
     let params = emitter.params(entry);
     let slots = params[0];
     emitter.bind([base, size, budget], &params[1..]);
-    for (slot, (_, variable)) in program.slots().enumerate() {
-        let value = emitter.cursor.ins().load(variable.ty, flags(), slots, slot_offset(slot));
+    for (slot, variable) in numbered_slots(program) {
+        let value = emitter.read_slot(variable.ty, slots, slot);
         emitter.bind([variable.before], &[value]);
     }
     for &FieldRead { value, layout, place, fits } in fields {
@@ -80,7 +82,7 @@ pub(super) fn emit(
 
     let done = emitter.emit_loop(root, 0, None);
     emitter.bind([counters[0]], &[done]);
-    for (slot, (_, variable)) in program.slots().enumerate() {
+    for (slot, variable) in numbered_slots(program) {
         if variable.after != variable.before {
             let value = emitter.value(variable.after);
             emitter.write_slot(value, slots, slot);
@@ -90,6 +92,15 @@ pub(super) fn emit(
     let results = [report, program.fuel].map(|result| emitter.value(result));
     emitter.cursor.ins().return_(&results);
     func
+}
+
+/// The variables that travel in slots, each with its first.
+fn numbered_slots(program: &Program<Route>) -> impl Iterator<Item = (usize, &Passed)> {
+    program.slots().scan(0, |next, (_, variable)| {
+        let first = *next;
+        *next += slot_count(variable.ty);
+        Some((first, variable))
+    })
 }
 
 fn depth_of(it: &Loop<Expr>) -> usize {
@@ -113,11 +124,15 @@ impl Emitter<'_> {
     /// Gives the number of iterations that were run.
     fn emit_loop(&mut self, it: &Loop<Expr>, depth: Depth, when: Option<Value>) -> Value {
         let graph = self.graph;
-        let types = || [I64].into_iter().chain(it.carried.iter().map(|c| graph.ty(c.initial)));
+        let carried_type = |carried: &Carried| vectors::carried_type(graph, carried.next);
+        let types = || [I64].into_iter().chain(it.carried.iter().map(carried_type));
         let (header, after) = (self.block(types()), self.block(types()));
         let (count, zero) = (self.value(it.count), self.cursor.ins().iconst(I64, 0));
-        let initials: Vec<_> =
-            it.carried.iter().map(|carried| self.value(carried.initial)).collect();
+        let initials: Vec<_> = it
+            .carried
+            .iter()
+            .map(|carried| self.value_as(carried_type(carried), carried.initial))
+            .collect();
         let initials = arguments([zero].into_iter().chain(initials));
         let mut enters = self.cursor.ins().icmp(IntCC::NotEqual, count, zero);
         if let Some(when) = when {
@@ -143,7 +158,11 @@ impl Emitter<'_> {
         for statement in &it.body {
             self.statement(statement, depth, &mut retreat);
         }
-        let nexts: Vec<_> = it.carried.iter().map(|carried| self.value(carried.next)).collect();
+        let nexts: Vec<_> = it
+            .carried
+            .iter()
+            .map(|carried| self.value_as(carried_type(carried), carried.next))
+            .collect();
         let one = self.cursor.ins().iconst(I64, 1);
         let done = self.cursor.ins().iadd(current[0], one);
         let stays = self.cursor.ins().icmp(IntCC::NotEqual, done, count);
@@ -212,9 +231,15 @@ impl Emitter<'_> {
         self.enter(next);
     }
 
-    fn load(&mut self, Layout { ty, stored, is_signed }: Layout, address: Value) -> Value {
+    fn load(&mut self, layout: Layout, address: Value) -> Value {
+        let Layout { mut ty, stored, is_signed } = layout;
         let opcode = match (stored, is_signed) {
             _ if stored == ty => Opcode::Load,
+            _ if ty == V128 => {
+                // These instructions are typed by their address.
+                ty = I64;
+                vectors::widening_load(layout)
+            }
             (I8, false) => Opcode::Uload8,
             (I8, true) => Opcode::Sload8,
             (I16, false) => Opcode::Uload16,
@@ -234,9 +259,26 @@ impl Emitter<'_> {
         self.cursor.ins().store(flags(), value, address, 0);
     }
 
+    fn read_slot(&mut self, ty: Type, slots: Value, slot: usize) -> Value {
+        if ty != V128 {
+            return self.cursor.ins().load(ty, flags(), slots, slot_offset(slot));
+        }
+        let [low, high] = [slot, slot + 1].map(|slot| self.read_slot(I64, slots, slot));
+        let vector = self.cursor.ins().splat(I64X2, low);
+        self.cursor.ins().insertlane(vector, high, 1)
+    }
+
     /// Writes all 64 bits, so that the stub's load can take them straight from the store.
     fn write_slot(&mut self, value: Value, slots: Value, slot: usize) {
         let ty = self.cursor.func.dfg.value_type(value).as_int();
+        if ty.is_vector() {
+            let halves = vectors::cast(&mut self.cursor, I64X2, value);
+            for half in 0..2 {
+                let bits = self.cursor.ins().extractlane(halves, half);
+                self.write_slot(bits, slots, slot + usize::from(half));
+            }
+            return;
+        }
         let mut bits = self.reinterpret(ty, value);
         if ty == I32 {
             bits = self.cursor.ins().uextend(I64, bits);
@@ -292,6 +334,12 @@ impl Emitter<'_> {
         self.at_hand(expr)
     }
 
+    /// The same, with these lanes if it is a vector.
+    fn value_as(&mut self, ty: Type, expr: Expr) -> Value {
+        let value = self.value(expr);
+        vectors::cast(&mut self.cursor, ty, value)
+    }
+
     fn at_hand(&self, expr: Expr) -> Value {
         self.values[expr].expect("operands come first")
     }
@@ -314,15 +362,27 @@ impl Emitter<'_> {
         let ty = self.graph.ty(expr);
         match self.graph.node(expr) {
             Node::Const(bits) => match ty {
+                V128 => vectors::constant(&mut self.cursor, bits.into()),
                 F32 => self.cursor.ins().f32const(Ieee32::with_bits(bits as u32)),
                 F64 => self.cursor.ins().f64const(Ieee64::with_bits(bits)),
                 _ => self.cursor.ins().iconst(ty, bits.cast_signed()),
             },
+            Node::Binary(Op::Simd(Simd::Const), low, high) => {
+                let [low, high] =
+                    [low, high].map(|it| self.graph.as_const(it).map_or(0, u128::from));
+                vectors::constant(&mut self.cursor, high << 64 | low)
+            }
+            Node::Bitselect(bits, a, b) => {
+                let [bits, a, b] = [bits, a, b].map(|operand| self.at_hand(operand));
+                vectors::bitselect(&mut self.cursor, bits, a, b)
+            }
             Node::Unary(op, a) => self.unary(op, ty, self.at_hand(a)),
             Node::Binary(op, a, b) => self.binary(op, ty, self.at_hand(a), self.at_hand(b)),
             Node::Select(condition, a, b) => {
                 let (condition, a, b) =
                     (self.condition(condition), self.at_hand(a), self.at_hand(b));
+                let lanes = self.cursor.func.dfg.value_type(a);
+                let b = vectors::cast(&mut self.cursor, lanes, b);
                 self.cursor.ins().select(condition, a, b)
             }
             node => unreachable!("{node:?} is used outside its scope"),
@@ -331,6 +391,7 @@ impl Emitter<'_> {
 
     fn unary(&mut self, op: Op, ty: Type, a: Value) -> Value {
         match op {
+            Op::Simd(op) => vectors::unary(&mut self.cursor, op, a),
             Op::Convert(Opcode::Bitcast, _) => self.reinterpret(ty, a),
             Op::Unary(opcode) | Op::Convert(opcode, _) => {
                 let (inst, dfg) = self.cursor.ins().Unary(opcode, ty, a);
@@ -346,6 +407,7 @@ impl Emitter<'_> {
 
     fn binary(&mut self, op: Op, ty: Type, a: Value, b: Value) -> Value {
         let holds = match op {
+            Op::Simd(op) => return vectors::binary(&mut self.cursor, op, a, b),
             Op::Icmp(cc) => self.cursor.ins().icmp(cc, a, b),
             Op::Fcmp(cc) => self.cursor.ins().fcmp(cc, a, b),
             Op::Binary(opcode) => {

@@ -15,6 +15,7 @@ mod emit;
 mod entry;
 mod link;
 mod speculation;
+mod vectors;
 
 pub(super) use backend::Backend;
 

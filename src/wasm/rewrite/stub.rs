@@ -26,6 +26,8 @@ use super::version::Credit;
 use crate::wasm::analysis::Site;
 use crate::wasm::expr::Variable;
 use crate::wasm::plan::{Caller, ModulePlan};
+use crate::wasm::program::slot_count;
+use crate::wasm::simd::V128;
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::types::{F32, F64, I32};
 use wasm_encoder::{Instruction, ValType};
@@ -51,7 +53,10 @@ impl<'a> Stubs<'a> {
         // The first global is the kernels' own, and a kernel may read the first slot in any case.
         let first_slot = globals.add(ValType::I64) + 1;
         let callers = plan.changed.iter().flat_map(|function| &function.loops);
-        for _ in 0..callers.map(|caller| slots(&caller.site).len()).fold(1, usize::max) {
+        for _ in 0..callers
+            .map(|caller| slots(&caller.site).iter().map(|slot| slot_count(slot.ty)).sum())
+            .fold(1, usize::max)
+        {
             globals.add(ValType::I64);
         }
         let first_kernel = types.function_count();
@@ -83,22 +88,26 @@ impl<'a> Stubs<'a> {
 
         let slots = slots(site);
         glue.repeat(|glue| {
-            for (&Slot { variable, ty, .. }, slot) in slots.iter().zip(self.first_slot..) {
-                glue.extend([match variable {
-                    Variable::Local(local) => LocalGet(local),
-                    Variable::Global(global) => GlobalGet(global),
-                }]);
-                to_bits(ty, glue);
-                glue.extend([GlobalSet(slot)]);
+            let mut globals = self.first_slot..;
+            for &Slot { variable, ty, .. } in &slots {
+                for (half, slot) in (0..slot_count(ty) as u8).zip(&mut globals) {
+                    glue.extend([match variable {
+                        Variable::Local(local) => LocalGet(local),
+                        Variable::Global(global) => GlobalGet(global),
+                    }]);
+                    to_bits(ty, half, glue);
+                    glue.extend([GlobalSet(slot)]);
+                }
             }
             glue.call(self.first_kernel + caller.kernel as u32);
             glue.extend([LocalSet(report)]);
-            for (&Slot { variable, ty, comes_back }, slot) in slots.iter().zip(self.first_slot..) {
+            let mut slot = self.first_slot;
+            for &Slot { variable, ty, comes_back } in &slots {
                 if let (Variable::Local(local), true) = (variable, comes_back) {
-                    glue.extend([GlobalGet(slot)]);
-                    from_bits(ty, glue);
+                    from_bits(ty, slot, glue);
                     glue.extend([LocalSet(local)]);
                 }
+                slot += slot_count(ty) as u32;
             }
             glue.extend([LocalGet(report), I32Const(1), I32And]);
         });
@@ -140,23 +149,28 @@ fn slots(site: &Site) -> Vec<Slot> {
     slots
 }
 
-/// Turns a number into an `i64` with its bits. No such operator alters a NaN.
-fn to_bits(ty: Type, glue: &mut Glue) {
+/// Turns a number, or one half of a vector, into an `i64` with its bits. No such operator alters a NaN.
+fn to_bits(ty: Type, half: u8, glue: &mut Glue) {
     use Instruction::{I32ReinterpretF32, I64ExtendI32U, I64ReinterpretF64};
     match ty {
         I32 => glue.extend([I64ExtendI32U]),
         F32 => glue.extend([I32ReinterpretF32, I64ExtendI32U]),
         F64 => glue.extend([I64ReinterpretF64]),
+        V128 => glue.extend([Instruction::I64x2ExtractLane(half)]),
         _ => {}
     }
 }
 
-fn from_bits(ty: Type, glue: &mut Glue) {
+/// Reads a value from the global `slot`, and a vector's upper half from the next.
+fn from_bits(ty: Type, slot: u32, glue: &mut Glue) {
     use Instruction::{F32ReinterpretI32, F64ReinterpretI64, I32WrapI64};
+    use Instruction::{GlobalGet, I64x2ReplaceLane, I64x2Splat};
+    glue.extend([GlobalGet(slot)]);
     match ty {
         I32 => glue.extend([I32WrapI64]),
         F32 => glue.extend([I32WrapI64, F32ReinterpretI32]),
         F64 => glue.extend([F64ReinterpretI64]),
+        V128 => glue.extend([I64x2Splat, GlobalGet(slot + 1), I64x2ReplaceLane(1)]),
         _ => {}
     }
 }

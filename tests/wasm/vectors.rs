@@ -1,0 +1,215 @@
+//! Loops over `v128` give the same results, traps and memory as in stock Wasmtime.
+
+use crate::common::random::{Random, seeds};
+use crate::loops::{arguments, contents};
+use crate::pair::{self, PAGE, Pair};
+use cranelift_scalable::Target;
+
+/// Every operator that kernels model, by what it takes.
+const UNARY: &str = "v128.not i8x16.popcnt {i}.abs {i}.neg {f}.abs {f}.neg {f}.sqrt {f}.ceil \
+    {f}.floor {f}.trunc {f}.nearest {w}.extend_{h}_{n}_{s} f32x4.convert_i32x4_{s} \
+    i32x4.trunc_sat_f32x4_{s} i16x8.extadd_pairwise_i8x16_{s} i32x4.extadd_pairwise_i16x8_{s}";
+const BINARY: &str = "v128.and v128.or v128.xor v128.andnot {i}.add {i}.sub {w}.mul \
+    {b}.add_sat_{s} {b}.sub_sat_{s} {m}.min_{s} {m}.max_{s} {b}.avgr_u i16x8.q15mulr_sat_s \
+    i8x16.narrow_i16x8_{s} i16x8.narrow_i32x4_{s} i8x16.swizzle {w}.extmul_{h}_{n}_{s} \
+    i32x4.dot_i16x8_s {f}.add {f}.sub {f}.mul {f}.div {f}.min {f}.max {f}.pmin {f}.pmax \
+    {i}.eq {i}.ne {i}.{c}_s {m}.{c}_u {f}.eq {f}.ne {f}.{c}";
+const SHIFTS: &str = "{i}.shl {i}.shr_{s}";
+const LOADS: &str = "load8x8_{s} load16x4_{s} load32x2_{s} load8_splat load16_splat load32_splat \
+    load64_splat load32_zero load64_zero";
+const SHAPES: [(&str, &str, u32); 6] = [
+    ("i8x16", "i32", 16),
+    ("i16x8", "i32", 8),
+    ("i32x4", "i32", 4),
+    ("i64x2", "i64", 2),
+    ("f32x4", "f32", 4),
+    ("f64x2", "f64", 2),
+];
+
+/// Each spelling of a list of patterns.
+fn spellings(patterns: &str) -> Vec<String> {
+    let choices = [
+        ("{i}", "i8x16 i16x8 i32x4 i64x2"),
+        ("{b}", "i8x16 i16x8"),
+        ("{m}", "i8x16 i16x8 i32x4"),
+        ("{w}", "i16x8 i32x4 i64x2"),
+        ("{f}", "f32x4 f64x2"),
+        ("{h}", "low high"),
+        ("{s}", "s u"),
+        ("{c}", "lt le gt ge"),
+    ];
+    let mut names: Vec<_> = patterns.split_whitespace().map(String::from).collect();
+    for (key, words) in choices {
+        let spell = |name: &String| match name.contains(key) {
+            true => words.split(' ').map(|word| name.replace(key, word)).collect(),
+            false => vec![name.clone()],
+        };
+        names = names.iter().flat_map(spell).collect();
+    }
+    let narrower =
+        |name: &str| SHAPES.windows(2).find(|it| name.starts_with(it[1].0)).map(|it| it[0].0);
+    names.iter().map(|name| name.replace("{n}", narrower(name).unwrap_or(""))).collect()
+}
+
+/// A function that runs `body` for `$n` iterations, with `$i` moving on by `step` bytes. The
+/// vectors `$s` and `$t` are carried, and `$v` is invariant.
+fn function(name: &str, body: &str, step: u32) -> String {
+    format!(
+        r#"(func (export "{name}") (param $a i32) (param $b i32) (param $c i32) (param $n i32)
+                (param $k i32) (result v128 v128) (local $i i32) (local $s v128) (local $t v128)
+                (local $v v128)
+            (local.set $v (v128.load (i32.const 64)))
+            (local.set $s (v128.load (i32.const 80)))
+            (block $out (loop $next
+                (br_if $out (i32.eqz (local.get $n)))
+                {body}
+                (local.set $i (i32.add (local.get $i) (i32.const {step})))
+                (local.set $n (i32.sub (local.get $n) (i32.const 1)))
+                (br $next)))
+            (local.get $s) (local.get $t))"#
+    )
+}
+
+fn module(functions: &str) -> String {
+    format!(r#"(module (memory (export "memory") 1) {functions})"#)
+}
+
+fn at(array: char) -> String {
+    format!("(i32.add (local.get ${array}) (local.get $i))")
+}
+
+/// A vector that has each operator at its root.
+fn each_operator() -> Vec<String> {
+    let [b, c] = ['b', 'c'].map(|array| format!("(v128.load {})", at(array)));
+    let mut values = vec![
+        format!("(v128.bitselect {b} (local.get $v) {c})"),
+        format!("(i8x16.shuffle 1 0 31 16 4 4 4 20 9 8 7 6 30 2 17 15 {b} {c})"),
+        format!("(i16x8.add {b} (v128.const i16x8 1 2 3 4 5 6 7 -8))"),
+    ];
+    values.extend(spellings(UNARY).iter().map(|op| format!("({op} {b})")));
+    values.extend(spellings(BINARY).iter().map(|op| format!("({op} {b} {c})")));
+    values.extend(spellings(SHIFTS).iter().map(|op| format!("({op} {b} (local.get $k))")));
+    values.extend(spellings(LOADS).iter().map(|op| format!("(v128.{op} {})", at('b'))));
+    for (shape, _, lanes) in SHAPES {
+        let sign = if lanes > 4 { "_s" } else { "" };
+        let lane = format!("({shape}.extract_lane{sign} {} {b})", lanes - 1);
+        values.push(format!("({shape}.splat {lane})"));
+        values.push(format!("({shape}.replace_lane 1 {c} {lane})"));
+        values.push(format!("(v128.load{}_lane 1 {} {c})", 128 / lanes, at('b')));
+    }
+    values
+}
+
+#[test]
+fn each_operator_agrees() {
+    let values = each_operator();
+    // One loop takes several, to save time.
+    let bodies = values.chunks(8).map(|chunk| {
+        let store = |(k, value)| format!("(v128.store offset={} {} {value})", 1024 * k, at('a'));
+        chunk.iter().enumerate().map(store).collect::<String>()
+    });
+    let lanes = [8, 16, 32, 64].map(|bits| {
+        format!("(v128.store{bits}_lane offset={} 1 {} (v128.load {}))", bits / 8, at('a'), at('b'))
+    });
+    // Compilers spell loads that widen more than once like this.
+    let narrow = spellings(
+        "i32x4.extend_low_i16x8_{s}(i16x8.extend_low_i8x16_{s}(v128.load32_zero \
+         i64x2.extend_low_i32x4_{s}(i32x4.extend_low_i16x8_{s}(v128.load32_splat",
+    );
+    let narrow = narrow.iter().map(|load| {
+        let address = "(i32.add (local.get $a) (i32.shl (local.get $i) (i32.const 2)))";
+        (format!("(v128.store {address} ({load} {}))))", at('b')), 4)
+    });
+    let bodies: Vec<_> = bodies.chain(lanes).map(|body| (body, 16)).chain(narrow).collect();
+    let functions: String = (bodies.iter().enumerate())
+        .map(|(k, (body, step))| function(&format!("f{k}"), body, *step))
+        .collect();
+    let mut pair = Pair::new(&pair::config(), module(&functions), &pair::forced());
+    assert!(pair.failures().is_empty(), "{:#?}", pair.failures());
+    let is_wider = [Target::Avx2, Target::Sve].into_iter().any(Target::runs_on_host);
+    assert_eq!(
+        pair.taken(),
+        if is_wider { bodies.len() } else { 0 },
+        "{:#?}",
+        pair.prepared.remarks()
+    );
+    for seed in 0..4 {
+        pair.write(0, &contents(&mut Random(seed)));
+        for k in 0..bodies.len() {
+            pair.call(&format!("f{k}"), &[40_000, 1000, 9003, 37, 3 + 20 * seed as u32]).unwrap();
+        }
+    }
+}
+
+struct Generator {
+    random: Random,
+    /// The offset of the copy of the body that is being written.
+    offset: u32,
+}
+
+impl Generator {
+    fn pick(&mut self, patterns: &str) -> String {
+        let mut names = spellings(patterns);
+        names.swap_remove(self.random.below(names.len()))
+    }
+
+    fn value(&mut self, depth: u32) -> String {
+        let (array, offset) = (at(self.random.pick(&['b', 'b', 'c', 'c', 'a'])), self.offset);
+        match (depth.checked_sub(1), self.random.below(10)) {
+            (None, 0) => "(local.get $v)".into(),
+            (None, 1) => format!("(v128.{} offset={offset} {array})", self.pick(LOADS)),
+            (None, 2) => "(v128.load (local.get $c))".into(),
+            (None, _) => format!("(v128.load offset={offset} {array})"),
+            (Some(depth), 0 | 1) => format!("({} {})", self.pick(UNARY), self.value(depth)),
+            (Some(depth), 2) => {
+                format!("({} {} (local.get $k))", self.pick(SHIFTS), self.value(depth))
+            }
+            (Some(depth), 3) => {
+                format!("(select {} {} (local.get $k))", self.value(depth), self.value(0))
+            }
+            (Some(depth), _) => {
+                format!("({} {} {})", self.pick(BINARY), self.value(depth), self.value(0))
+            }
+        }
+    }
+
+    fn statement(&mut self, copy: u32) -> String {
+        let depth = self.random.below(3);
+        let (value, sum) = (self.value(depth), if copy == 0 { "$s" } else { "$t" });
+        if !self.random.one_in(3) {
+            return format!("(v128.store offset={} {} {value})", self.offset, at('a'));
+        }
+        let op = self.pick("{i}.add {f}.add v128.xor {m}.max_s {f}.min");
+        format!("(local.set {sum} ({op} (local.get {sum}) {value}))")
+    }
+}
+
+#[test]
+fn generated_loops_agree() {
+    let mut taken = 0;
+    for seed in seeds(24) {
+        let mut generator = Generator { random: Random(seed), offset: 0 };
+        let (copies, stream) = (generator.random.pick(&[1, 1, 2]), generator.random);
+        let mut body = String::new();
+        for copy in 0..copies {
+            (generator.random, generator.offset) = (stream, 16 * copy);
+            body += &generator.statement(copy);
+        }
+        let (random, source) = (&mut generator.random, module(&function("f", &body, 16 * copies)));
+        let mut config = pair::config();
+        config.consume_fuel(random.one_in(2));
+        let mut pair = Pair::new(&config, &source, &pair::forced());
+        assert!(pair.failures().is_empty(), "seed {seed}: {:#?}\n{source}", pair.failures());
+        taken += pair.taken();
+        for _ in 0..20 * pair.taken() {
+            pair.write(0, &contents(random));
+            let mut arguments = arguments(random, PAGE);
+            arguments[3] = arguments[3].min(5000);
+            if let Err(difference) = pair.compare("f", &arguments) {
+                panic!("seed {seed}: {difference}\n{source}");
+            }
+        }
+    }
+    let is_wider = [Target::Avx2, Target::Sve].into_iter().any(Target::runs_on_host);
+    assert!(!is_wider || 2 * taken > seeds(24).count(), "only {taken} loops were taken");
+}
