@@ -98,7 +98,8 @@ fn pack(request: slp::Request) -> Option<(Function, Vec<Remark>)> {
     let view = imported(request.func, request.machine);
     let func = view.as_ref().unwrap_or(request.func);
     let packed = slp::pack(&slp::Request { func, ..request })?;
-    let stays_plain = request.machine.has_own_back_end() && emit::prefers_stock(func, request.machine);
+    let stays_plain =
+        request.machine.has_own_back_end() && emit::prefers_stock(func, request.machine);
     (!stays_plain).then_some(packed)
 }
 

@@ -85,6 +85,7 @@ fn as_overflow(graph: &mut Graph, leaves: Expr, id: CarriedId) -> Option<Overflo
     let sums = graph.reachable([test], |info| !info.carried.is_empty());
     sums.into_iter().rev().find_map(|sum| {
         let (op, before, operand) = match graph.kind(sum) {
+            _ if graph.ty(sum).is_vector() => return None,
             Kind::Binary(op @ (Op::Iadd | Op::Isub), a, b) if !depends(graph, b) => (op, a, b),
             Kind::Binary(Op::Iadd, a, b) if !depends(graph, a) => (Op::Iadd, b, a),
             _ => return None,
