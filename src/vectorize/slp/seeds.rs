@@ -19,20 +19,9 @@ const LONGEST_TESTED_RUN: i64 = 128;
 /// How far the computation of a value is followed, to tell which others are like it.
 const OUTLINE_DEPTH: u32 = 5;
 
-/// The reduction that repeats `op`.
+/// The reduction that repeats `op`, where packing has one.
 pub(super) fn reduction_of(op: Op) -> Option<Op> {
-    Some(match op {
-        Op::Iadd => Op::ReduceAdd,
-        Op::Band => Op::ReduceAnd,
-        Op::Bor => Op::ReduceOr,
-        Op::Bxor => Op::ReduceXor,
-        Op::Smin => Op::ReduceSmin,
-        Op::Smax => Op::ReduceSmax,
-        Op::Umin => Op::ReduceUmin,
-        Op::Umax => Op::ReduceUmax,
-        Op::Fadd => Op::ReduceFadd,
-        _ => return None,
-    })
+    crate::vectorize::graph::reduction_of(op).filter(|_| !matches!(op, Op::Fmin | Op::Fmax))
 }
 
 /// Finds every seed, and grows it. Stores come first, because memory settles their lanes' order.
