@@ -4,11 +4,12 @@
 //! and goes through the [pipeline](crate::pipeline). If vector loops then fail to compile, they
 //! move into helpers, and failing that the loops stay scalar.
 
-use super::{CompiledFunction, Compiler, stock};
+use super::{CompiledFunction, Compiler, spills, stock};
 use crate::backend::portable;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{self, Op, Stage, View};
-use crate::vectorize::{Placement, Vectorized, has_candidates, vectorize};
+use crate::target::Backend;
+use crate::vectorize::{Placement, Vectorized, has_candidates, prefers_stock, vectorize};
 use crate::{Options, Remark};
 use core::mem;
 use cranelift_codegen::Context;
@@ -46,11 +47,14 @@ impl Compiler {
                     && self.passes_through(&context.func)
                     && may_exceed_stock(&context.func) =>
             {
-                let options = Options { passthrough: false, ..self.options.clone() };
-                self.with_options(options)?.attempt(context, &mut finish)
+                self.without_passthrough()?.attempt(context, &mut finish)
             }
             done => done,
         }
+    }
+
+    fn without_passthrough(&self) -> Result<Self> {
+        self.with_options(Options { passthrough: false, ..self.options.clone() })
     }
 
     /// Tries vector loops in the function, then in helpers, then none.
@@ -59,6 +63,10 @@ impl Compiler {
         context: &mut Context,
         finish: &mut impl FnMut(&mut Context, Lowered) -> Result<T>,
     ) -> Result<T> {
+        let mut finish = |context: &mut Context, lowered| {
+            let lowered = self.avoid_spills(&context.func, lowered)?;
+            finish(context, lowered)
+        };
         let imported = self.import(&context.func)?;
         let mut remarks = Vec::new();
         for placement in [Placement::Anywhere, Placement::Helpers] {
@@ -75,11 +83,7 @@ impl Compiler {
             let lowered = self.lower_vectorized(source, function, vectorized.helpers);
             let remarked = lowered.map(|lowered| Lowered { remarks: remarks.clone(), ..lowered });
             match remarked.and_then(|lowered| finish(context, lowered)) {
-                Err(error)
-                    if self.reports_internal_errors && error.kind() == ErrorKind::Internal =>
-                {
-                    return Err(error);
-                }
+                Err(error) if self.is_reported(&error) => return Err(error),
                 Err(error) => remarks.iter_mut().for_each(|remark| remark.abandon(&error)),
                 done => return done,
             }
@@ -90,6 +94,37 @@ impl Compiler {
             None => Lowered::new(Body::Untouched, Vec::new()),
         };
         finish(context, Lowered { remarks, ..lowered })
+    }
+
+    /// Takes a plain function from stock Cranelift if that would [spill](spills) in its loops.
+    fn avoid_spills(&self, source: &Function, lowered: Lowered) -> Result<Lowered> {
+        let func = match &lowered.body {
+            Body::Untouched => source,
+            Body::Plain(func) => func,
+            Body::Native(_) => return Ok(lowered),
+        };
+        let pays = self.options.vectorize.is_some()
+            && matches!(self.machine.backend, Backend::Avx2 | Backend::Avx512)
+            && lowered.helpers.is_empty()
+            && spills::may_spill(func)
+            && (!self.isa.flags().enable_verifier() || stock::verify(func, self.isa()).is_ok())
+            && spills::stock_spills_in_loop(func)
+            && !prefers_stock(func, &self.machine);
+        if !pays {
+            return Ok(lowered);
+        }
+        let own = self.without_passthrough()?;
+        let lower = |func| own.lower(func, Vec::new());
+        match own.import(func).and_then(|func| func.map(lower).transpose()) {
+            Ok(Some(native)) => Ok(Lowered { remarks: lowered.remarks, ..native }),
+            Err(error) if self.is_reported(&error) => Err(error),
+            _ => Ok(lowered),
+        }
+    }
+
+    /// Whether an error in code that we chose to write is an error of the function.
+    fn is_reported(&self, error: &Error) -> bool {
+        self.reports_internal_errors && error.kind() == ErrorKind::Internal
     }
 
     /// An imported copy of `func`, unless stock Cranelift is to take it as it is.
@@ -250,7 +285,7 @@ fn has_vectors(func: &Function) -> bool {
 #[cfg(all(test, feature = "text"))]
 mod tests {
     use super::*;
-    use crate::{Error, Target, VectorizeOptions, text};
+    use crate::{Target, VectorizeOptions, text};
     use cranelift_codegen::{isa, settings};
 
     const NEGATE: &str = "

@@ -3,6 +3,7 @@
 mod drive;
 mod inspect;
 mod output;
+mod spills;
 pub(crate) mod stock;
 
 pub(crate) use drive::{Body, Lowered, may_exceed_stock};

@@ -117,7 +117,8 @@ pub(crate) fn block_of(func: &Function, inst: Inst) -> Block {
     func.layout.inst_block(inst).expect("the instruction is in the layout")
 }
 
-fn targets(dfg: &DataFlowGraph, branch: Inst) -> &[BlockCall] {
+/// Where an instruction may branch to.
+pub(crate) fn targets(dfg: &DataFlowGraph, branch: Inst) -> &[BlockCall] {
     dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
 }
 

@@ -25,6 +25,8 @@ mod wide_sums;
 pub use options::{PureFunction, VectorizeOptions};
 pub use remark::{Reason, Refusal, Remark, Tail, Vectorization};
 
+pub(crate) use emit::prefers_stock;
+
 use crate::ir;
 use crate::target::Machine;
 use choose::{Choice, choose, find_loops, remark, take};

@@ -17,7 +17,7 @@ mod vector;
 mod writeback;
 pub(super) mod writer;
 
-pub(super) use helper::prefers_stock;
+pub(crate) use helper::prefers_stock;
 
 use super::Vectorization;
 use super::graph::{Expr, Graph};
