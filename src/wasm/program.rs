@@ -42,6 +42,10 @@ impl Carried {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Weight {
     pub operators: u64,
+    /// Those that do not stand under a branch on the data.
+    pub unconditional: u64,
+    /// What the divisions and roots under such branches cost a vector for each lane, in operators.
+    pub speculated: u64,
     /// The operators, each counted as its fuel where that is more than one. No iteration costs more.
     pub work: u64,
     /// Whether Wasmtime looks at the fuel in mid-iteration, as it does in an inner loop or a callee.

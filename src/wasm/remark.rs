@@ -63,6 +63,8 @@ pub enum Reason {
     ErraticLength,
     /// It does little but gather, scatter or compress, which vectors do no faster on this target.
     IrregularAccesses,
+    /// It divides under a branch, which vectors would do in every iteration.
+    CostlyBranch,
     /// It holds a loop that is not vectorized.
     InnerLoop,
     /// It holds loops whose work or accesses cannot be checked before it starts. They may still
@@ -133,6 +135,9 @@ impl fmt::Display for Reason {
                 "its length depends on the data of the loop around it, and is likely to be short"
             }
             Self::IrregularAccesses => "its irregular accesses would be slower on this target",
+            Self::CostlyBranch => {
+                "it divides under a branch, which vectors would do in every iteration"
+            }
             Self::InnerLoop => "it holds a loop that is not vectorized",
             Self::IrregularNest => "the loops inside it cannot be checked before it starts",
             // Its advice is about flags and options that a module does not have.

@@ -299,6 +299,11 @@ fn what_is_not_modelled_is_left_with_a_remark() {
         (format!("{store} (drop (call $run (i32.const 0) (i32.const 0) (i32.const 0)))"), Reason::Call),
         (format!("{store} (i32.const 0) (block (param i32) (drop))"), Reason::MultiValue),
         (String::new(), Reason::NoAccess),
+        (
+            "(if (i32.load8_u (local.get $i)) (then (i64.store8 (local.get $i)
+                (i64.rem_u (i64.const -1) (i64.load8_u (local.get $i))))))".into(),
+            Reason::CostlyBranch,
+        ),
         (store.repeat(2000), Reason::TooLarge),
         (inner("(i32.load8_u (i32.shl (local.get $p) (i32.const 1)))"), Reason::InnerLoop),
         (inner("(i32.lt_u (local.get $p) (local.get $i))"), Reason::IrregularNest),

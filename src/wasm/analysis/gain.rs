@@ -6,9 +6,10 @@
 use crate::Target;
 use crate::wasm::expr::Graph;
 use crate::wasm::program::{Address, Loop, Route, Statement};
+use wasmparser::Operator;
 
 // The operators that a loop needs for each such access.
-const GATHER: u64 = 12;
+const GATHER: u64 = 15;
 const COMPRESS: u64 = 24;
 const LANE_BY_LANE: u64 = 48;
 
@@ -47,6 +48,20 @@ impl Gain {
             None => Some(Self::Full),
             Some(needed) => (needed <= it.weight.operators).then_some(Self::Slight),
         }
+    }
+}
+
+/// What one lane of an operator costs, in scalar operators, if vectors do it slowly. A vector runs
+/// both arms of a branch, so it pays this even where the Wasm loop hardly ever would.
+pub(super) fn slow_lane(operator: &Operator, is_by_constant: bool) -> u64 {
+    use Operator::{F32Div, F32Sqrt, F64Div, F64Sqrt, I32DivS, I32DivU, I32RemS, I32RemU};
+    use Operator::{I64DivS, I64DivU, I64RemS, I64RemU};
+    match operator {
+        F32Div | F32Sqrt => 3,
+        F64Div | F64Sqrt => 8,
+        I32DivS | I32DivU | I32RemS | I32RemU if !is_by_constant => 12,
+        I64DivS | I64DivU | I64RemS | I64RemU if !is_by_constant => LANE_BY_LANE,
+        _ => 0,
     }
 }
 

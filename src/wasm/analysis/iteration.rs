@@ -5,7 +5,7 @@
 
 use super::flow::{Block, Edge};
 use super::lift::{InnerLoop, Lifter};
-use super::{Result, total, vectors};
+use super::{Result, gain, total, vectors};
 use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
 use crate::wasm::operators::{self, Layout, Op};
@@ -140,6 +140,14 @@ impl Walk<'_, '_> {
         for (position, operator) in positions.zip(operators) {
             let cost = self.lifter.costs.get(position).map_or(0, |&cost| u64::from(cost));
             self.found.weight.operators += 1;
+            if self.lifter.graph.is_invariant(path.when) {
+                self.found.weight.unconditional += 1;
+            } else {
+                let last = path.state.stack.last();
+                let is_by_constant =
+                    last.is_some_and(|&it| self.lifter.graph.as_const(it).is_some());
+                self.found.weight.speculated += gain::slow_lane(operator, is_by_constant);
+            }
             self.found.weight.work += cost.max(1);
             fuel += cost;
             if let Operator::If { .. } | Operator::BrIf { .. } | Operator::BrTable { .. } = operator

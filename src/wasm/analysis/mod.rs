@@ -239,6 +239,9 @@ impl Judge<'_> {
         if self.options.force {
             return Ok(Gain::Full);
         }
+        if program.root.weight.speculated > program.root.weight.unconditional {
+            return Err(Reason::CostlyBranch);
+        }
         let may_gain = overlap::loads_keep_back(graph, &program.root);
         program.premise = graph.and(program.premise, may_gain);
         Gain::of(graph, &program.root, self.backend.target()).ok_or(Reason::IrregularAccesses)

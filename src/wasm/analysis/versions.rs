@@ -18,6 +18,10 @@ use wasmparser::{BlockType, Operator};
 /// A larger loop hardly notices its stubs, and would take long to compile twice.
 const MOST_OPERATORS: usize = 512;
 
+/// The same for a loop that holds a search. The call in one version takes registers from the other,
+/// which a larger loop misses, and searches are too often short to make up for that.
+const MOST_OPERATORS_WITH_SEARCH: usize = 128;
+
 /// A `loop` that is written twice. None is inside another.
 pub(in crate::wasm) struct Versioned {
     /// From the `loop` to its `end`.
@@ -119,6 +123,10 @@ impl Finder<'_> {
             }
             self.give_predicates(loops, leaders.into_iter().zip(predicates));
             return Some(Choice::Predicted);
+        }
+        let has_search = leaders.iter().any(|&it| self.site(it).trigger.break_even.is_some());
+        if has_search && flow.construct(outer).len() > MOST_OPERATORS_WITH_SEARCH {
+            return None;
         }
         // A loop that grows would fail its trial before it got long.
         let drifts = |site| {
