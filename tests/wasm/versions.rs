@@ -1,8 +1,8 @@
 //! A loop around short loops runs without their stubs, and with them once they are long.
 
 use crate::pair::{self, Pair, count_checks};
-use cranelift_scalable::wasm::{Options, Reason};
-use wasmtime::Trap;
+use cranelift_scalable::wasm::{Options, Prepared, Reason};
+use wasmtime::{OperatorCost, Trap};
 
 /// Where the rows are, above a table of their lengths.
 const ROWS: u32 = 40_000;
@@ -87,12 +87,17 @@ fn both_versions_leave_as_the_loop_did() {
         (if (i32.and (local.get $rows) (i32.const 8)) (then (br $double (i32.const 11))))))";
     let results = [(0, 1_000_014), (1, 1_008_400), (2, 1_004_200), (3, 4200)];
     let results = results.into_iter().chain([(4, 1_000_009), (8, 1_000_022)]);
-    for length in [
-        "(local.get $n)",
-        "(i32.add (local.get $n) (i32.shr_u (local.get $j) (i32.const 9)))",
-        LISTED,
+    for (length, counts_fuel) in [
+        ("(local.get $n)", false),
+        ("(local.get $n)", true),
+        ("(i32.add (local.get $n) (i32.shr_u (local.get $j) (i32.const 9)))", false),
+        (LISTED, false),
     ] {
-        let mut pair = Pair::new(&pair::config(), nest(length, leave), &Options::default());
+        let mut pair = Pair::new(
+            pair::config().consume_fuel(counts_fuel),
+            nest(length, leave),
+            &Options::default(),
+        );
         for n in [1, 400] {
             list(&mut pair, &[n; 4400]);
             for (way, result) in results.clone() {
@@ -133,5 +138,28 @@ fn rows_of_erratic_length_get_no_stub_where_no_plain_version_can_take_over() {
         let pair = Pair::new(&pair::config(), nest(length, call), &Options::default());
         let reason = pair.prepared.remarks()[1].outcome.as_ref().err();
         assert_eq!(reason, is_erratic.then_some(&Reason::ErraticLength), "{length}");
+    }
+}
+
+#[test]
+fn a_choice_is_free_where_fuel_is_counted() {
+    let costs = OperatorCost { Else: 0, End: 0, ..crate::fuel::uneven_costs() };
+    let mut config = pair::config();
+    config.consume_fuel(true).operator_cost(costs);
+    let mut pair = Pair::new(&config, nest("(local.get $n)", ""), &Options::default());
+    let inspected = Prepared::inspect(
+        pair.ours.store.engine(),
+        nest("(local.get $n)", ""),
+        &Options::default(),
+    );
+    // The one `i32.store8` is there twice.
+    let store = [0x3a, 0x00, 0xc0, 0xb8, 0x02];
+    let rewritten = inspected.unwrap().inspection().rewritten.clone();
+    assert_eq!(rewritten.windows(store.len()).filter(|bytes| *bytes == store).count(), 2);
+    for fuel in (0..20_000).step_by(97).chain([u64::MAX]) {
+        for n in [3, 900] {
+            pair.set_fuel(fuel);
+            _ = pair.call("run", &[5, n]);
+        }
     }
 }

@@ -160,11 +160,10 @@ fn judge_all(function: &Function, flow: &Flow, backend: &Backend, options: &Opti
         judge.verdicts.insert(header, verdict);
     }
     let mut verdicts = judge.verdicts;
-    // The choice between two versions would cost fuel, and giving that back takes a call.
-    let keeps_one = options.force || backend.settings().costs.is_some();
-    let versioned =
-        if keeps_one { Vec::new() } else { versions::find(function, flow, &mut verdicts) };
+    let mut versioned = Vec::new();
     if !options.force {
+        versioned =
+            versions::find(function, flow, &mut verdicts, backend.settings().costs.as_ref());
         versions::refuse_erratic(function, flow, &mut verdicts, &versioned);
     }
     let verdicts = verdicts.into_iter().map(|(header, verdict)| (flow.opener(header), verdict));

@@ -64,7 +64,8 @@ impl Workload {
         if gain == Gain::Slight || !self.inner.is_empty() {
             work *= SLIGHT_GAIN_FACTOR;
         }
-        let least = work.div_ceil(self.weight.operators) + start.per_vector;
+        // The Wasm loop may skip all that stands under a branch.
+        let least = work.div_ceil(self.weight.unconditional) + start.per_vector;
         let (mut is_long, mut can_run) = (Vec::new(), Vec::new());
         if self.inner.is_empty() {
             is_long

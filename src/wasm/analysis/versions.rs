@@ -14,6 +14,7 @@ use core::ops::Range;
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 use wasmparser::{BlockType, Operator};
+use wasmtime_environ::OperatorCostStrategy;
 
 /// A larger loop hardly notices its stubs, and would take long to compile twice.
 const MOST_OPERATORS: usize = 512;
@@ -53,7 +54,16 @@ struct Finder<'a> {
 }
 
 /// Gives the outermost loops that gain by it, in order, and gives sites their predicates.
-pub(super) fn find(function: &Function, flow: &Flow, verdicts: &mut Verdicts) -> Vec<Versioned> {
+pub(super) fn find(
+    function: &Function,
+    flow: &Flow,
+    verdicts: &mut Verdicts,
+    costs: Option<&OperatorCostStrategy>,
+) -> Vec<Versioned> {
+    // These come after the loop, where no refund can.
+    if costs.is_some_and(|costs| costs.cost(&Operator::Else) + costs.cost(&Operator::End) > 0) {
+        return Vec::new();
+    }
     let headers = Vec::from_iter(verdicts.keys().copied());
     let mut finder = Finder { function, flow, verdicts };
     let (mut found, mut furthest_latch) = (Vec::<Versioned>::new(), None);
@@ -68,7 +78,9 @@ pub(super) fn find(function: &Function, flow: &Flow, verdicts: &mut Verdicts) ->
         let loops = &headers[index..];
         let loops = &loops[..loops.partition_point(|&it| flow.opener(it) < operators.end)];
         // A trial has a test of its own, which a loop around it would repeat.
-        let choice = finder.choose(loops).filter(|&it| it != Choice::OnTrial || is_outermost);
+        let choice = finder
+            .choose(loops, costs.is_some())
+            .filter(|&it| it != Choice::OnTrial || is_outermost);
         found.extend(choice.map(|choice| Versioned { operators, choice }));
     }
     found
@@ -104,8 +116,9 @@ pub(super) fn refuse_erratic(
 }
 
 impl Finder<'_> {
-    /// `loops` are a loop and then all those in its construct.
-    fn choose(&mut self, loops: &[Block]) -> Option<Choice> {
+    /// `loops` are a loop and then all those in its construct. Where fuel is counted, a choice takes a
+    /// call to refund it, so it must be made once and not in each iteration.
+    fn choose(&mut self, loops: &[Block], counts_fuel: bool) -> Option<Choice> {
         let (flow, outer) = (self.flow, loops[0]);
         let sites = Vec::from_iter(loops.iter().copied().filter(|it| self.verdicts[it].is_ok()));
         if sites.iter().all(|&site| site == outer) || !self.is_worth_a_copy(outer, &sites) {
@@ -118,11 +131,16 @@ impl Finder<'_> {
         let predicates: Option<Vec<_>> =
             leaders.iter().map(|&site| self.predicate(site, outer)).collect();
         if let Some(predicates) = predicates {
-            if predicates.iter().any(|predicate| predicate.conditions.is_empty()) {
+            if predicates.iter().any(|predicate| {
+                predicate.conditions.is_empty() || (counts_fuel && predicate.drifts)
+            }) {
                 return None;
             }
             self.give_predicates(loops, leaders.into_iter().zip(predicates));
             return Some(Choice::Predicted);
+        }
+        if counts_fuel {
+            return None;
         }
         let has_search = leaders.iter().any(|&it| self.site(it).trigger.break_even.is_some());
         if has_search && flow.construct(outer).len() > MOST_OPERATORS_WITH_SEARCH {

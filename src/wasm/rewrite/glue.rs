@@ -47,6 +47,10 @@ pub(super) struct Glue<'a> {
 }
 
 impl<'a> Glue<'a> {
+    pub fn metered(meter: Meter<'a>) -> Self {
+        Self { meter: Some(meter), ..Self::default() }
+    }
+
     /// Opens a block.
     pub fn block(meter: Option<Meter<'a>>) -> Self {
         let mut glue = Self { meter, ..Self::default() };
@@ -91,6 +95,13 @@ impl<'a> Glue<'a> {
 
     /// The code, if no block was opened.
     pub fn finish(self) -> Code {
+        self.code
+    }
+
+    /// The code, if no block was opened, with a refund that also covers the instruction to follow it.
+    pub fn finish_before(mut self, next: Instruction<'static>) -> Code {
+        self.settle(&[next]);
+        self.code.pop();
         self.code
     }
 

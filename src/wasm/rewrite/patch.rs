@@ -33,7 +33,7 @@ impl Patch {
         for versioned in &function.versioned {
             let loops = within(&function.loops, |it| it.position, &versioned.operators);
             if !loops.is_empty() {
-                switches.push(Switch::new(versioned, loops, &mut locals, &mut writer.globals));
+                switches.push(Switch::new(versioned, loops, &mut locals, writer));
             }
         }
         let stubs = function.loops.iter().map(|caller| {
@@ -89,7 +89,7 @@ impl Patch {
 
     /// Writes a loop twice, in the shape that [`Switch`] shows.
     fn write_versions(&self, original: &Original, switch: &Switch, out: &mut Output) -> Result<()> {
-        use Instruction::{Block, Br, End};
+        use Instruction::{Block, Br, Else, End, If};
         let (start, origin) = (switch.operators.start, original.offsets[switch.operators.start]);
         let Operator::Loop { blockty } = original.operators[start] else {
             unreachable!("it is a loop")
@@ -114,10 +114,17 @@ impl Patch {
             }
             Ok(())
         };
-        out.instructions(origin, &[Block(ty), Block(BlockType::Empty)]);
-        out.instructions(origin, &switch.before);
-        version(out, switch.first, &switch.at_head, 2)?;
-        out.instructions(origin, &[Br(1), End]);
+        if switch.is_if {
+            out.instructions(origin, &switch.before);
+            out.instructions(origin, &[If(ty)]);
+            version(out, switch.first, &[], 1)?;
+            out.instructions(origin, &[Else]);
+        } else {
+            out.instructions(origin, &[Block(ty), Block(BlockType::Empty)]);
+            out.instructions(origin, &switch.before);
+            version(out, switch.first, &switch.at_head, 2)?;
+            out.instructions(origin, &[Br(1), End]);
+        }
         version(out, switch.first.other(), &[], 1)?;
         out.instructions(origin, &[End]);
         Ok(())

@@ -64,15 +64,19 @@ impl<'a> Stubs<'a> {
         Self { globals, first_slot, first_kernel, refund, costs }
     }
 
+    /// Gives nothing unless the engine counts fuel.
+    pub fn meter(&self, locals: &mut Scratch) -> Option<Meter<'a>> {
+        Some(Meter { costs: self.costs?, refund: self.refund, due: locals.take(ValType::I32) })
+    }
+
     /// `credit` is that of a loop on trial around this one.
     pub fn write(&mut self, caller: &Caller, credit: Option<Credit>, locals: &mut Scratch) -> Code {
         use Instruction::{GlobalGet, GlobalSet, I32And, I32Const, I32Eqz, LocalGet, LocalSet};
 
         let site = &caller.site;
         locals.release_all();
-        let (report, refund) = (locals.take(ValType::I32), self.refund);
-        let meter = self.costs.map(|costs| Meter { costs, refund, due: locals.take(ValType::I32) });
-        let mut glue = Glue::block(meter);
+        let report = locals.take(ValType::I32);
+        let mut glue = Glue::block(self.meter(locals));
 
         let conditions = site.trigger.conditions();
         let mut writer = Writer::new(site, conditions.clone(), locals);

@@ -1,8 +1,9 @@
 //! The Wasm code that chooses between the two versions of a loop.
 
-use super::added::{Added, Scratch};
-use super::glue::{Code, Glue};
+use super::added::Scratch;
+use super::glue::{Code, Glue, Meter};
 use super::invariant::Writer;
+use super::stub::Stubs;
 use crate::wasm::analysis::{Choice, Position, Predicate, Site, Versioned};
 use crate::wasm::expr::Expr;
 use crate::wasm::plan::Caller;
@@ -42,9 +43,16 @@ impl Version {
 /// end
 /// ```
 ///
+/// Where fuel is counted, a `br` would cost some, and the choice is made once:
+///
+/// ```text
+/// BEFORE  if  FIRST VERSION  else  SECOND VERSION  end
+/// ```
+///
 /// The two do the same from their heads on, so no choice can be wrong.
 pub(super) struct Switch {
     pub operators: Range<Position>,
+    pub is_if: bool,
     pub first: Version,
     pub before: Code,
     pub at_head: Code,
@@ -57,20 +65,32 @@ impl Switch {
         &Versioned { ref operators, choice }: &Versioned,
         loops: &[Caller],
         locals: &mut Scratch,
-        globals: &mut Added,
+        stubs: &mut Stubs,
     ) -> Self {
         let (operators, mut before, mut at_head) = (operators.clone(), Vec::new(), Vec::new());
+        locals.release_all();
+        if let Some(meter) = stubs.meter(locals) {
+            let before = are_all_short(loops, meter, locals);
+            return Self {
+                operators,
+                is_if: true,
+                first: Version::Plain,
+                before,
+                at_head,
+                credit: None,
+            };
+        }
         if choice == Choice::OnTrial {
-            let credit = Credit(globals.add(ValType::I64));
+            let credit = Credit(stubs.globals.add(ValType::I64));
             let (first, at_head) = (Version::WithStubs, credit.spend());
-            return Self { operators, first, before, at_head, credit: Some(credit) };
+            return Self { operators, is_if: false, first, before, at_head, credit: Some(credit) };
         }
         for Caller { site, .. } in loops {
             let Some(Predicate { conditions, drifts }) = &site.predicate else { continue };
             let (code, second) = if *drifts { (&mut at_head, 1) } else { (&mut before, 0) };
             code.extend(branch_if(site, conditions, second, locals));
         }
-        Self { operators, first: Version::Plain, before, at_head, credit: None }
+        Self { operators, is_if: false, first: Version::Plain, before, at_head, credit: None }
     }
 }
 
@@ -92,6 +112,25 @@ fn branch_if(site: &Site, conditions: &[Expr], label: u32, locals: &mut Scratch)
     }
     glue.extend([BrIf(label)]);
     glue.finish()
+}
+
+/// Code that gives whether no predicate holds. It is free, and so is an `if` after it.
+fn are_all_short(loops: &[Caller], meter: Meter, locals: &mut Scratch) -> Code {
+    use Instruction::{I32And, I32Const, I32Eqz, I32Ne, If};
+    let mut glue = Glue::metered(meter);
+    glue.extend([I32Const(1)]);
+    for Caller { site, .. } in loops {
+        let Some(Predicate { conditions, .. }) = &site.predicate else { continue };
+        locals.release_all();
+        let mut writer = Writer::new(site, conditions.clone(), locals);
+        glue.extend([I32Const(1)]);
+        for &condition in conditions {
+            writer.write(condition, &mut glue);
+            glue.extend([I32Const(0), I32Ne, I32And]);
+        }
+        glue.extend([I32Eqz, I32And]);
+    }
+    glue.finish_before(If(BlockType::Empty))
 }
 
 /// The global that says how many more iterations a loop on trial may run with its stubs. It starts
