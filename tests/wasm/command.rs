@@ -165,3 +165,25 @@ fn emits_kernels_that_compile_and_wasm_that_runs() {
     assert!(rewritten.contains("call 1"));
     assert_eq!(sclif(rewritten, "--no-vectorize --invoke run -- 0 0 5000").1, "5000\n");
 }
+
+/// QEMU faults on an off lane of `vmaskmov`, as AMD's manual allows a processor to.
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#[test]
+fn an_array_may_end_with_the_memory_on_any_processor() {
+    let module = r#"(module (memory 1)
+        (func (export "f") (param $p i32) (param $n i32) (result i32) (local $sum i32)
+            (loop $next
+                (i32.store (local.get $p) (i32.add (i32.load (local.get $p)) (i32.const 1)))
+                (local.set $sum (i32.add (local.get $sum) (i32.load (local.get $p))))
+                (local.set $p (i32.add (local.get $p) (i32.const 4)))
+                (br_if $next (local.tee $n (i32.sub (local.get $n) (i32.const 1)))))
+            (local.get $sum)))"#;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let options =
+        format!("--triple x86_64 --target avx2 --remarks --precompile {}", file.path().display());
+    assert!(sclif(module, &options).2.starts_with("f: vectorized"));
+    let mut qemu = Command::new("qemu-x86_64");
+    qemu.args(["-cpu", "max", env!("CARGO_BIN_EXE_sclif"), "wasm"]).arg(file.path());
+    qemu.args("--allow-precompiled --invoke f -- 61524 1003".split(' '));
+    assert_eq!(crate::common::run(&mut qemu), "1003\n");
+}

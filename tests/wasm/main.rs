@@ -20,6 +20,7 @@ mod pair;
 #[cfg(feature = "cli")]
 mod plant;
 mod programs;
+mod regressions;
 #[cfg(feature = "cli")]
 mod smith;
 mod vectors;
