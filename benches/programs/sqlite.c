@@ -1,9 +1,14 @@
 #include "common.h"
 #include <sqlite3.h>
 
+static int no_randomness(sqlite3_vfs *vfs, int size, char *bytes) {
+  memset(bytes, 0, size);
+  return size;
+}
+
 // The database is in memory, so no file is ever opened.
 int sqlite3_os_init(void) {
-  static sqlite3_vfs none = {.iVersion = 1, .mxPathname = 64, .zName = "none"};
+  static sqlite3_vfs none = {.iVersion = 1, .mxPathname = 64, .zName = "none", .xRandomness = no_randomness};
   return sqlite3_vfs_register(&none, 1);
 }
 
