@@ -2,8 +2,8 @@
 
 use super::emit::{Taken, Version};
 use super::graph::Graph;
-use super::legality::{self, Arms, Counted, Entry, Request};
-use super::loops::{Loop, Loops, Nesting};
+use super::legality::{self, Arms, Counted, Entry, Pattern, Request};
+use super::loops::{Loop, Loops, Nesting, SHORT};
 use super::plan::Plan;
 use super::{Reason, Refusal, Remark, VectorizeOptions, nest};
 use crate::target::Machine;
@@ -109,9 +109,19 @@ pub(super) fn find_loops<'a>(
 ) -> Loops<'a> {
     let loops = Loops::find(func, &FxHashSet::default());
     let nests = loops.all.iter().filter(|found| found.nesting == Nesting::AroundShort);
-    let refused = nests.filter(|nest| take(&loops, nest, isa, machine, options).is_err());
+    let refused = nests.filter(|nest| match take(&loops, nest, isa, machine, options) {
+        Ok(taken) => !options.force && scatters_short_loop(&taken.versions[0].plan),
+        Err(_) => true,
+    });
     let refused: FxHashSet<_> = refused.map(|nest| nest.header).collect();
     if refused.is_empty() { loops } else { Loops::find(func, &refused) }
+}
+
+/// Whether unrolling has made a gather of each element that a short loop reads in a row. Lanes
+/// along that loop then load them all at once.
+fn scatters_short_loop(plan: &Plan) -> bool {
+    let accesses = plan.body.wide_accesses();
+    accesses.filter(|access| matches!(access.pattern, Pattern::Strided { .. })).count() >= SHORT
 }
 
 /// Plans one loop, in a version for each way through its invariant branches.

@@ -101,7 +101,8 @@ fn columns(count: usize, index: &str) -> Option<Reason> {
 
 #[test]
 fn overlap_checks_are_capped() {
-    assert_eq!(columns(6, "v5"), None);
+    assert_eq!(columns(5, "v5"), None);
+    assert_eq!(columns(8, "v5"), Some(Reason::TooManyChecks));
     assert_eq!(columns(100, "v5"), Some(Reason::TooManyChecks));
     assert_eq!(columns(125, "v9"), Some(Reason::TooManyChecks));
 }

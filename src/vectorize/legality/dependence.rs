@@ -20,8 +20,9 @@ const NEIGHBOURHOOD: u64 = 256;
 /// An index with at most this many values is taken to cover its table, which is checked up front.
 const SMALL_TABLE: i128 = 256;
 
-/// The most checks before the loop, and on each vector. Pairs grow with the square of the arrays.
-const MOST_CHECKS: usize = 128;
+/// Pairs grow with the square of the arrays, so the checks before the loop are held in proportion
+/// to the accesses. Those on each vector have a fixed limit.
+const CHECKS_PER_ACCESS: usize = 4;
 const MOST_CONFLICTS: usize = 32;
 
 /// A load of what a vector has just stored waits for that store, for as long as the scalar loop
@@ -135,7 +136,7 @@ pub(super) fn check(
             if has_store && !x.flags.is_independent_of(y.flags) && !are_apart(checker.graph, x, y) {
                 checker.graph.origin = y.inst;
                 checker.pair(x, y, [array, arrays[position]])?;
-                if checker.has_too_many_checks() {
+                if checker.has_too_many_checks(accesses.len()) {
                     return Err(Reason::TooManyChecks.at(y.inst));
                 }
             }
@@ -157,9 +158,9 @@ fn are_apart(graph: &Graph, x: &Access, y: &Access) -> bool {
 }
 
 impl Checker<'_> {
-    fn has_too_many_checks(&self) -> bool {
+    fn has_too_many_checks(&self, accesses: usize) -> bool {
         self.found.assumed.checks.len() + self.distances.0.len() + self.found.splits.len()
-            > MOST_CHECKS
+            > CHECKS_PER_ACCESS * accesses
             || self.found.conflicts.len() > MOST_CONFLICTS
     }
 
