@@ -35,7 +35,7 @@ const AVX2_FLAGS: [&str; 6] =
 const AVX512_FLAGS: [&str; 2] = ["has_avx512dq", "has_avx512vl"];
 
 /// The value of one of the ISA's own flags, if its architecture has it.
-fn isa_flag(isa: &dyn TargetIsa, name: &str) -> Option<bool> {
+pub(crate) fn isa_flag(isa: &dyn TargetIsa, name: &str) -> Option<bool> {
     isa.isa_flags().iter().find(|flag| flag.name == name)?.as_bool()
 }
 

@@ -40,7 +40,8 @@ impl Gain {
             };
             Some(match (target, cheap) {
                 (Target::Sve | Target::Sve2, _) => 0,
-                (Target::Avx2, Some(cheap)) if layout.stored.bytes() <= 4 => cheap,
+                // Bytes have so many lanes that their indices fill several registers.
+                (Target::Avx2, Some(cheap)) if matches!(layout.stored.bytes(), 2 | 4) => cheap,
                 _ => LANE_BY_LANE,
             })
         });

@@ -3,6 +3,7 @@
 use super::link::{self, Piece};
 use super::speculation::Limits;
 use super::{Kernel, Source, entry};
+use crate::target::isa_flag;
 use crate::wasm::image::{Image, Settings};
 use crate::wasm::rewrite::Additions;
 use crate::wasm::{Options, Reason};
@@ -45,6 +46,7 @@ impl Backend {
                 compiler.with_options(crate::Options { target: Target::Portable, ..options })?;
         } else if (chosen.target, compiler.target()) == (Target::Native, Target::Portable)
             && system != OperatingSystem::Windows
+            && isa_flag(&*settings.isa, "has_avx") == Some(true)
             && let Ok(avx2) =
                 compiler.with_options(crate::Options { target: Target::Avx2, ..options })
         {
