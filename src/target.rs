@@ -166,7 +166,9 @@ pub enum Tuning {
     Auto,
     /// No family in particular.
     Generic,
-    /// AMD Zen 1 to 4, whose AVX2 gathers and masked stores are slow.
+    /// AMD Zen 1, which is as `Zen` but takes each 256-bit operation in two halves.
+    Zen1,
+    /// AMD Zen 2 to 4, whose AVX2 gathers and masked stores are slow.
     Zen,
     /// AMD Zen 5, whose gathers are slow, and whose masked stores are fast unless they are soon
     /// loaded again.
@@ -174,19 +176,20 @@ pub enum Tuning {
 }
 
 impl Tuning {
-    const NAMES: [(Self, &str); 4] = [
+    const NAMES: [(Self, &str); 5] = [
         (Self::Auto, "auto"),
         (Self::Generic, "generic"),
+        (Self::Zen1, "zen1"),
         (Self::Zen, "zen"),
         (Self::Zen5, "zen5"),
     ];
 
     pub(crate) fn is_any_zen(self) -> bool {
-        matches!(self, Self::Zen | Self::Zen5)
+        matches!(self, Self::Zen1 | Self::Zen | Self::Zen5)
     }
 
     pub(crate) fn has_slow_masked_stores(self) -> bool {
-        self == Self::Zen
+        matches!(self, Self::Zen1 | Self::Zen)
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -199,7 +202,9 @@ impl Tuning {
             let is_amd = matches!(&vendor.ebx.to_le_bytes(), b"Auth" | b"Hygo");
             let signature = __cpuid(1).eax;
             let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            let model = (signature >> 12 & 0xf0) + (signature >> 4 & 0xf);
             match family {
+                0x17..=0x18 if is_amd && model < 0x30 => Tuning::Zen1,
                 0x17..=0x19 if is_amd => Tuning::Zen,
                 0x1a.. if is_amd => Tuning::Zen5,
                 _ => Tuning::Generic,

@@ -2,13 +2,17 @@
 //! `docs/performance.md`.
 //!
 //! ```text
-//! cargo bench --bench loops -- [run] [large] [everyday] [hard] [context] [nests] [sve] [compile]
+//! cargo bench --bench loops -- [run] [large] [everyday] [hard] [context] [nests] [model]
+//!     [sve] [compile]
 //! ```
 //!
 //! With no part named it measures them all. It needs what `scripts/install-tools` installs.
 
 mod chart;
 mod compile_time;
+mod model;
+#[path = "../../tests/common/random.rs"]
+pub mod random;
 mod run_time;
 mod sve;
 mod table;
@@ -19,13 +23,14 @@ use std::error::Error;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Part = fn(&tools::Workspace) -> Result<()>;
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 9] = [
     ("run", run_time::kernels),
     ("large", run_time::large_kernels),
     ("everyday", |workspace| run_time::cases(workspace, "everyday")),
     ("hard", |workspace| run_time::cases(workspace, "no_slower")),
     ("context", |workspace| run_time::cases(workspace, "in_context")),
     ("nests", |workspace| run_time::cases(workspace, "nests")),
+    ("model", model::check),
     ("sve", sve::measure),
     ("compile", compile_time::measure),
 ];

@@ -15,12 +15,22 @@ const ROUNDS: usize = 30;
 /// Sixteen million elements, which take each loop past the caches.
 const LARGE: usize = 1 << 24;
 
+/// What the arrays hold. The timers know these by their numbers.
+#[derive(Clone, Copy, Debug)]
+pub enum Data {
+    Random,
+    /// Each condition then goes one way throughout, and with `Large` mostly the other.
+    Zeros,
+    Large,
+    Rising,
+}
+
 /// One value for each compiler.
-struct Sides<T> {
+pub struct Sides<T> {
     clang: T,
-    stock: T,
-    ours: T,
-    portable: T,
+    pub stock: T,
+    pub ours: T,
+    pub portable: T,
     /// Ours, where the accesses have Cranelift's default flags and not `notrap`.
     trapping: T,
 }
@@ -47,8 +57,8 @@ impl<T> Sides<T> {
 }
 
 /// A set of loops, as each side compiles it and linked with a timer.
-struct Suite {
-    loops: Vec<String>,
+pub struct Suite {
+    pub loops: Vec<String>,
     programs: Sides<PathBuf>,
 }
 
@@ -66,10 +76,10 @@ struct Timer {
 }
 
 impl Timer {
-    fn start(program: &Path, n: usize) -> Result<Self> {
+    fn start(program: &Path, n: usize, data: Data) -> Result<Self> {
         let mut command = Command::new(program);
-        let mut process =
-            command.arg(n.to_string()).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        command.args([n.to_string(), (data as u8).to_string()]);
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let pipes = process.stdin.take().zip(process.stdout.take());
         let (requests, replies) = pipes.ok_or("a timer has no pipes")?;
         Ok(Self { process, requests, replies: BufReader::new(replies) })
@@ -92,6 +102,12 @@ impl Drop for Timer {
 }
 
 impl Suite {
+    /// The loops that `STEM.c` defines with `CASE`.
+    pub fn of_cases(workspace: &Workspace, stem: &str) -> Result<Self> {
+        let file = format!("-DCASES=\"{}.c\"", source(stem).display());
+        Self::build(workspace, stem, "benches/loops/time_cases.c", &[&file])
+    }
+
     fn build(workspace: &Workspace, stem: &str, timer: &str, flags: &[&str]) -> Result<Self> {
         let name = |side: &str| format!("{}-{side}", stem.rsplit('/').next().unwrap_or(stem));
         let clif = clif(stem)?;
@@ -126,8 +142,8 @@ impl Suite {
     }
 
     /// The nanoseconds that a call of each loop takes on `n` elements, once all sides agree.
-    fn time(&self, n: usize, rounds: usize) -> Result<Sides<Vec<f64>>> {
-        let mut timers = self.programs.try_map(|program| Timer::start(program, n))?;
+    pub fn time(&self, n: usize, data: Data, rounds: usize) -> Result<Sides<Vec<f64>>> {
+        let mut timers = self.programs.try_map(|program| Timer::start(program, n, data))?;
         let mut best = self.programs.try_map(|_| Ok(vec![f64::MAX; self.loops.len()]))?;
         // One loop's sides run back to back, so that whatever else the machine does slows all.
         for (index, name) in (0..rounds).flat_map(|_| self.loops.iter().enumerate()) {
@@ -156,7 +172,7 @@ fn speeds(times: &Sides<Vec<f64>>) -> Vec<Column> {
 
 pub fn kernels(workspace: &Workspace) -> Result<()> {
     let suite = Suite::build(workspace, "benches/kernels", "benches/loops/time_kernels.c", &[])?;
-    let times = suite.time(1021, ROUNDS)?;
+    let times = suite.time(1021, Data::Random, ROUNDS)?;
     table::print("Speed at n = 1021", &suite.loops, &speeds(&times));
 
     let bars = [
@@ -167,7 +183,7 @@ pub fn kernels(workspace: &Workspace) -> Result<()> {
     fs::write(&path, chart::svg("Speed over clang -O3 at n = 1021", &suite.loops, &bars))?;
     eprintln!("The chart is {}", path.display());
 
-    let times = suite.time(7, ROUNDS)?;
+    let times = suite.time(7, Data::Random, ROUNDS)?;
     table::print("Speed at n = 7", &suite.loops, &speeds(&times));
     let lags =
         times.ours.iter().zip(&times.stock).map(|(ours, stock)| ours - stock).zip(&suite.loops);
@@ -181,16 +197,19 @@ pub fn large_kernels(workspace: &Workspace) -> Result<()> {
     let capacity = format!("-DMAX={LARGE}");
     let suite =
         Suite::build(workspace, "benches/kernels", "benches/loops/time_kernels.c", &[&capacity])?;
-    table::print(&format!("Speed at n = {LARGE}"), &suite.loops, &speeds(&suite.time(LARGE, 2)?));
+    table::print(
+        &format!("Speed at n = {LARGE}"),
+        &suite.loops,
+        &speeds(&suite.time(LARGE, Data::Random, 2)?),
+    );
     Ok(())
 }
 
 /// Times the loops of `tests/loops/NAME.c`, and lists those where vectorizing loses.
 pub fn cases(workspace: &Workspace, name: &str) -> Result<()> {
     let stem = format!("tests/loops/{name}");
-    let file = format!("-DCASES=\"{}.c\"", source(&stem).display());
-    let suite = Suite::build(workspace, &stem, "benches/loops/time_cases.c", &[&file])?;
-    let times = suite.time(1021, ROUNDS)?;
+    let suite = Suite::of_cases(workspace, &stem)?;
+    let times = suite.time(1021, Data::Random, ROUNDS)?;
     table::print(&format!("Speed of `{stem}.c` at n = 1021"), &suite.loops, &speeds(&times));
     for (side, ours) in [("native", &times.ours), ("portable", &times.portable)] {
         let loses = |&index: &usize| times.stock[index] < 0.9 * ours[index];

@@ -1,4 +1,4 @@
-// Usage: time_cases N. For each number that it reads, prints a line with the checksum of that loop in
+// Usage: time_cases N DATA. For each number that it reads, prints a line with the checksum of that loop in
 // the file named by -DCASES, and the nanoseconds of a call.
 #include <string.h>
 #include "../kernels.h"
@@ -27,12 +27,16 @@ enum { ROOM = (1 << 17) + 1344 };
 static u8 arrays[3][ROOM] __attribute__((aligned(64)));
 static const timed *current;
 static usize length;
+static enum { RANDOM, ZEROS, LARGE, RISING } data;
 
 static void fill(u8 *array, element kind, u32 *seed) {
   for (usize i = 0; i < current->span(length); i++) {
     *seed ^= *seed << 13, *seed ^= *seed >> 17, *seed ^= *seed << 5;
     u64 bits = *seed * 0x9e3779b97f4a7c15ull >> 7;
     f64 wide = (i32)*seed % 4096 / 4096.0;
+    if (data == ZEROS) bits = 0, wide = 0;
+    if (data == LARGE) bits = -3ull >> (65 - 8 * kind.size), wide = 0.9999;
+    if (data == RISING) bits = i, wide = i / 1024.0 - 0.5;
     f32 narrow = wide;
     memcpy(array + i * kind.size, !kind.is_float ? (void *)&bits : kind.size == 4 ? (void *)&narrow : &wide, kind.size);
   }
@@ -43,8 +47,8 @@ static void repeat_calls(int count) {
 }
 
 int main(int argc, char **argv) {
-  if (argc != 2) return fputs("usage: time_cases N\n", stderr), 2;
-  length = atoi(argv[1]);
+  if (argc != 3) return fputs("usage: time_cases N DATA\n", stderr), 2;
+  length = atoi(argv[1]), data = atoi(argv[2]);
   for (int index; (index = next_loop(case_count)) >= 0;) {
     current = cases + index;
     if (current->span(length) * sizeof(u64) > ROOM) return fputs("N is too large\n", stderr), 2;

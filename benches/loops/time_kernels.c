@@ -12,7 +12,7 @@ static usize side;
 static void repeat_calls(int count) { repeat(kernel, length, side, count); }
 
 int main(int argc, char **argv) {
-  i32 n = argc == 2 ? atoi(argv[1]) : -1;
+  i32 n = argc >= 2 ? atoi(argv[1]) : -1;
   if (n < 0 || n > MAX) return fprintf(stderr, "usage: time_kernels N, up to %d\n", MAX), 2;
   fill_inputs();
   while ((kernel = next_loop(KERNELS)) >= 0) {

@@ -40,6 +40,8 @@ pub(crate) struct Costs {
     pub protection_granule: i64,
     /// The most that the body of an interleaved loop should cost.
     pub interleaving_budget: u32,
+    /// How long an instruction of vector code takes, in hundredths of one of scalar code.
+    pub vector_weight: u32,
 
     /// An operation whose result has the type of its operands.
     pub arithmetic: fn(Op, u32, Operand) -> Cost,
@@ -130,12 +132,13 @@ impl Machine {
         match (self.backend, self.tuning) {
             (Backend::Sve, _) if self.has_sve2 => &tables::SVE2,
             (Backend::Sve, _) => &tables::SVE,
+            (Backend::Avx2, Tuning::Zen1) => &tables::AVX2_ZEN1,
             (Backend::Avx2, Tuning::Zen) => &tables::AVX2_ZEN,
             (Backend::Avx2, Tuning::Zen5) => &tables::AVX2_ZEN5,
             (Backend::Avx2, _) if !self.hardware_gathers => &tables::AVX2_WITHOUT_GATHERS,
             (Backend::Avx2, Tuning::Generic | Tuning::Auto) => &tables::AVX2,
             (Backend::Avx512, _) if !self.hardware_gathers => &tables::AVX512_WITHOUT_GATHERS,
-            (Backend::Avx512, Tuning::Zen | Tuning::Zen5) => &tables::AVX512_ZEN,
+            (Backend::Avx512, Tuning::Zen1 | Tuning::Zen | Tuning::Zen5) => &tables::AVX512_ZEN,
             (Backend::Avx512, Tuning::Generic | Tuning::Auto) => &tables::AVX512,
             (Backend::Portable, _) => match self.architecture {
                 Architecture::X86_64 => &tables::SSE,

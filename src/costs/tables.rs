@@ -20,6 +20,7 @@ pub(super) const SVE: Costs = Costs {
     duplicates_masked_code: false,
     protection_granule: TAG_GRANULE,
     interleaving_budget: 24,
+    vector_weight: 100,
     arithmetic: sve_arithmetic,
     conversion: |_, _, _| Register(1),
     narrowing: 0,
@@ -51,6 +52,7 @@ pub(super) const AVX2: Costs = Costs {
     duplicates_masked_code: false,
     protection_granule: PAGE,
     interleaving_budget: 40,
+    vector_weight: 100,
     arithmetic: avx2_arithmetic,
     conversion: x86_conversion,
     narrowing: 1,
@@ -80,6 +82,8 @@ pub(super) const AVX2_ZEN5: Costs = Costs {
 
 pub(super) const AVX2_ZEN: Costs =
     Costs { masked_store: HalfLane(8), masked_stores_stall: false, ..AVX2_ZEN5 };
+
+pub(super) const AVX2_ZEN1: Costs = Costs { vector_weight: 160, ..AVX2_ZEN };
 
 pub(super) const AVX512: Costs = Costs {
     registers: 32,
@@ -130,6 +134,7 @@ pub(super) const SSE: Costs = Costs {
     duplicates_masked_code: true,
     protection_granule: PAGE,
     interleaving_budget: 40,
+    vector_weight: 100,
     arithmetic: |op, bits, operand| match (op, bits) {
         (Imul, 64) => Register(8),
         (Popcnt, 32 | 64) => Register(11),

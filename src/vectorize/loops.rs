@@ -20,6 +20,8 @@ pub(super) struct Loop {
     pub blocks: Vec<Block>,
     /// The branches that enter it.
     pub entries: SmallVec<[Inst; 2]>,
+    /// Those that go round again, in reverse postorder.
+    pub latches: SmallVec<[Inst; 2]>,
     /// The values that it defines and that are used after it.
     pub outputs: Vec<Value>,
 }
@@ -94,8 +96,8 @@ impl<'a> Loops<'a> {
             if block == header {
                 let nesting = if around.is_some() { Nesting::Short } else { nestings[id] };
                 owners[block] = (nesting != Nesting::Outer).then_some(all.len());
-                let (blocks, entries, outputs) = Default::default();
-                all.push(Loop { header, nesting, blocks, entries, outputs });
+                let (blocks, entries, latches, outputs) = Default::default();
+                all.push(Loop { header, nesting, blocks, entries, latches, outputs });
             }
             owners[block] = owners[analysis.loop_header(around.unwrap_or(id))];
             short_headers[block] = around.map(|_| header);
@@ -148,10 +150,15 @@ impl<'a> Loops<'a> {
         for found in &mut self.all {
             found.outputs.sort_unstable();
             found.outputs.dedup();
-            let branches = self.cfg.pred_iter(found.header);
-            let outside =
-                branches.filter(|from| !self.dominators.block_dominates(found.header, from.block));
-            found.entries = outside.map(|from| from.inst).collect();
+            let mut branches: SmallVec<[_; 4]> = self.cfg.pred_iter(found.header).collect();
+            branches.sort_by_key(|from| self.positions[from.block]);
+            for from in branches {
+                if self.dominators.block_dominates(found.header, from.block) {
+                    found.latches.push(from.inst);
+                } else {
+                    found.entries.push(from.inst);
+                }
+            }
         }
     }
 

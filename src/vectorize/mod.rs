@@ -8,7 +8,8 @@
 //! 3. [`emit`] writes the vector loop in front of the scalar one.
 //!
 //! Then each outer loop is offered to [`nest`], which takes it if that beats its inner loops.
-//! Last, [`slp`] packs like operations that lie side by side in what is still scalar.
+//! Of what is still scalar, [`unroll`] takes the small loops, and [`slp`] packs like operations
+//! that lie side by side.
 
 mod choose;
 mod emit;
@@ -20,6 +21,7 @@ mod options;
 mod plan;
 mod remark;
 mod slp;
+mod unroll;
 mod wide_sums;
 
 pub use options::{PureFunction, VectorizeOptions};
@@ -34,9 +36,10 @@ use core::cell::LazyCell;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Opcode, types};
 use cranelift_codegen::isa::TargetIsa;
-use emit::Taken;
+use emit::{Changes, Taken};
 use loops::{Loops, Nesting};
 use rustc_hash::FxHashSet;
+use unroll::Unrolling;
 use wide_sums::WideLoop;
 
 /// Where vector loops go.
@@ -51,7 +54,7 @@ pub(crate) enum Placement {
 /// What the vectorizer did to a function.
 #[derive(Default)]
 pub(crate) struct Vectorized {
-    /// The function with its vector loops, or `None` if no loop was taken.
+    /// The function with its vector loops, or `None` if nothing has changed.
     pub function: Option<Function>,
     /// Vector loops in functions of their own. Helper `i` is called as `backend::helper_name(i)`.
     pub helpers: Vec<Function>,
@@ -82,7 +85,7 @@ pub(crate) fn vectorize(
     if placement == Placement::Anywhere {
         let is_open = |block| func.dfg.block_is_valid(block) && !replaced.contains(block);
         let current = vectorized.function.as_ref().unwrap_or(func);
-        let is_plain = vectorized.function.is_none();
+        let is_plain = vectorized.remarks.iter().all(|remark| remark.outcome.is_err());
         let request =
             slp::Request { func: current, isa, machine, options, is_open: &is_open, is_plain };
         if let Some((function, remarks)) = pack(request) {
@@ -174,22 +177,28 @@ fn vectorize_loops(
     let outlined = choices.iter().any(Result::is_ok) && *stays_plain;
 
     let mut vectorized = Vectorized::default();
-    let (mut taken, mut nests) = (Vec::new(), Vec::new());
+    let mut changes = Changes::default();
     for (found, choice) in loops.all.iter().zip(choices) {
-        let remark = remark(loops.func, found, &choice, outlined);
-        log::debug!("{}: {remark}", func.name);
-        vectorized.remarks.push(remark);
+        let mut remark = remark(loops.func, found, &choice, outlined);
         match choice {
             Ok(Choice::Loop(inner)) => {
                 replaced.extend(found.blocks.iter().copied());
-                taken.push(inner);
+                changes.loops.push(inner);
             }
-            Ok(Choice::Nest(plan)) => nests.push((found, *plan)),
-            Err(_) => {}
+            Ok(Choice::Nest(plan)) => changes.nests.push((found, *plan)),
+            // A Wasm kernel that stays scalar is not used.
+            Err(_) if options.addresses_are_valid => {}
+            Err(_) => {
+                let unrolling = Unrolling::new(&loops, found);
+                remark.is_unrolled = unrolling.is_some();
+                changes.unrolled.extend(unrolling.map(|unrolling| (found, unrolling)));
+            }
         }
+        log::debug!("{}: {remark}", func.name);
+        vectorized.remarks.push(remark);
     }
-    if !taken.is_empty() || !nests.is_empty() {
-        let (function, helpers) = emit::emit(func, &loops, taken, nests, machine, outlined);
+    if !changes.is_empty() {
+        let (function, helpers) = emit::emit(func, &loops, changes, machine, outlined);
         (vectorized.function, vectorized.helpers) = (Some(function), helpers);
     }
     vectorized

@@ -13,6 +13,8 @@ pub struct Remark {
     pub header: Block,
     /// Whether it is about straight-line code, which has a remark only if some is packed.
     pub is_straight_line: bool,
+    /// Whether a loop that stays scalar has been unrolled.
+    pub is_unrolled: bool,
     /// The source location of that block's first instruction.
     pub location: SourceLoc,
     /// What was done, or why nothing was.
@@ -66,7 +68,7 @@ pub enum Tail {
     Scalar,
 }
 
-/// Why a loop was left as it was.
+/// Why a loop stays scalar.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Refusal {
@@ -175,7 +177,7 @@ impl Remark {
         }
         let first = func.layout.first_inst(header);
         let location = first.map(|inst| func.srcloc(inst)).unwrap_or_default();
-        Self { header, is_straight_line: false, location, outcome }
+        Self { header, is_straight_line: false, is_unrolled: false, location, outcome }
     }
 
     /// Says that scalars of `block` were packed into vectors of up to so many lanes.
@@ -186,6 +188,7 @@ impl Remark {
 
     /// Takes back a claim that the loop was vectorized.
     pub(crate) fn abandon(&mut self, cause: &Error) {
+        self.is_unrolled = false;
         if self.outcome.is_ok() {
             let detail = Some(cause.to_string());
             self.outcome = Err(Refusal { detail, ..Reason::Abandoned.into() });
@@ -198,34 +201,13 @@ impl fmt::Display for Remark {
         let subject = if self.is_straight_line { "straight-line code in" } else { "the loop at" };
         match &self.outcome {
             Ok(how) => write!(f, "vectorized {subject} {}: {how}", self.header),
-            Err(why) => write!(f, "not vectorized: {subject} {}: {why}", self.header),
-        }
-    }
-}
-
-impl Vectorization {
-    pub(super) fn of_nest(
-        lanes: u32,
-        vectors: u32,
-        tail: Tail,
-        entry_checks: usize,
-        inner_loops: usize,
-        is_interchanged: bool,
-    ) -> Self {
-        Self {
-            lanes,
-            interleave: vectors,
-            tail,
-            rerolled: 1,
-            entry_checks,
-            vector_checks: 0,
-            versions: 1,
-            inner_loops,
-            is_interchanged,
-            has_strips: false,
-            outlined: false,
-            is_sparse: false,
-            is_packed: false,
+            Err(why) => {
+                write!(f, "not vectorized: {subject} {}: {why}", self.header)?;
+                if self.is_unrolled {
+                    write!(f, " (unrolled {} times)", super::unroll::COPIES)?;
+                }
+                Ok(())
+            }
         }
     }
 }

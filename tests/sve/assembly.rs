@@ -11,7 +11,10 @@ fn check(target: Target, features: &str, folders: &[&str]) {
     let compiler = compiler(target);
     let files = folders.iter().flat_map(|folder| fs::read_dir(project_path(folder)).unwrap());
     let sources = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
-    let runnable = sources.filter(|source| source.contains("test run"));
+    // A file that names its targets is for those alone.
+    let is_for_sve =
+        |source: &str| source.contains("\ntarget sve") || !source.contains("\ntarget ");
+    let runnable = sources.filter(|source| source.contains("test run") && is_for_sve(source));
 
     let (mut assembly, mut ours) = (String::new(), Vec::new());
     for (index, mut func) in

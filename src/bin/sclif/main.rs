@@ -102,7 +102,7 @@ struct Flags {
     /// The shortest SVE vector that the code will run with
     #[arg(long, value_name = "BITS", value_parser = setup::parse_length)]
     min_vl: Option<u32>,
-    /// Whose costs guide the choice of instructions: auto, generic, zen or zen5
+    /// Whose costs guide the choice of instructions: auto, generic, zen1, zen or zen5
     #[arg(long)]
     tune: Option<Tuning>,
     /// Vectorizes loops; at a fault, one vector's stores may be only partly done

@@ -1,6 +1,6 @@
 //! Vectors whose lanes are evenly spaced constants.
 
-use crate::ir::{Node, Op, Signedness, VectorType, View, low_bits, sign_extend};
+use crate::ir::{Node, Op, Side, Signedness, VectorType, View, low_bits, sign_extend};
 use cranelift_codegen::ir::{DataFlowGraph, InstructionData, Value};
 
 /// How many operations deep the analysis looks.
@@ -81,33 +81,44 @@ impl Analysis<'_> {
                 let amount = self.dfg.constant(b)? % u64::from(def.ty.lane_bits());
                 Some(of(a)?.times(1 << amount))
             }
-            Node::Ternary { op: Op::InsertLane, .. } | Node::Other { .. } => {
-                Progression::through(&self.listed_lanes(value)?, def.ty.lane_bits())
+            _ if def.ty.is_scalable() => None,
+            _ => {
+                let lanes = (0..def.ty.lanes() as usize).map(|lane| self.lane(value, lane));
+                Progression::through(&lanes.collect::<Option<Vec<_>>>()?, def.ty.lane_bits())
             }
-            _ => None,
         }
     }
 
-    /// The lanes of a fixed vector that is a `vconst`, or constants inserted into a splat of one.
-    fn listed_lanes(&self, mut value: Value) -> Option<Vec<u64>> {
-        let ty = Some(self.dfg.value_type(value)).filter(|ty| !ty.is_scalable())?;
-        let mut lanes = vec![None; ty.lanes() as usize];
-        for _ in 0..lanes.len() {
-            let Node::Ternary { op: Op::InsertLane, a, b, c } = self.dfg.value_def_of(value)?.node
-            else {
-                break;
-            };
-            lanes.get_mut(self.dfg.constant(c)? as usize)?.get_or_insert(self.dfg.constant(b)?);
-            value = a;
-        }
-        let beneath = |lane: usize| match self.dfg.insts[self.dfg.sole_producer(value)?] {
-            InstructionData::UnaryConst { constant_handle, .. } => {
+    /// One lane of a fixed vector that is built from constants.
+    fn lane(&self, mut value: Value, mut lane: usize) -> Option<u64> {
+        let ty = self.dfg.value_type(value);
+        // Building a constant takes about one operation for each lane, at most.
+        for _ in 0..=ty.lanes() {
+            if let Some(bits) = self.dfg.constant(value) {
+                return Some(bits);
+            }
+            if let InstructionData::UnaryConst { constant_handle, .. } =
+                self.dfg.insts[self.dfg.sole_producer(value)?]
+            {
                 let bytes = self.dfg.constants.get(constant_handle).as_slice();
                 let bytes = bytes.chunks(ty.lane_type().bytes() as usize).nth(lane)?;
-                Some(bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+                return Some(bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)));
             }
-            _ => self.dfg.constant(value),
-        };
-        lanes.into_iter().enumerate().map(|(lane, bits)| bits.or_else(|| beneath(lane))).collect()
+            (value, lane) = match self.dfg.value_def_of(value)?.node {
+                Node::Ternary { op: Op::InsertLane, a, b, c } => {
+                    if self.dfg.constant(c)? == lane as u64 {
+                        return self.dfg.constant(b);
+                    }
+                    (a, lane)
+                }
+                Node::Unary { op: Op::Repeat, a } => (a, lane % ty.segment().lane_count() as usize),
+                Node::Shuffle { a, b, picks } => match picks.side(lane) {
+                    Side::First => (a, picks.lane(lane)),
+                    Side::Second => (b, picks.lane(lane)),
+                },
+                _ => return None,
+            };
+        }
+        None
     }
 }

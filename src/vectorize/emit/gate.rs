@@ -28,8 +28,8 @@ use cranelift_codegen::ir::{Block, Function, InstBuilder, Value};
 const NO_PAGE: i64 = -1;
 
 /// The gate's parameters are the header's, then the budget, then the values of
-/// [`Input::ResumedMask`] and of each [`Input::KnownPage`].
-pub(super) struct Gate {
+/// [`Input::ResumedMask`] and of each [`Input::KnownPage`]. A nest has [`Input::PrimedLane`] alone.
+pub(in crate::vectorize) struct Gate {
     pub block: Block,
     /// Where it goes when the budget is spent. This has the header's parameters.
     pub vectors: Block,
@@ -42,9 +42,9 @@ impl Gate {
     pub fn add(func: &mut Function, inner: &Loop, entry: Block, peeled: u32, pages: usize) -> Self {
         let [block, vectors] = [(); 2].map(|()| block_before(func, inner.header));
         let latch = block_like(func, inner.header);
-        func.layout.insert_block_after(latch, *inner.blocks.last().expect("a loop has a header"));
-        for &from in &inner.blocks {
-            let branch = func.layout.last_inst(from).expect("a block ends with a branch");
+        let last = inner.latches.last().and_then(|&branch| func.layout.inst_block(branch));
+        func.layout.insert_block_after(latch, last.expect("a loop has a back edge"));
+        for &branch in &inner.latches {
             func.rewrite_branch_destination(branch, inner.header, latch);
         }
         let params = func.dfg.block_params(block).to_vec();

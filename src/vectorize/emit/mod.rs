@@ -7,7 +7,7 @@ mod accumulate;
 mod bitmap;
 mod calls;
 mod entry;
-mod gate;
+pub(super) mod gate;
 mod helper;
 mod memory;
 mod segments;
@@ -25,11 +25,26 @@ use super::legality::{Ending, Entry};
 use super::loops::{Loop, Loops};
 use super::nest;
 use super::plan::Plan;
+use super::unroll::Unrolling;
 use crate::target::Machine;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
 use gate::Gate;
 use rustc_hash::FxHashMap;
 use writer::{Inputs, Width, Writer, arguments};
+
+/// What is to be written into a function.
+#[derive(Default)]
+pub(super) struct Changes<'a> {
+    pub loops: Vec<Taken<'a>>,
+    pub nests: Vec<(&'a Loop, nest::Plan)>,
+    pub unrolled: Vec<(&'a Loop, Unrolling)>,
+}
+
+impl Changes<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.loops.is_empty() && self.nests.is_empty() && self.unrolled.is_empty()
+    }
+}
 
 /// A loop that is to be vectorized.
 pub(super) struct Taken<'a> {
@@ -102,8 +117,7 @@ impl<'a> Emitter<'a> {
 pub(super) fn emit(
     func: &Function,
     loops: &Loops,
-    taken: Vec<Taken>,
-    nests: Vec<(&Loop, nest::Plan)>,
+    Changes { loops: taken, nests, unrolled }: Changes,
     machine: &Machine,
     outlined: bool,
 ) -> (Function, Vec<Function>) {
@@ -111,8 +125,12 @@ pub(super) fn emit(
     // One loop's exit may enter the next, so all are entered anew before any exit changes.
     let entries: Vec<_> = taken.iter().map(|taken| add_entry(&mut func, taken.inner)).collect();
     let outer: Vec<_> = nests.iter().map(|(outer, _)| add_entry(&mut func, outer)).collect();
+    for (inner, unrolling) in unrolled {
+        let entry = add_entry(&mut func, inner);
+        unrolling.emit(&mut func, loops.func, [entry, inner.header]);
+    }
     for ((found, plan), entry) in nests.into_iter().zip(outer) {
-        nest::emit(&mut func, loops.func, plan, [entry, found.header], machine);
+        nest::emit(&mut func, loops.func, plan, found, entry, machine);
     }
     let mut renamed = FxHashMap::default();
     let mut helpers = Vec::new();
@@ -162,7 +180,7 @@ pub(super) fn emit(
 }
 
 /// A new, empty block in front of `other`, with the same parameters.
-fn block_before(func: &mut Function, other: Block) -> Block {
+pub(super) fn block_before(func: &mut Function, other: Block) -> Block {
     let block = block_like(func, other);
     func.layout.insert_block(block, other);
     block

@@ -362,7 +362,7 @@ impl<'a> Writer<'a> {
                 self.func.dfg.append_block_param(entry, ty)
             }
             (_, Input::Outer(value)) => value,
-            (Inputs::Local { memory, .. }, Input::ResumedMask) => memory[0],
+            (Inputs::Local { memory, .. }, Input::ResumedMask | Input::PrimedLane) => memory[0],
             (Inputs::Local { memory, .. }, Input::KnownPage(slot)) => memory[1 + slot as usize],
             (&mut Inputs::Local { entry, .. }, Input::Initial(id)) => {
                 self.func.dfg.block_params(entry)[id.index()]

@@ -87,7 +87,7 @@ impl Graph {
                 Some(self.affine(start, step))
             }
             Kind::Binary(op @ (Op::Iadd | Op::Imul), x, y)
-                if !self.varies(a) && self.as_const(y).is_some() =>
+                if !self.varies(a) && (self.as_const(y).is_some() || self[a].is_local) =>
             {
                 let (x, y) = (reduce(self, x), reduce(self, y));
                 Some(self.binary(op, x, y))
@@ -230,11 +230,13 @@ impl Graph {
             }
             // Optimizers spell the extension of a 32-bit counter with masks and shifts.
             (Op::Band, 0xffff_ffff) if ty == I64 => self.low_half(Signedness::Unsigned, a),
-            (Op::Sshr, 1..=32) if ty == I64 && self.low_zeros(a) >= 32 && self.varies(a) => {
-                let (start, step) = self.as_affine(a)?;
-                let start = self.with_const(Op::Sshr, start, 32);
-                let step = self.with_const(Op::Sshr, step, 32);
-                let counter = self.affine(start, step);
+            (Op::Sshr, 1..=32)
+                if ty == I64
+                    && self.low_zeros(a) >= 32
+                    && self.is_affine(a)
+                    && (self.varies(a) || self[a].is_local) =>
+            {
+                let counter = self.without_low_zeros(a, 32);
                 let counter = self.low_half(Signedness::Signed, counter);
                 self.with_const(Op::Ishl, counter, 32 - constant)
             }

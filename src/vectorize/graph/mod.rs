@@ -133,6 +133,8 @@ pub(super) enum Input {
     ResumedMask,
     /// The number of the page that the scalar loop has last touched for a conditional access.
     KnownPage(u32),
+    /// The number of the iteration of a nest that the scalar code has just run.
+    PrimedLane,
     /// How many iterations the strip has, and the one at which the next starts, once the code on
     /// entry has found them.
     StripCount,

@@ -56,6 +56,7 @@ impl<'a> Printer<'a> {
             Kind::Input(Input::Slot { slot, .. }) => slot.to_string(),
             Kind::Input(Input::Nullary(data)) => data.opcode().to_string(),
             Kind::Input(Input::ResumedMask) => "resumed".into(),
+            Kind::Input(Input::PrimedLane) => "primed_lane".into(),
             Kind::Input(Input::KnownPage(slot)) => format!("page{slot}"),
             _ => return None,
         })

@@ -69,6 +69,25 @@ impl Graph {
         Some((a, self.as_const(b)?))
     }
 
+    /// An affine or invariant value without so many low bits, which are zeros. The bits that are
+    /// shifted in may be anything.
+    pub(super) fn without_low_zeros(&mut self, expr: Expr, zeros: u32) -> Expr {
+        if let Kind::Affine { start, step } = self.kind(expr) {
+            let [start, step] = [start, step].map(|part| self.without_low_zeros(part, zeros));
+            return self.affine(start, step);
+        }
+        let mut sum = Sum::default();
+        self.collect(&mut sum, expr, 1);
+        let factors = || sum.terms.iter().map(|&(_, factor)| factor).chain([sum.constant]);
+        if factors().any(|factor| factor.trailing_zeros() < zeros) {
+            let amount = self.int(self.ty(expr), zeros.into());
+            return self.intern(self.ty(expr), Kind::Binary(Op::Sshr, expr, amount));
+        }
+        sum.terms.iter_mut().for_each(|(_, factor)| *factor >>= zeros);
+        sum.constant >>= zeros;
+        self.total(self.ty(expr), sum)
+    }
+
     /// `a + b * factor`, if both are affine.
     pub(super) fn affine_sum(&mut self, a: Expr, b: Expr, factor: i64) -> Option<Expr> {
         if !self.varies(a) && !self.varies(b) {

@@ -130,13 +130,15 @@ pub(super) fn check(
     let (arrays, distances, flows) = Default::default();
     let mut checker = Checker { graph, count, arrays, distances, flows, policy, found };
     let arrays: Vec<_> = accesses.iter().map(|access| checker.array(access)).collect();
+    // A pointer that is read once and never changes adds nothing to the loop.
+    let size = accesses.iter().filter(|it| !(it.is_apart && it.flags.is_readonly())).count();
     for (position, y) in accesses.iter().enumerate() {
         for (x, &array) in accesses[..position].iter().zip(&arrays) {
             let has_store = x.direction == Direction::Store || y.direction == Direction::Store;
             if has_store && !x.flags.is_independent_of(y.flags) && !are_apart(checker.graph, x, y) {
                 checker.graph.origin = y.inst;
                 checker.pair(x, y, [array, arrays[position]])?;
-                if checker.has_too_many_checks(accesses.len()) {
+                if checker.has_too_many_checks(size) {
                     return Err(Reason::TooManyChecks.at(y.inst));
                 }
             }

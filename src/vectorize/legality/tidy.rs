@@ -104,6 +104,7 @@ fn find_fork(graph: &Graph, address: Expr) -> Option<(Expr, (Expr, Expr, Expr))>
 pub(super) fn combine_accesses(graph: &mut Graph, body: &mut Body) {
     if body.stores.iter().all(|store| store.keep.is_none()) {
         forward_stores(graph, body);
+        merge_loads(graph, body);
         merge_stores(graph, body);
         unmask_loads(graph, body);
         accumulate_in_place(graph, body);
@@ -178,10 +179,67 @@ fn merge_stores(graph: &mut Graph, body: &mut Body) {
         } else {
             graph.select(late.when, late.value, early.value)
         };
-        let when = graph.or(early.when, late.when);
+        let when = either(graph, early.when, late.when);
         body.stores[position + 1 + gap] = Store { value, when, ..late };
         body.stores.remove(position);
     }
+}
+
+/// `a || b`, which is seen to be true if the two cover all the arms of some branches.
+fn either(graph: &mut Graph, a: Expr, b: Expr) -> Expr {
+    let (either, always) = (graph.or(a, b), graph.bool(true));
+    if graph.entails(always, either) { always } else { either }
+}
+
+/// Makes one load of those that several arms make from one place.
+fn merge_loads(graph: &mut Graph, body: &mut Body) {
+    const MOST_MERGES: usize = 12;
+    if !body.uncounted_exits(graph).is_empty() {
+        return;
+    }
+    for _ in 0..MOST_MERGES {
+        let Some(pair) = find_twin_loads(graph, body) else { return };
+        let [early, late] = pair.map(|(_, load)| load);
+        let when = either(graph, early.when, late.when);
+        graph.origin = graph[pair[0].0].origin;
+        let merged = graph.make(graph.ty(pair[0].0), Kind::Load(Load { when, ..early }));
+        body.rewrite(graph, |_, expr, _| pair.iter().any(|it| it.0 == expr).then_some(merged));
+    }
+}
+
+/// Two conditional loads from one regular place, of which the second could be made with the first.
+fn find_twin_loads(graph: &mut Graph, body: &Body) -> Option<[(Expr, Load); 2]> {
+    let as_conditional = |expr| match graph.kind(expr) {
+        Kind::Load(load) if graph.varies(load.when) && graph[load.when].carried.is_empty() => {
+            matches!(graph.kind(load.address), Kind::Affine { .. }).then_some((expr, load))
+        }
+        _ => None,
+    };
+    let mut loads: Vec<_> = body.live(graph).into_iter().filter_map(as_conditional).collect();
+    loads.sort_by_key(|(_, load)| load.stores_before);
+    for (position, &(second, late)) in loads.iter().enumerate() {
+        let ty = graph.ty(second);
+        for &(first, early) in &loads[..position] {
+            if (graph.ty(first), early.address, early.flags) != (ty, late.address, late.flags) {
+                continue;
+            }
+            let is_too_late = |input: &Expr| match graph.kind(*input) {
+                Kind::Load(load) => load.stores_before > early.stores_before,
+                _ => false,
+            };
+            let inputs = graph.reachable([early.when, late.when], Info::varies);
+            if inputs.contains(&first) || inputs.contains(&second) || inputs.iter().any(is_too_late)
+            {
+                continue;
+            }
+            let span = early.stores_before..late.stores_before;
+            let mut between = body.stores.iter().filter(|it| span.contains(&it.stores_before));
+            if between.all(|store| graph.excludes(store.when, late.when)) {
+                return Some([(first, early), (second, late)]);
+            }
+        }
+    }
+    None
 }
 
 /// Drops the condition of a load from a place that every iteration accesses anyway, or that its

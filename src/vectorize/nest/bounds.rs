@@ -4,7 +4,7 @@
 //! `b` and has the width `4 * ((n - 1) * m + m - 1)`. Such arithmetic is right only while nothing
 //! overflows, so each count and factor is checked to be small before the nest starts.
 
-use super::form::{InnerLoop, Nest, as_local};
+use super::form::{Count, InnerLoop, Nest, as_local};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Interval, Kind, LocalId, Order, is_int};
 use crate::vectorize::legality::Assumptions;
@@ -25,6 +25,16 @@ pub(super) struct Span {
     pub width: Expr,
     /// If known, each value is `low` plus multiples of these.
     pub strides: Option<SmallVec<[Expr; 2]>>,
+}
+
+/// A loop's test, as a distance that falls by a step in each iteration.
+struct Countdown {
+    distance: Expr,
+    /// The distance in the first iteration.
+    first: Expr,
+    step: Expr,
+    /// Without one, the test is for inequality.
+    order: Option<Order>,
 }
 
 pub(super) struct Bounds<'a> {
@@ -191,7 +201,7 @@ impl<'a> Bounds<'a> {
             span.low = self.graph.add(span.low, width);
             magnitude = self.graph.unary(Op::Ineg, ty, factor);
         }
-        let magnitude = self.graph.resize(I64, Signedness::Unsigned, magnitude);
+        let magnitude = self.graph.resize(I64, Signedness::Signed, magnitude);
         self.require_small(magnitude);
         self.require_small(span.width);
         for stride in span.strides.iter_mut().flatten() {
@@ -287,7 +297,26 @@ impl<'a> Bounds<'a> {
         counts.next()
     }
 
-    fn until_false(&mut self, inner: &InnerLoop, test: Expr, is_entered: Expr) -> Option<Expr> {
+    /// The count of a loop whose [back edges](Self::back_edges) are bounded, if its only test is
+    /// of its counter, against a bound that it does not change.
+    pub fn count(&mut self, inner: &InnerLoop) -> Option<Count> {
+        let Countdown { first, step, order, .. } = self.countdown(inner, inner.stay)?;
+        let step = self.graph.as_const(step)?;
+        // The distances of a tile's lanes must not wrap.
+        let has_room = match self.graph.ty(first).bits() {
+            32 => step <= 8,
+            bits => bits == 64,
+        };
+        let rounding = order.map_or(0, |order| step - i64::from(order.strict));
+        (has_room && self.graph.is_affine(first) && !self.moves_with(inner, first))
+            .then_some(Count { distance: first, rounding, step })
+    }
+
+    fn moves_with(&self, inner: &InnerLoop, expr: Expr) -> bool {
+        self.nest.owner(self.graph, expr) == self.nest.owner(self.graph, inner.counter)
+    }
+
+    fn countdown(&mut self, inner: &InnerLoop, test: Expr) -> Option<Countdown> {
         let Kind::Icmp(cc, a, b) = self.graph.kind(test) else { return None };
         let order = Order::new(cc, a, b);
         if order.is_none() && cc != IntCC::NotEqual {
@@ -302,12 +331,16 @@ impl<'a> Bounds<'a> {
         }
         let zero = self.graph.int(I64, 0);
         let first = self.graph.substitute(distance, inner.counter, zero);
-        if order.is_none()
-            && self.nest.owner(self.graph, first) == self.nest.owner(self.graph, inner.counter)
-        {
+        Some(Countdown { distance, first, step, order })
+    }
+
+    fn until_false(&mut self, inner: &InnerLoop, test: Expr, is_entered: Expr) -> Option<Expr> {
+        let Countdown { distance, first, step, order } = self.countdown(inner, test)?;
+        if order.is_none() && self.moves_with(inner, first) {
             // The counter could step over a bound that moves.
             return None;
         }
+        let zero = self.graph.int(I64, 0);
         let wide_step = self.graph.resize(I64, Signedness::Unsigned, step);
         let below_step = self.graph.with_const(Op::Isub, wide_step, 1);
         self.require_small(below_step);

@@ -36,7 +36,7 @@ pub(super) enum Carried {
     /// It is this affine or invariant value.
     Induction(Expr),
     /// Each iteration combines it with the term, in order.
-    Reduction { initial: Expr, op: Op, term: Expr },
+    Reduction { op: Op, term: Expr },
 }
 
 pub(super) struct Leave {
@@ -87,8 +87,19 @@ pub(super) struct InnerLoop {
     pub results: Vec<LiveOut>,
     /// The most back edges that it takes, once that has been found.
     pub back_edges: Option<Expr>,
-    /// If it always takes just that many: the loads that move on by one element in each iteration.
-    pub row_loads: Vec<Inst>,
+    /// How many it takes in each lane, if that is known when it starts.
+    pub count: Option<Count>,
+    /// If so, the accesses that move on by one element in each iteration.
+    pub rows: Vec<Inst>,
+}
+
+/// A loop takes `max(distance + rounding, 0) / step` back edges.
+#[derive(Clone, Copy)]
+pub(super) struct Count {
+    /// A signed integer, which is affine or the same in every lane.
+    pub distance: Expr,
+    pub rounding: i64,
+    pub step: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -133,35 +144,52 @@ impl Nest {
         parts.filter_map(|part| self.owners[as_local(graph, part)?]).max()
     }
 
-    /// Every statement, in no particular order.
-    pub fn statements(&self) -> impl Iterator<Item = &Statement> {
-        let inner = self.loops.values().flat_map(|inner| inner.head.iter().chain(&inner.tail));
-        self.body.iter().chain(inner)
+    /// Every access with the innermost loop that holds it, in no particular order.
+    pub fn placed_accesses(&self) -> impl Iterator<Item = (&Access, Option<LoopId>)> {
+        let inner = self.loops.iter().flat_map(|(id, inner)| {
+            inner.head.iter().chain(&inner.tail).map(move |statement| (statement, Some(id)))
+        });
+        let statements = self.body.iter().map(|statement| (statement, None)).chain(inner);
+        statements.filter_map(|(statement, owner)| Some((statement.as_access()?, owner)))
     }
 
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
-        self.statements().filter_map(Statement::as_access)
+        self.placed_accesses().map(|(access, _)| access)
     }
 
-    /// The loads of an innermost loop that can be made a block at a time, with `lanes` in 128 bits.
-    pub fn row_loads(&self, graph: &Graph, id: LoopId, lanes: u32) -> Vec<Access> {
+    /// The count of an innermost loop. As long as no lane has left, it can run without a mask.
+    pub fn plain_count(&self, id: LoopId) -> Option<Count> {
+        let is_innermost = self.loops.values().all(|inner| inner.parent != Some(id));
+        self.loops[id].count.filter(|_| is_innermost)
+    }
+
+    /// The accesses of such a loop that can be made a block at a time, with `lanes` in 128 bits.
+    pub fn rows(&self, graph: &Graph, id: LoopId, lanes: u32) -> Vec<Access> {
         let inner = &self.loops[id];
-        let statements = || inner.head.iter().chain(&inner.tail);
-        if graph.varies(inner.stay) || statements().any(|it| it.as_access().is_none()) {
+        if self.plain_count(id).is_none() {
             return Vec::new();
         }
-        let accesses = || statements().filter_map(Statement::as_access);
-        let is_row = |load: &&Access| {
-            let bits = graph.ty(load.value).bits();
-            let may_change = |other: &Access| {
-                other.direction == Direction::Store && !other.is_apart_from(graph, load)
-            };
-            inner.row_loads.contains(&load.inst)
+        let statements = inner.head.iter().chain(&inner.tail);
+        let accesses: Vec<_> = statements.filter_map(Statement::as_access).collect();
+        // A block is loaded before its iterations and stored after them.
+        let may_cross = |early: &Access, late: &Access| {
+            let is_update =
+                (early.address, graph.ty(early.value)) == (late.address, graph.ty(late.value));
+            match (early.direction, late.direction) {
+                (Direction::Load, Direction::Load) => true,
+                (Direction::Load, Direction::Store) if is_update => true,
+                _ => early.is_apart_from(graph, late),
+            }
+        };
+        let is_row = |&(position, access): &(usize, &&Access)| {
+            let bits = graph.ty(access.value).bits();
+            inner.rows.contains(&access.inst)
                 && bits >= 32
                 && bits * lanes == GRANULE_BITS
-                && !accesses().any(may_change)
+                && accesses[..position].iter().all(|early| may_cross(early, access))
+                && accesses[position + 1..].iter().all(|late| may_cross(access, late))
         };
-        accesses().filter(is_row).copied().collect()
+        accesses.iter().enumerate().filter(is_row).map(|(_, &&access)| access).collect()
     }
 
     /// The values that statements and loops need in each lane.

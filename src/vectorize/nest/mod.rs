@@ -14,13 +14,14 @@
 //! their own order. So a float sum that no vector could reorder gives the scalar bits. It is legal
 //! if no two lanes meet in memory, which is checked once, before the nest.
 //!
-//! The steps are those of a single loop. [`lift`] restates the nest as a [`Nest`], [`bounds`] and
-//! [`dependence`] find the checks, [`plan`] prices it and [`emit`] writes it in front of the
-//! scalar nest, whose inner loops are still vectorized on their own for when a check fails.
+//! The steps are those of a single loop. [`lift`] restates the nest as a [`Nest`], [`bounds`],
+//! [`dependence`] and [`faults`] find the checks, [`plan`] prices it and [`emit`] writes it in
+//! front of the scalar nest, whose inner loops are still vectorized for when a check fails.
 
 mod bounds;
 mod dependence;
 mod emit;
+mod faults;
 mod form;
 mod lift;
 mod plan;
@@ -30,12 +31,13 @@ mod promote;
 pub(super) use emit::emit;
 
 use super::graph::{Expr, Graph};
-use super::legality::{Assumptions, Direction};
+use super::legality::Direction;
 use super::loops::Loops;
 use super::{Reason, Refusal, VectorizeOptions};
 use crate::target::Machine;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Endianness};
+use faults::Strips;
 use form::{Nest, Statement};
 use plan::Tiling;
 
@@ -62,26 +64,38 @@ pub(super) struct Plan {
     /// What must hold before it starts.
     checks: Vec<Expr>,
     tiling: Tiling,
+    /// Where it must stop for the scalar nest to enter a page, if it may fault.
+    strips: Option<Strips>,
     is_interchanged: bool,
 }
 
 impl Plan {
     pub fn new(request: &Request, machine: &Machine) -> Result<Self> {
         let (mut graph, mut nest, mut assumed) = lift::lift(request)?;
-        dependence::check(&mut graph, &mut nest, &mut assumed)?;
+        let footprints = dependence::check(&mut graph, &mut nest, &mut assumed)?;
+        promote::promote(&mut graph, &mut nest);
+        let mut strips = Ok(None);
+        if request.options.strict_faults {
+            strips = faults::strips(&mut graph, &nest, &footprints, &mut assumed);
+        }
         if assumed.checks.iter().any(|&check| graph.is_false(check)) {
             return Err(Reason::NeverEntered.into());
         }
-        promote::promote(&mut graph, &mut nest);
-        let Assumptions { mut checks, .. } = assumed;
-        if request.interchanged.is_some() {
+        let (mut checks, is_interchanged) = (assumed.checks, request.interchanged.is_some());
+        if is_interchanged {
             checks.push(stays_in_cache(&mut graph, &nest).ok_or(Reason::Unprofitable)?);
         }
-        let tiling = Tiling::choose(&graph, &nest, checks.len(), request, machine)?;
-        if request.options.strict_faults {
-            dependence::check_faults(&nest)?;
+        let mut tiling = Tiling::choose(&graph, &nest, checks.len(), request, machine)?;
+        // Faults are blamed only for a nest that would otherwise be taken.
+        let strips = strips?;
+        if let Some(strips) = &strips {
+            // The scalar nest runs its loops in the other order, so it cannot run just one lane.
+            if is_interchanged {
+                return Err(Reason::StrictFaults.into());
+            }
+            tiling.allow_for(&mut graph, strips, &mut checks, request.options)?;
         }
-        Ok(Self { graph, nest, checks, tiling, is_interchanged: request.interchanged.is_some() })
+        Ok(Self { graph, nest, checks, tiling, strips, is_interchanged })
     }
 
     /// How many times faster the nest is expected to run, in hundredths.

@@ -3,21 +3,26 @@
 //! A tile is several vectors. Their accumulators do not wait for one another, and a value that is
 //! the same in every lane is loaded once for them all.
 
+use super::faults::Strips;
 use super::form::{Access, LoopId, Nest, Statement, as_local};
 use super::{Plan, Request, Result};
 use crate::ir::types::{GRANULE_BITS, LANE_COUNTS};
 use crate::ir::{Scale, Signedness};
 use crate::target::Machine;
 use crate::vectorize::graph::{Expr, Graph, Info, Kind};
-use crate::vectorize::legality::{Index, Pattern, WideAccess};
+use crate::vectorize::legality::{Index, PAGE, Pattern, WideAccess};
 use crate::vectorize::plan::VectorBody;
 use crate::vectorize::plan::cost::{self, Masking, Model};
-use crate::vectorize::{Reason, Tail, Vectorization};
+use crate::vectorize::{Reason, Tail, Vectorization, VectorizeOptions};
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::condcodes::IntCC;
 use smallvec::smallvec;
 
 /// How many iterations an inner loop is taken to have, where that is not known.
 const TRIPS: u64 = 64;
+
+/// The model is rough, so a nest must be expected to run this much faster, in hundredths.
+const LEAST_GAIN: u64 = 130;
 
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
@@ -38,15 +43,30 @@ impl Plan {
     pub fn summary(&self) -> Vectorization {
         let Tiling { lanes, vectors, is_masked, .. } = self.tiling;
         let tail = if is_masked { Tail::Folded } else { Tail::Overlapped };
-        Vectorization::of_nest(
+        Vectorization {
             lanes,
-            vectors,
+            interleave: vectors,
             tail,
-            self.checks.len(),
-            self.nest.loops.len(),
-            self.is_interchanged,
-        )
+            rerolled: 1,
+            entry_checks: self.checks.len(),
+            vector_checks: 0,
+            versions: 1,
+            inner_loops: self.nest.loops.len(),
+            is_interchanged: self.is_interchanged,
+            has_strips: self.strips.is_some(),
+            outlined: false,
+            is_sparse: false,
+            is_packed: false,
+        }
     }
+}
+
+/// A tile that is being priced.
+#[derive(Clone, Copy)]
+struct Shape<'a> {
+    model: Model<'a>,
+    vectors: u32,
+    has_tail_mask: bool,
 }
 
 /// What one iteration of a loop does, apart from the loops within it.
@@ -89,7 +109,7 @@ impl Tiling {
             let model = Model { graph, machine, body: &body };
             // Overlapping takes two vectors, so that the last tile never overlaps the one before.
             for vectors in if is_masked { 1..=4 } else { 2..=4 } {
-                let tile = pricer.tile(None, model, vectors, is_masked);
+                let tile = pricer.tile(None, Shape { model, vectors, has_tail_mask: is_masked });
                 let filled = i128::from(vectors * model.lanes()).min(most) as u64;
                 let gain = 100 * scalar * filled / tile.max(1);
                 let entry = 16 + 6 * checks as u64;
@@ -108,10 +128,43 @@ impl Tiling {
             }
         }
         let best = best.ok_or(Reason::FewIterations)?;
-        if best.gain < 130 && !request.options.force {
+        if best.gain < LEAST_GAIN && !request.options.force {
             return Err(Reason::Unprofitable.into());
         }
         Ok(best)
+    }
+
+    /// Charges for the lanes that the scalar nest runs between strips, and adds `checks` that
+    /// strips are long enough to be worth looking for.
+    pub fn allow_for(
+        &mut self,
+        graph: &mut Graph,
+        strips: &Strips,
+        checks: &mut Vec<Expr>,
+        options: &VectorizeOptions,
+    ) -> Result<()> {
+        /// What a step that is no constant is taken to be: a row of 32 floats.
+        const ROW: i64 = 128;
+        let mut bytes = 0;
+        for &step in &strips.steps {
+            let longest = PAGE / i64::from(self.least_count + 1);
+            let has_room = graph.compare(IntCC::UnsignedLessThanOrEqual, step, longest);
+            if graph.is_false(has_room) {
+                return Err(Reason::StrictFaults.into());
+            }
+            if !graph.is_true(has_room) {
+                checks.push(has_room);
+            }
+            bytes += graph.as_const(step).unwrap_or(ROW);
+        }
+        // Each strip has one scalar lane, and too short a strip has only those.
+        let lanes = (PAGE / bytes.max(1)).clamp(1, TRIPS as i64) as u64;
+        let scalar_lanes = 1 + u64::from(self.least_count).pow(2) / (2 * lanes);
+        self.gain = self.gain * lanes * 100 / (100 * lanes + self.gain * scalar_lanes);
+        if self.gain < LEAST_GAIN && !options.force {
+            return Err(Reason::StrictFaults.into());
+        }
+        Ok(())
     }
 }
 
@@ -201,27 +254,47 @@ impl<'a> Pricer<'a> {
         own.max(self.latency(owner)) + inner.sum::<u64>()
     }
 
-    /// One iteration of a loop for a whole tile, with its inner loops.
-    fn tile(&self, owner: Option<LoopId>, model: Model, vectors: u32, has_tail_mask: bool) -> u64 {
-        let graph = self.graph;
+    /// One iteration of the lane loop, or the whole of an inner one, for a tile.
+    fn tile(&self, owner: Option<LoopId>, tile: Shape) -> u64 {
+        let inner = self.children(owner).map(|id| self.tile(Some(id), tile)).sum::<u64>();
+        let as_written = self.iteration(owner, tile, None) + inner;
+        let Some(id) = owner else { return as_written };
+        let (model, trips) = (tile.model, self.trips(id));
+        let is_divergent = self.graph.varies(self.nest.loops[id].stay);
+        let rows = self.nest.rows(self.graph, id, model.body.lanes);
+        let has_blocks = self.nest.plain_count(id).is_some() && model.machine.vscale().is_some();
+        match (has_blocks, is_divergent) {
+            // The rows of a triangle differ by as many iterations as the tile has lanes.
+            (true, true) => {
+                let ragged = u64::from(tile.vectors * model.lanes());
+                trips * self.iteration(owner, tile, Some(&rows)) + ragged * as_written
+            }
+            (true, false) if !rows.is_empty() => trips * self.iteration(owner, tile, Some(&rows)),
+            (_, true) => trips * as_written * 3 / 2,
+            _ => trips * as_written,
+        }
+    }
+
+    /// One iteration of a loop for a tile, without the loops within it. If `rows` are given, it is
+    /// one that all the lanes have in common.
+    fn iteration(&self, owner: Option<LoopId>, tile: Shape, rows: Option<&[Access]>) -> u64 {
+        let (graph, Shape { model, vectors, has_tail_mask }) = (self.graph, tile);
         let Work { expressions, accesses } = self.work(owner);
+        let inner = owner.map(|id| &self.nest.loops[id]);
+        let test = cost::varying(graph, inner.filter(|_| rows.is_some()).map(|inner| inner.stay));
         let (mut each, mut once) = (0, cost::LOOP);
-        for &expr in expressions {
+        for &expr in expressions.iter().filter(|expr| !test.contains(expr)) {
             match graph.varies(expr) {
                 true => each += model.operation(expr),
                 false => once += cost::scalar_operation(graph, expr),
             }
         }
-        let has_blocks = model.machine.vscale().is_some() && !has_tail_mask;
-        let rows =
-            owner.filter(|_| has_blocks).map(|id| self.nest.row_loads(graph, id, model.body.lanes));
-        let rows = rows.unwrap_or_default();
         for &(access, is_masked) in accesses {
-            let masking =
-                if is_masked || has_tail_mask { Masking::Folded } else { Masking::Unmasked };
+            let is_masked = rows.is_none() && (is_masked || has_tail_mask);
+            let masking = if is_masked { Masking::Folded } else { Masking::Unmasked };
             once += 1;
-            if !is_masked && rows.iter().any(|row| row.inst == access.inst) {
-                // Each 128 bits take an address, a load and a blend.
+            if rows.is_some_and(|rows| rows.iter().any(|row| row.inst == access.inst)) {
+                // Each 128 bits take an address, an access and a move between halves.
                 each += 3 * model.lanes() / model.body.lanes + model.body.lanes.ilog2();
             } else if graph.varies(access.address) {
                 // A stride that is no constant makes an index of 64 bits.
@@ -232,25 +305,20 @@ impl<'a> Pricer<'a> {
             }
         }
 
-        let mut trips = owner.map_or(1, |id| self.trips(id));
-        if let Some(id) = owner {
-            let inner = &self.nest.loops[id];
+        if let Some(inner) = inner {
             let registers =
                 |expr| if graph.varies(expr) { model.registers(graph.ty(expr)) } else { 0 };
             let mut held: u32 = inner.params.iter().map(|param| registers(param.local)).sum();
-            held += rows.len() as u32 * model.body.lanes;
-            if graph.varies(inner.stay) {
+            held += rows.map_or(0, |rows| rows.len() as u32) * model.body.lanes;
+            if graph.varies(inner.stay) && rows.is_none() {
                 let latched: u32 = inner.results.iter().map(|result| registers(result.local)).sum();
-                (held, each, trips) = (held + latched + 1, each + latched + 2, trips * 3 / 2);
+                (held, each) = (held + latched + 1, each + latched + 2);
             }
             // What does not fit is stored and loaded again in each iteration.
             const TEMPORARIES: u32 = 4;
             once += 3 * (held * vectors + TEMPORARIES).saturating_sub(model.costs().registers);
         }
-        let inner =
-            self.children(owner).map(|id| self.tile(Some(id), model, vectors, has_tail_mask));
-        let own = u64::from(each * vectors + once).max(self.latency(owner)) + inner.sum::<u64>();
-        trips * own
+        u64::from(each * vectors + once).max(self.latency(owner))
     }
 }
 

@@ -183,6 +183,12 @@ impl Model<'_> {
         work.max(latency(self.body, self.machine) * self.lanes())
     }
 
+    /// The time of a vector that costs `work`. Waiting for a chain of additions takes no longer.
+    pub fn weighted(&self, work: u32) -> u32 {
+        let waiting = latency(self.body, self.machine) * self.lanes();
+        if work <= waiting { work } else { work * self.costs().vector_weight / 100 }
+    }
+
     /// What a vector saves if no lane takes an arm. An operation that is done lane by lane does
     /// not count, since one lane that wants it costs as much as all.
     pub fn skippable(&self, legal: &Legal) -> u32 {

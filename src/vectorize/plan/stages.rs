@@ -221,10 +221,12 @@ impl<'a> Chooser<'a> {
     fn break_even(&self, tail: Tail, interleave: u32) -> Result<u32, Reason> {
         let vector = if self.options.fold_tail { self.folded } else { self.unmasked };
         let lanes = self.model.lanes() * interleave;
-        let vectors = vector * interleave + cost::LOOP + self.strips(lanes);
+        let weight = self.model.costs().vector_weight;
+        let vectors = self.model.weighted(vector) * interleave + cost::LOOP + self.strips(lanes);
         let vectors = vectors.max(self.stall(lanes));
         // The data may let the scalar loop skip all of its arms, where vectors skip few.
-        let at_best = vectors.saturating_sub(self.model.skippable(self.legal) * interleave);
+        let at_best =
+            vectors.saturating_sub(self.model.skippable(self.legal) * interleave * weight / 100);
         // The prices of gathers and scatters are the least sure.
         let is_indexed = |wide: &WideAccess| matches!(wide.pattern, Pattern::Indexed(_));
         let is_unsure =

@@ -1,17 +1,19 @@
 //! Writing a static, little-endian ELF64 executable.
 
 use super::platform::Platform;
+use ::object::write::elf::{FileHeader, ProgramHeader, Writer};
+use ::object::{Endianness, elf};
 
 /// The largest page of either platform, to which segments are aligned.
 pub const SEGMENT_ALIGNMENT: usize = 64 << 10;
 
-const READ_EXECUTE: u64 = 5;
-const READ_WRITE: u64 = 6;
+const READ_EXECUTE: u32 = elf::PF_R | elf::PF_X;
+const READ_WRITE: u32 = elf::PF_R | elf::PF_W;
 
 /// A part of a process's memory.
 pub struct Segment<'a> {
     pub address: u64,
-    permissions: u64,
+    permissions: u32,
     /// The first bytes. The rest are zero.
     pub bytes: &'a [u8],
     pub size: u64,
@@ -38,32 +40,39 @@ impl<'a> Segment<'a> {
 
 /// The file of a program that starts at `entry`. The segments come by rising address.
 pub fn executable(platform: Platform, entry: u64, segments: &[Segment]) -> Vec<u8> {
-    const HEADER_BYTES: u64 = 64;
-    const PROGRAM_HEADER_BYTES: u64 = 56;
-    const EXECUTABLE: u64 = 2;
-    const VERSION: u64 = 1;
-    const LOAD: u64 = 1;
+    let mut image = Vec::new();
+    let mut writer = Writer::new(Endianness::Little, true, &mut image);
+    writer.reserve_file_header();
+    writer.reserve_program_headers(segments.len() as u32);
+    let offsets: Vec<_> =
+        segments.iter().map(|it| writer.reserve(it.bytes.len(), SEGMENT_ALIGNMENT)).collect();
 
-    let mut headers = vec![
-        u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"),
-        0,
-        EXECUTABLE | u64::from(platform.elf_machine()) << 16 | VERSION << 32,
-        entry,
-        HEADER_BYTES,
-        0,
-        HEADER_BYTES << 32 | PROGRAM_HEADER_BYTES << 48,
-        segments.len() as u64,
-    ];
-    let mut image = vec![0; SEGMENT_ALIGNMENT];
-    for &Segment { address, permissions, bytes, size } in segments {
-        image.resize(image.len().next_multiple_of(SEGMENT_ALIGNMENT), 0);
-        let (offset, length) = (image.len() as u64, bytes.len() as u64);
-        let (kind, alignment) = (LOAD | permissions << 32, SEGMENT_ALIGNMENT as u64);
-        headers.extend([kind, offset, address, address, length, size, alignment]);
-        image.extend_from_slice(bytes);
+    let header = FileHeader {
+        os_abi: elf::ELFOSABI_NONE,
+        abi_version: 0,
+        e_type: elf::ET_EXEC,
+        e_machine: platform.elf_machine(),
+        e_entry: entry,
+        e_flags: 0,
+    };
+    writer.write_file_header(&header).expect("the header comes first");
+    writer.write_align_program_headers();
+    for (segment, &offset) in segments.iter().zip(&offsets) {
+        writer.write_program_header(&ProgramHeader {
+            p_type: elf::PT_LOAD,
+            p_flags: segment.permissions,
+            p_offset: offset as u64,
+            p_vaddr: segment.address,
+            p_paddr: segment.address,
+            p_filesz: segment.bytes.len() as u64,
+            p_memsz: segment.size,
+            p_align: SEGMENT_ALIGNMENT as u64,
+        });
     }
-    let headers = to_bytes(&headers);
-    image[..headers.len()].copy_from_slice(&headers);
+    for (segment, offset) in segments.iter().zip(offsets) {
+        writer.pad_until(offset);
+        writer.write(segment.bytes);
+    }
     image
 }
 

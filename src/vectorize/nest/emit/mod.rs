@@ -8,57 +8,145 @@ mod rows;
 mod tile;
 
 use super::Plan;
+use super::faults::Strips;
 use super::form::{Carried, Nest};
 use super::plan::Tiling;
 use crate::ir::{Node, Op};
 use crate::target::Machine;
+use crate::vectorize::emit::block_before;
+use crate::vectorize::emit::gate::Gate;
 use crate::vectorize::emit::writer::{Inputs, Width, Writer};
-use crate::vectorize::graph::{BOOL, Expr, reduction_of};
-use crate::vectorize::loops::edges;
+use crate::vectorize::graph::{BOOL, Expr, Input, Kind, reduction_of};
+use crate::vectorize::loops::{Loop, edges};
+use crate::vectorize::plan::ENDLESS;
+use core::ops::Range;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, Function, Value};
 use tile::{Tile, Vectors};
 
-/// Fills `entry`, a new block with the parameters of the lane loop's `header`.
+/// Fills `entry`, a new block with the parameters of the lane loop's header.
 pub(in crate::vectorize) fn emit(
     func: &mut Function,
     source: &Function,
     plan: Plan,
-    [entry, header]: [Block; 2],
+    outer: &Loop,
+    entry: Block,
     machine: &Machine,
 ) {
-    let Plan { mut graph, nest, checks, tiling, .. } = plan;
+    let Plan { mut graph, nest, checks, tiling, strips, .. } = plan;
     let params = func.dfg.block_params(entry).to_vec();
-    let inputs = Inputs::Local { entry, memory: Vec::new() };
     let width = Width { lanes: tiling.lanes, vscale: machine.vscale() };
-    let mut out = Writer::new(func, &mut graph, source, inputs, entry, width);
-    out.locate(source.layout.first_inst(header));
+    let location = source.layout.first_inst(outer.header);
+    // The scalar nest runs the first lane, and then the gate leads to the tiles.
+    let gate = strips.as_ref().map(|_| {
+        let first = block_before(func, outer.header);
+        (first, Gate::add(func, outer, first, 1, 0))
+    });
 
-    let least = tiling.least_count.into();
+    let inputs = Inputs::Local { entry, memory: Vec::new() };
+    let mut out = Writer::new(func, &mut graph, source, inputs, entry, width);
+    out.locate(location);
+    let scalar = Scalar { header: outer.header, gate: gate.as_ref().map(|(_, gate)| gate.block) };
+    let (target, unchanged) = scalar.for_good(&mut out, params.clone());
+    let least = i64::from(tiling.least_count) + i64::from(gate.is_some());
     let is_long = out.graph.compare(IntCC::UnsignedGreaterThanOrEqual, nest.count, least);
     for check in [is_long].into_iter().chain(checks) {
-        out.require(check, (header, &params));
+        out.require(check, (target, &unchanged));
     }
-    let start = out.new_block([]);
-    out.switch_to(start);
-    let mut sums = tiles(&mut out, &nest, tiling).into_iter();
 
+    let (Some((first, gate)), Some(strips)) = (gate, strips) else {
+        let [zero, count] = [out.int(I64, 0), out.invariant(nest.count)];
+        let sums = tiles(&mut out, &nest, tiling, zero..count, &params);
+        return finish(&mut out, &nest, scalar, &sums);
+    };
+    out.jump((first, &params));
+
+    let inputs = Inputs::Local { entry, memory: gate.memory.clone() };
+    let mut out = Writer::new(func, &mut graph, source, inputs, gate.vectors, width);
+    out.locate(location);
+    let sums = strip(&mut out, &nest, tiling, &strips, &gate);
+    finish(&mut out, &nest, scalar, &sums);
+}
+
+/// The way into the scalar nest.
+#[derive(Clone, Copy)]
+struct Scalar {
+    header: Block,
+    gate: Option<Block>,
+}
+
+impl Scalar {
+    /// Where to go, and with what, for it to run all that is left from these parameters.
+    fn for_good(self, out: &mut Writer, mut params: Vec<Value>) -> (Block, Vec<Value>) {
+        if self.gate.is_some() {
+            params.extend([ENDLESS, 0].map(|value| out.int(I64, value)));
+        }
+        (self.gate.unwrap_or(self.header), params)
+    }
+}
+
+/// Runs the lanes that stay within the pages of the one that the scalar nest has just run. Goes on
+/// only if they are the last, and then gives the result of each reduction.
+fn strip(
+    out: &mut Writer,
+    nest: &Nest,
+    tiling: Tiling,
+    strips: &Strips,
+    gate: &Gate,
+) -> Vec<Value> {
+    let params = out.func.dfg.block_params(gate.vectors).to_vec();
+    let graph = &mut *out.graph;
+    let primed = graph.make(I64, Kind::Input(Input::PrimedLane));
+    let first = graph.with_const(Op::Iadd, primed, 1);
+    let left = graph.sub(nest.count, first);
+    let length = graph.binary(Op::Umin, strips.room, left);
+    let end = graph.add(first, length);
+    let has_more = graph.icmp(IntCC::UnsignedLessThan, end, nest.count);
+
+    // The scalar nest runs too short a strip, and with it the lane that enters a page.
+    let is_long =
+        graph.compare(IntCC::UnsignedGreaterThanOrEqual, length, tiling.least_count.into());
+    let (with_next, endless) = (graph.with_const(Op::Iadd, length, 1), graph.int(I64, ENDLESS));
+    let budget = graph.select(has_more, with_next, endless);
+    let handover = [budget, end].map(|expr| out.invariant(expr));
+    out.require(is_long, (gate.block, &[&params[..], &handover].concat()));
+
+    let lanes = out.invariant(first)..out.invariant(end);
+    let has_more = out.invariant(has_more);
+    let sums = tiles(out, nest, tiling, lanes.clone(), &params);
+    let mut next = params_at(out, nest, end, &sums);
+    next.extend([out.int(I64, 1), lanes.end]);
+    out.branch_if(has_more, (gate.block, &next));
+    sums
+}
+
+/// Leaves the nest once the vectors have run all their lanes, or lets the scalar nest end it.
+fn finish(out: &mut Writer, nest: &Nest, scalar: Scalar, sums: &[Value]) {
     if let Some(leave) = &nest.leave {
         let last = out.graph.with_const(Op::Isub, nest.count, 1);
         let values: Vec<_> =
-            leave.arguments.iter().map(|&it| in_iteration(&mut out, it, last)).collect();
+            leave.arguments.iter().map(|&it| in_iteration(out, it, last)).collect();
         let target = edges(out.func, leave.branch)[leave.edge].block(&out.func.dfg.value_lists);
         out.jump((target, &values));
     } else {
-        let next = |carried: &Carried| match *carried {
-            Carried::Induction(closed) => in_iteration(&mut out, closed, nest.count),
-            Carried::Reduction { .. } => sums.next().expect("each reduction has a result"),
-        };
-        let values: Vec<_> = nest.carried.iter().map(next).collect();
-        out.jump((header, &values));
+        let params = params_at(out, nest, nest.count, sums);
+        let (target, values) = scalar.for_good(out, params);
+        out.jump((target, &values));
     }
+    // No more invariants are needed, so their block can end.
+    let start = out.func.layout.next_block(out.setup).expect("the tiles follow it");
     out.ahead(|out| out.jump((start, &[])));
+}
+
+/// The parameters of the lane loop's header in the iteration with this number.
+fn params_at(out: &mut Writer, nest: &Nest, number: Expr, sums: &[Value]) -> Vec<Value> {
+    let mut sums = sums.iter().copied();
+    let param = |carried: &Carried| match *carried {
+        Carried::Induction(closed) => in_iteration(out, closed, number),
+        Carried::Reduction { .. } => sums.next().expect("each reduction has a result"),
+    };
+    nest.carried.iter().map(param).collect()
 }
 
 fn in_iteration(out: &mut Writer, expr: Expr, number: Expr) -> Value {
@@ -66,19 +154,29 @@ fn in_iteration(out: &mut Writer, expr: Expr, number: Expr) -> Value {
     out.invariant(value)
 }
 
-/// Runs all the lanes, and gives the result of each reduction.
-fn tiles(out: &mut Writer, nest: &Nest, tiling: Tiling) -> Vec<Value> {
-    let reductions = nest.carried.iter().filter_map(|carried| match *carried {
-        Carried::Reduction { initial, op, term } => Some((initial, op, term)),
-        Carried::Induction(_) => None,
-    });
-    let mut first = vec![out.int(I64, 0)];
-    first.extend(reductions.clone().map(|(initial, ..)| out.invariant(initial)));
+/// Runs `lanes`, before which the lane loop has `params`, and gives the result of each reduction.
+/// The block of invariants is left open.
+fn tiles(
+    out: &mut Writer,
+    nest: &Nest,
+    tiling: Tiling,
+    lanes: Range<Value>,
+    params: &[Value],
+) -> Vec<Value> {
+    let start = out.new_block([]);
+    out.switch_to(start);
+    let (mut first, mut reductions) = (vec![lanes.start], Vec::new());
+    for (carried, &param) in nest.carried.iter().zip(params) {
+        if let Carried::Reduction { op, term } = *carried {
+            first.push(param);
+            reductions.push((op, term));
+        }
+    }
     let header = out.block_like(&first);
     out.jump((header, &first));
     let mut state = out.switch_to(header);
 
-    let (index, count) = (state[0], out.invariant(nest.count));
+    let (index, count) = (state[0], lanes.end);
     let mut ahead = |vectors: u32| {
         let lanes = out.lanes_times(vectors.into());
         let lanes = out.invariant(lanes);
@@ -109,7 +207,7 @@ fn tiles(out: &mut Writer, nest: &Nest, tiling: Tiling) -> Vec<Value> {
         .then(|| starts.iter().map(|&start| lanes_below(tile.out, start, count)).collect());
     tile.run(&nest.body, &masks);
 
-    for (sum, (_, op, term)) in state[1..].iter_mut().zip(reductions) {
+    for (sum, (op, term)) in state[1..].iter_mut().zip(reductions) {
         for (position, terms) in tile.vectors(term).into_iter().enumerate() {
             let out = &mut *tile.out;
             let fresh = match &masks {

@@ -8,7 +8,7 @@ use crate::vectorize::legality::Direction;
 use crate::vectorize::nest::form::{Access, InnerLoop, LoopId, Nest, Statement};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
-use cranelift_codegen::ir::{Type, Value};
+use cranelift_codegen::ir::{Inst, Type, Value};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -16,7 +16,7 @@ use smallvec::{SmallVec, smallvec};
 pub(super) type Vectors = SmallVec<[Value; 4]>;
 
 /// The lanes that run, of which there is at least one, or `None` if all do.
-type Active = Option<Vectors>;
+pub(super) type Active = Option<Vectors>;
 
 /// What has been computed on every path to the current block.
 #[derive(Clone, Default)]
@@ -31,11 +31,13 @@ pub(super) struct Tile<'a, 'w> {
     /// The number of each vector's first lane.
     pub starts: Vectors,
     pub known: Known,
+    /// What each iteration of a block has for a store that is made once the block ends.
+    pub deferred: FxHashMap<Inst, Vec<Vectors>>,
 }
 
 impl<'a, 'w> Tile<'a, 'w> {
     pub fn new(out: &'a mut Writer<'w>, nest: &'a Nest, starts: Vectors) -> Self {
-        Self { out, nest, starts, known: Known::default() }
+        Self { out, nest, starts, known: Known::default(), deferred: FxHashMap::default() }
     }
 
     pub fn vector_type(&self, lane: Type) -> Type {
@@ -49,6 +51,10 @@ impl<'a, 'w> Tile<'a, 'w> {
                 Statement::Access(load)
                     if load.direction == Direction::Load
                         && self.known.vectors.contains_key(&load.value) => {}
+                Statement::Access(store) if self.deferred.contains_key(&store.inst) => {
+                    let values = self.vectors(store.value);
+                    self.deferred.entry(store.inst).or_default().push(values);
+                }
                 Statement::Access(access) => self.access(access, active),
                 Statement::Loop(id) => self.inner_loop(id, active),
                 Statement::Exit { .. } => unreachable!("the checks have ruled it out"),
@@ -134,9 +140,13 @@ impl<'a, 'w> Tile<'a, 'w> {
         for param in &inner.params {
             first.extend(self.values_for(param.local, param.initial));
         }
-        let rows = self.nest.row_loads(self.out.graph, id, self.out.width.lanes);
-        if !rows.is_empty() && active.is_none() && self.out.width.vscale.is_some() {
-            first = self.blocks(inner, &rows, first);
+        let rows = self.nest.rows(self.out.graph, id, self.out.width.lanes);
+        if let Some(count) = self.nest.plain_count(id)
+            && (is_divergent || !rows.is_empty())
+            && self.out.width.vscale.is_some()
+        {
+            let common = self.common_iterations(count, active);
+            first = self.blocks(inner, &rows, common, first);
         }
         if is_divergent {
             // Such a loop also carries the lanes that are left, and the results of the others.

@@ -169,10 +169,10 @@ impl Lifter<'_> {
         let frame = self.body(self.lane_loop, None)?;
         let nexts = self.merge(&frame.pending).ok_or(Reason::FewIterations)?.arguments;
         for (position, param) in params.iter().enumerate() {
-            let (current, initial) = (self.values[param].0, initials[position]);
+            let current = self.values[param].0;
             let carried = match steps[position] {
                 Some(_) => Carried::Induction(current),
-                None => self.reduction(current, initial, nexts[position])?,
+                None => self.reduction(current, nexts[position])?,
             };
             self.nest.carried.push(carried);
         }
@@ -187,7 +187,7 @@ impl Lifter<'_> {
         }
     }
 
-    fn reduction(&self, current: Expr, initial: Expr, next: Expr) -> Result<Carried> {
+    fn reduction(&self, current: Expr, next: Expr) -> Result<Carried> {
         let is_int = is_int(self.graph.ty(next));
         if let Kind::Binary(op, a, b) = self.graph.kind(next)
             && [a, b].contains(&current)
@@ -195,7 +195,7 @@ impl Lifter<'_> {
                 || as_extremum(op).is_some()
                 || (is_int && matches!(op, Op::Iadd | Op::Band | Op::Bor | Op::Bxor)))
         {
-            return Ok(Carried::Reduction { initial, op, term: if a == current { b } else { a } });
+            return Ok(Carried::Reduction { op, term: if a == current { b } else { a } });
         }
         Err(Reason::Recurrence.at(self.graph[next].origin))
     }
@@ -269,7 +269,8 @@ impl Lifter<'_> {
             tail,
             results,
             back_edges: None,
-            row_loads: Vec::new(),
+            count: None,
+            rows: Vec::new(),
         });
         self.frame().statements.push(Statement::Loop(id));
 
