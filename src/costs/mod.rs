@@ -40,7 +40,7 @@ pub(crate) struct Costs {
     pub protection_granule: i64,
     /// The most that the body of an interleaved loop should cost.
     pub interleaving_budget: u32,
-    /// How long an instruction of vector code takes, in hundredths of one of scalar code.
+    /// How long an instruction on a whole register takes, in hundredths of a scalar one.
     pub vector_weight: u32,
 
     /// An operation whose result has the type of its operands.

@@ -61,7 +61,8 @@ pub(super) const AVX2: Costs = Costs {
     dot: x86_dot,
     has_ordered_sum: false,
     record_shuffles: [2, 4, 4],
-    masked_load: 2,
+    // Each checks its page first.
+    masked_load: 5,
     masked_store: Register(2),
     masked_stores_stall: false,
     narrowest_indexed_access: 8,
@@ -83,7 +84,7 @@ pub(super) const AVX2_ZEN5: Costs = Costs {
 pub(super) const AVX2_ZEN: Costs =
     Costs { masked_store: HalfLane(8), masked_stores_stall: false, ..AVX2_ZEN5 };
 
-pub(super) const AVX2_ZEN1: Costs = Costs { vector_weight: 160, ..AVX2_ZEN };
+pub(super) const AVX2_ZEN1: Costs = Costs { vector_weight: 200, ..AVX2_ZEN };
 
 pub(super) const AVX512: Costs = Costs {
     registers: 32,
@@ -137,8 +138,8 @@ pub(super) const SSE: Costs = Costs {
     vector_weight: 100,
     arithmetic: |op, bits, operand| match (op, bits) {
         (Imul, 64) => Register(8),
-        (Popcnt, 32 | 64) => Register(11),
-        (Ishl | Ushr | Sshr | Rotl | Rotr, _) if operand == Operand::Varying => Scalarized(2),
+        (Popcnt, 32 | 64) => Register(14),
+        (Ishl | Ushr | Sshr | Rotl | Rotr, _) if operand == Operand::Varying => Scalarized(4),
         _ => avx2_arithmetic(op, bits, operand),
     },
     conversion: x86_conversion,
@@ -190,11 +191,11 @@ fn avx2_arithmetic(op: Op, bits: u32, operand: Operand) -> Cost {
         (Sdiv | Udiv | Srem | Urem, _) if operand != Operand::Constant => {
             return Scalarized(DIVISION);
         }
-        (Sdiv | Udiv | Srem | Urem, 64) => 17,
+        (Sdiv | Udiv | Srem | Urem, 64) => 26,
         (Sdiv | Udiv | Srem | Urem, 8 | 32) => 8,
         (Sdiv | Udiv | Srem | Urem, _) => 4,
         (Fdiv | Sqrt, _) => DIVISION,
-        (Umulhi | Smulhi, 64) => 14,
+        (Umulhi | Smulhi, 64) => 22,
         (Smulhi, 8) => 12,
         (Umulhi | Smulhi, 8 | 32) | (Imul, 8 | 64) => 5,
         (Rotl | Rotr, 8) if operand == Operand::Varying => 32,
@@ -204,6 +205,7 @@ fn avx2_arithmetic(op: Op, bits: u32, operand: Operand) -> Cost {
         (Smin | Smax | Umin | Umax | Iabs, 64) => 3,
         (UaddSat | UsubSat | AvgRound, 32 | 64) => 3,
         (SaddSat | SsubSat, 32 | 64) => 8,
+        (Popcnt, 32) => 10,
         (Bitrev, 16..) => 16,
         (Fmin | Fmax | Popcnt | Bitrev, _) => 7,
         (Clz | Ctz | Cls, _) => 14,

@@ -252,8 +252,12 @@ fn nests_agree() {
 fn nests_of_every_shape_agree() {
     let program =
         Program::new(&["-DCASES=\"nest_shapes.c\"", SMALL_SQUARES, "tests/loops/harness.c"]);
-    let remarks = agree_everywhere(&program, "nest_shapes", 18);
-    assert!(saying(&remarks, "inner loop").len() >= 12, "{remarks}");
+    let remarks = agree_everywhere(&program, "nest_shapes", 26);
+    let taken = saying(&remarks, "inner loop");
+    assert!(taken.len() >= 19, "{remarks}");
+    for name in ["int_stencil", "padded_stencil", "clamped_filter", "causal_filter", "symmetric"] {
+        assert!(taken.contains(&name), "{remarks}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@
 //! je      slow
 //! vtestps mask, mask
 //! cmove   end, rsp                ; a branch here would depend on the data
-//! vpmaskmovd result, mask, [end - 32]
+//! vmaskmovps result, mask, [end - 32]
 //! ```
 //!
 //! The slow path goes lane by lane.
@@ -70,7 +70,8 @@ impl Assembler<'_, '_> {
             let form = access.by_lane(Form::VpmaskmovdStore, Form::VpmaskmovqStore);
             self.form(form, size, &[memory, mask.into(), data.into()]);
         } else {
-            let form = access.by_lane(Form::Vpmaskmovd, Form::Vpmaskmovq);
+            // Zen 1 has the integer forms of the load in microcode.
+            let form = access.by_lane(Form::Vmaskmovps, Form::Vmaskmovpd);
             self.form(form, size, &[data.into(), mask.into(), memory]);
         }
         self.out.bind(slow.resume);

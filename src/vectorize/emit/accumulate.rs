@@ -6,7 +6,7 @@ use super::writer::Writer;
 use crate::ir::{Node, Op, Signedness, VectorType};
 use crate::vectorize::graph::{BOOL, CarriedId, Expr, Kind, reduction_of};
 use crate::vectorize::legality::{Argmin, Role, Term};
-use crate::vectorize::plan::{Accumulator, Dot, Update};
+use crate::vectorize::plan::{Accumulator, Dot, Outcome, Update};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Type, Value};
@@ -210,10 +210,15 @@ impl Emitter<'_> {
     fn at_winner(&mut self, id: CarriedId, argmin: Argmin, value: Expr, state: &[Value]) -> Value {
         let (winner, position) = self.winner(argmin, state);
         let initial = self.out.invariant(self.plan.legal.carried[id].initial);
-        let Some((start, step)) = self.out.graph.as_affine(value).filter(|_| id != argmin.holder)
-        else {
+        if id == argmin.holder || !self.out.graph.is_affine(value) {
             return self.out.op(Op::ExtractLastActive, [state[self.slot_of(id)], winner, initial]);
-        };
+        }
+        self.at_position(value, position, initial)
+    }
+
+    /// An affine `value` in the iteration with this number from 1, or `initial` if that is zero.
+    fn at_position(&mut self, value: Expr, position: Value, initial: Value) -> Value {
+        let (start, step) = self.out.graph.as_affine(value).expect("it is affine");
         let number = match self.out.ty(position) {
             I64 => position,
             _ => self.out.typed(I64, Node::Unary { op: Op::Uextend, a: position }),
@@ -285,8 +290,10 @@ impl Emitter<'_> {
         if let Some(reduce) = reduction_of(op) {
             let all = out.typed(out.ty(lanes).mask(), Node::Nullary { op: Op::MaskTrue });
             let reduced = out.op(reduce, [lanes, all]);
-            let Some((sign, wide_op)) = accumulator.widening else {
-                return out.op(op, [scalar, reduced]);
+            let (sign, wide_op) = match accumulator.outcome {
+                Outcome::Itself => return out.op(op, [scalar, reduced]),
+                Outcome::LastOf(value) => return self.at_position(value, reduced, scalar),
+                Outcome::Widened(sign, wide_op) => (sign, wide_op),
             };
             let extend = if sign == Signedness::Signed { Op::Sextend } else { Op::Uextend };
             let extended = out.typed(out.ty(scalar), Node::Unary { op: extend, a: reduced });

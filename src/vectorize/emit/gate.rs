@@ -38,8 +38,8 @@ pub(in crate::vectorize) struct Gate {
 }
 
 impl Gate {
-    /// Ends `entry` with a jump to a new gate, and sends the loop's back edges there too.
-    pub fn add(func: &mut Function, inner: &Loop, entry: Block, peeled: u32, pages: usize) -> Self {
+    /// Adds a gate that remembers so many `pages`, and sends the loop's back edges there.
+    pub fn add(func: &mut Function, inner: &Loop, pages: usize) -> Self {
         let [block, vectors] = [(); 2].map(|()| block_before(func, inner.header));
         let latch = block_like(func, inner.header);
         let last = inner.latches.last().and_then(|&branch| func.layout.inst_block(branch));
@@ -52,12 +52,6 @@ impl Gate {
         let memory: Vec<_> = (0..=pages).map(|_| func.dfg.append_block_param(block, I64)).collect();
         let location = func.layout.first_inst(inner.header).map(|inst| func.srcloc(inst));
         let mut cursor = FuncCursor::new(func).with_srcloc(location.unwrap_or_default());
-
-        cursor.goto_bottom(entry);
-        let mut values = cursor.func.dfg.block_params(entry).to_vec();
-        let constants = [peeled.into(), 0].into_iter().chain([NO_PAGE].repeat(pages));
-        values.extend(constants.map(|constant| cursor.ins().iconst(I64, constant)));
-        cursor.ins().jump(block, &arguments(&values));
 
         cursor.goto_bottom(latch);
         let one = cursor.ins().iconst(I64, 1);
@@ -74,6 +68,18 @@ impl Gate {
         let first = arguments(&[&params[..], &[budget]].concat());
         cursor.ins().brif(budget, inner.header, &first, vectors, &arguments(&params));
         Self { block, vectors, memory }
+    }
+
+    /// Ends `entry` with a jump to the gate, which has the scalar loop run `peeled` iterations.
+    pub(super) fn enter(&self, func: &mut Function, entry: Block, peeled: u32) {
+        let mut values = func.dfg.block_params(entry).to_vec();
+        let location = func.layout.first_inst(self.block).map(|inst| func.srcloc(inst));
+        let cursor = FuncCursor::new(func).with_srcloc(location.unwrap_or_default());
+        let mut cursor = cursor.at_bottom(entry);
+        let pages = self.memory[1..].iter().map(|_| NO_PAGE);
+        let constants = [peeled.into(), 0].into_iter().chain(pages);
+        values.extend(constants.map(|constant| cursor.ins().iconst(I64, constant)));
+        cursor.ins().jump(self.block, &arguments(&values));
     }
 }
 

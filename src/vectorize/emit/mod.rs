@@ -152,7 +152,8 @@ pub(super) fn emit(
             let plans = || versions.iter().map(|version| &version.plan);
             let peeled = plans().map(|plan| plan.legal.paging.peeled).max().unwrap_or(0);
             let pages = plans().map(|plan| plan.body.known_pages()).max().unwrap_or(0);
-            let gate = Gate::add(&mut func, inner, entry, peeled, pages);
+            let gate = Gate::add(&mut func, inner, pages);
+            gate.enter(&mut func, entry, peeled);
             (exits.resume, exits.pages) = (gate.block, Some(pages as u32));
             (entry, memory) = (gate.vectors, gate.memory);
         }
@@ -180,7 +181,7 @@ pub(super) fn emit(
 }
 
 /// A new, empty block in front of `other`, with the same parameters.
-pub(super) fn block_before(func: &mut Function, other: Block) -> Block {
+fn block_before(func: &mut Function, other: Block) -> Block {
     let block = block_like(func, other);
     func.layout.insert_block(block, other);
     block

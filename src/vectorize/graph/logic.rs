@@ -8,7 +8,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use smallvec::SmallVec;
 
 /// An ordering of two integers: `less < greater`, or `less <= greater` if it is not strict.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Order {
     pub less: Expr,
     pub greater: Expr,

@@ -16,6 +16,7 @@ use cranelift_codegen::ir::{Block, Inst, Type};
 pub(super) struct LoopId(u32);
 entity_impl!(LoopId, "loop");
 
+#[derive(Clone)]
 pub(super) struct Nest {
     /// How many iterations of the lane loop vectors may run.
     pub count: Expr,
@@ -39,6 +40,7 @@ pub(super) enum Carried {
     Reduction { op: Op, term: Expr },
 }
 
+#[derive(Clone)]
 pub(super) struct Leave {
     pub branch: Inst,
     /// Which of the branch's edges leaves.

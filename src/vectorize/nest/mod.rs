@@ -14,10 +14,12 @@
 //! their own order. So a float sum that no vector could reorder gives the scalar bits. It is legal
 //! if no two lanes meet in memory, which is checked once, before the nest.
 //!
-//! The steps are those of a single loop. [`lift`] restates the nest as a [`Nest`], [`bounds`],
+//! The steps are those of a single loop. [`lift`] restates the nest as a [`Nest`], [`borders`] cuts
+//! it down, [`bounds`],
 //! [`dependence`] and [`faults`] find the checks, [`plan`] prices it and [`emit`] writes it in
 //! front of the scalar nest, whose inner loops are still vectorized for when a check fails.
 
+mod borders;
 mod bounds;
 mod dependence;
 mod emit;
@@ -64,6 +66,9 @@ pub(super) struct Plan {
     /// What must hold before it starts.
     checks: Vec<Expr>,
     tiling: Tiling,
+    /// How many iterations the scalar nest runs before the first lane, if it has borders.
+    border: Option<Expr>,
+
     /// Where it must stop for the scalar nest to enter a page, if it may fault.
     strips: Option<Strips>,
     is_interchanged: bool,
@@ -72,6 +77,9 @@ pub(super) struct Plan {
 impl Plan {
     pub fn new(request: &Request, machine: &Machine) -> Result<Self> {
         let (mut graph, mut nest, mut assumed) = lift::lift(request)?;
+        // The scalar nest runs interchanged loops in the other order, so it cannot run some lanes.
+        let is_interchanged = request.interchanged.is_some();
+        let border = if is_interchanged { None } else { borders::cut(&mut graph, &mut nest) };
         let footprints = dependence::check(&mut graph, &mut nest, &mut assumed)?;
         promote::promote(&mut graph, &mut nest);
         let mut strips = Ok(None);
@@ -81,7 +89,7 @@ impl Plan {
         if assumed.checks.iter().any(|&check| graph.is_false(check)) {
             return Err(Reason::NeverEntered.into());
         }
-        let (mut checks, is_interchanged) = (assumed.checks, request.interchanged.is_some());
+        let mut checks = assumed.checks;
         if is_interchanged {
             checks.push(stays_in_cache(&mut graph, &nest).ok_or(Reason::Unprofitable)?);
         }
@@ -89,13 +97,12 @@ impl Plan {
         // Faults are blamed only for a nest that would otherwise be taken.
         let strips = strips?;
         if let Some(strips) = &strips {
-            // The scalar nest runs its loops in the other order, so it cannot run just one lane.
             if is_interchanged {
                 return Err(Reason::StrictFaults.into());
             }
             tiling.allow_for(&mut graph, strips, &mut checks, request.options)?;
         }
-        Ok(Self { graph, nest, checks, tiling, strips, is_interchanged })
+        Ok(Self { graph, nest, checks, tiling, border, strips, is_interchanged })
     }
 
     /// How many times faster the nest is expected to run, in hundredths.

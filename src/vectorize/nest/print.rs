@@ -14,6 +14,9 @@ impl Plan {
             vec!["nest:".into(), format!("  count {}, {ending}", names.name(nest.count))];
         let checks: Vec<_> = self.checks.iter().map(|&check| names.name(check)).collect();
         lines.push(format!("  checks: {}", checks.join(", ")));
+        if let Some(border) = self.border {
+            lines.push(format!("  after a border of {}", names.name(border)));
+        }
         if let Some(strips) = &self.strips {
             lines.push(format!("  strips of {} after a scalar lane", names.name(strips.room)));
         }

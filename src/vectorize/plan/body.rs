@@ -30,8 +30,18 @@ pub(crate) struct Accumulator {
     /// The scalar's type, or a narrower one that holds every term.
     pub ty: Type,
     pub update: Update,
-    /// How a narrower result is extended, and the operation that then takes it into the scalar.
-    pub widening: Option<(Signedness, Op)>,
+    pub outcome: Outcome,
+}
+
+/// What the lanes of an accumulator stand for, once they are reduced to one.
+#[derive(Clone, Copy)]
+pub(crate) enum Outcome {
+    /// What is to be combined with the scalar.
+    Itself,
+    /// The same, after an extension and by this operation.
+    Widened(Signedness, Op),
+    /// The number, from 1, of the last iteration that has set the scalar to this affine value.
+    LastOf(Expr),
 }
 
 /// What an accumulator holds, and how each vector changes it.
@@ -139,7 +149,8 @@ impl VectorBody {
         let may_hand_back = steps.iter().any(Step::is_check);
         let mut accumulators = Vec::new();
         for (carried, found) in &legal.carried {
-            if let Some(narrow) = narrow_reduction(&mut narrower, carried, found, may_hand_back) {
+            let narrow = narrow_reduction(&mut narrower, carried, found, may_hand_back);
+            if let Some(narrow) = narrow.or_else(|| last_position(&mut narrower, carried, found)) {
                 accumulators.push(narrow);
                 continue;
             }
@@ -150,7 +161,7 @@ impl VectorBody {
                 } else {
                     ty
                 };
-                accumulators.push(Accumulator { carried, ty, update, widening: None });
+                accumulators.push(Accumulator { carried, ty, update, outcome: Outcome::Itself });
             }
         }
         let is_mirrored = is_better_mirrored(&steps, &accumulators);
@@ -262,7 +273,21 @@ fn narrow_reduction(
         value: narrower.low(term.value, bits),
     };
     let update = Update::Lanewise(op, terms.iter().map(narrow).collect());
-    Some(Accumulator { carried: id, ty, update, widening: Some((sign, wide_op)) })
+    Some(Accumulator { carried: id, ty, update, outcome: Outcome::Widened(sign, wide_op) })
+}
+
+/// The last match of a counter, as the greatest number of an iteration that has matched.
+fn last_position(narrower: &mut Narrower, id: CarriedId, carried: &Carried) -> Option<Accumulator> {
+    let Role::Reduction(Combine::Replace, ref terms) = carried.role else { return None };
+    let &[Term { when, value }] = &terms[..] else { return None };
+    let graph = &mut *narrower.graph;
+    if !graph.varies(when) || !matches!(graph.kind(value), Kind::Affine { .. }) {
+        return None;
+    }
+    let one = graph.int(I32, 1);
+    let term = Term { value: graph.affine(one, one), when: narrower.whole(when) };
+    let update = Update::Lanewise(Op::Umax, vec![term]);
+    Some(Accumulator { carried: id, ty: I32, update, outcome: Outcome::LastOf(value) })
 }
 
 /// The type in which an argmin counts iterations.

@@ -7,7 +7,9 @@ use crate::ir::Op;
 use crate::math::Recipes;
 use crate::target::Machine;
 use crate::vectorize::graph::{BOOL, Expr, Graph, Kind, is_int};
-use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern, Promoted, Step, WideAccess};
+use crate::vectorize::legality::{
+    Direction, Legal, PAGE, Pattern, Promoted, Step, Term, WideAccess,
+};
 use cranelift_codegen::ir::Type;
 
 /// Stepping the counter, comparing it and branching.
@@ -58,49 +60,74 @@ fn is_branched(graph: &Graph, legal: &Legal, expr: Expr) -> bool {
     graph[expr].origin.is_some_and(|inst| legal.branched.contains(&inst))
 }
 
-/// One iteration of the scalar loop that `body` stands for: with its arms, and with none.
-pub(in crate::vectorize) fn scalar(
-    graph: &Graph,
-    legal: &Legal,
-    body: &VectorBody,
-    machine: &Machine,
-) -> [u32; 2] {
-    let branch = |when| if graph.is_true(when) { 0 } else { BRANCH };
+/// What a loop costs, by where its data sends its branches.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ByData {
+    /// They go either way, and some are mispredicted.
+    pub typical: u32,
+    /// Nearly every arm is taken, as is predicted.
+    pub dense: u32,
+    /// No arm is taken.
+    pub idle: u32,
+}
+
+/// One iteration of the scalar loop that `body` stands for.
+pub(super) fn scalar(graph: &Graph, legal: &Legal, body: &VectorBody, machine: &Machine) -> ByData {
+    let is_branch = |when| !graph.is_true(when);
     // One access that chooses its array has become a wide access for each, and takes no branch.
     let is_choice = |wide: &WideAccess| {
         let is_other_arm =
             |other: &WideAccess| other.inst == wide.inst && graph.excludes(other.when, wide.when);
-        !graph.is_true(wide.when) && body.wide_accesses().any(is_other_arm)
+        is_branch(wide.when) && body.wide_accesses().any(is_other_arm)
     };
-    let access = |wide: &WideAccess| {
-        let extra = match wide.pattern {
-            Pattern::Bits { .. } => 4,
+    let (mut work, mut skipped, mut branches) = (LOOP, 0, 0);
+    for wide in body.wide_accesses() {
+        let extra = if matches!(wide.pattern, Pattern::Bits { .. }) { 4 } else { 0 };
+        let own = wide.values().count() as u32 + extra;
+        work += own;
+        if wide.inst.is_some_and(|inst| legal.branched.contains(&inst)) {
+            skipped += own;
+        }
+        if is_branch(wide.when) && !is_choice(wide) {
             // A filter's branch is hard to predict.
-            Pattern::Appended { .. } => branch(wide.when),
-            _ => 0,
-        };
-        let branch = if is_choice(wide) { 0 } else { branch(wide.when) };
-        wide.values().count() as u32 + branch + extra
-    };
-    let updates =
-        body.accumulators.iter().flat_map(|a| a.update.terms()).map(|t| 1 + branch(t.when));
-    let roots = body.wide_accesses().flat_map(WideAccess::roots).chain(body.update_roots());
-    let roots = varying(graph, roots);
-    let operations = roots.iter().map(|&expr| scalar_operation(graph, expr));
-    let arms = roots.iter().filter(|&&expr| is_branched(graph, legal, expr));
-    let is_skipped =
-        |wide: &&WideAccess| wide.inst.is_some_and(|inst| legal.branched.contains(&inst));
-    // One branch of those that the accesses are charged with remains.
-    let skipped =
-        body.wide_accesses().filter(is_skipped).map(&access).sum::<u32>().saturating_sub(BRANCH);
-    let skipped = skipped + arms.map(|&expr| scalar_operation(graph, expr)).sum::<u32>();
-    let work: u32 = operations.chain(body.wide_accesses().map(access)).chain(updates).sum();
+            branches += if matches!(wide.pattern, Pattern::Appended { .. }) { 2 } else { 1 };
+        }
+    }
+    for term in body.accumulators.iter().flat_map(|accumulator| accumulator.update.terms()) {
+        work += 1;
+        branches += u32::from(is_branch(term.when));
+    }
+    let mut logic = 0;
+    for expr in
+        varying(graph, body.wide_accesses().flat_map(WideAccess::roots).chain(body.update_roots()))
+    {
+        let own = scalar_operation(graph, expr);
+        // Conditions that are negated and combined stand for mere branches.
+        if graph.ty(expr) == BOOL && matches!(graph.kind(expr), Kind::Unary(..) | Kind::Binary(..))
+        {
+            logic += own;
+            continue;
+        }
+        work += own;
+        if is_branched(graph, legal, expr) {
+            skipped += own;
+        }
+    }
+
     let is_reloaded = |place: &Promoted| {
         let initial = legal.carried[place.carried].initial;
         graph.ty(initial).is_float() && place.is_variable(graph, &legal.carried)
     };
     let reload = if legal.promoted.iter().any(is_reloaded) { RELOAD_LATENCY } else { 0 };
-    [work, work - skipped].map(|work| (work + LOOP).max(latency(body, machine) + reload))
+    let wait = latency(body, machine, |_| true) + reload;
+    let idle_wait = latency(body, machine, |term| !is_branch(term.when));
+    // A branch round an arm is a taken one, and ends the fetch of a cycle.
+    let idle = if skipped > 0 { work - skipped + BRANCH } else { work };
+    ByData {
+        typical: (work + logic + BRANCH * branches).max(wait),
+        dense: work.max(wait),
+        idle: idle.max(if idle_wait > 0 { idle_wait + reload } else { 0 }),
+    }
 }
 
 /// Whether a conditional load of `ty` reads all its lanes when they share a page with one that is
@@ -112,9 +139,11 @@ pub(crate) fn reads_within_page(machine: &Machine, ty: Type) -> bool {
 
 /// The least cost of a lane, which a chain of ordered additions sets. A target that has them as
 /// one instruction is priced by instructions alone, in scalar code too.
-fn latency(body: &VectorBody, machine: &Machine) -> u32 {
+fn latency(body: &VectorBody, machine: &Machine, is_added: impl Fn(&Term) -> bool) -> u32 {
     let chain = |accumulator: &Accumulator| match &accumulator.update {
-        Update::OrderedSum(terms) if !machine.costs().has_ordered_sum => terms.len() as u32,
+        Update::OrderedSum(terms) if !machine.costs().has_ordered_sum => {
+            terms.iter().filter(|term| is_added(term)).count() as u32
+        }
         _ => 0,
     };
     body.accumulators.iter().map(chain).max().unwrap_or(0) * FLOAT_LATENCY
@@ -163,8 +192,16 @@ impl Model<'_> {
 
     /// One vector, without the loop's own instructions.
     pub fn vector(&self, masking: Masking) -> u32 {
+        self.work(masking).max(self.waiting())
+    }
+
+    fn waiting(&self) -> u32 {
+        latency(self.body, self.machine, |_| true) * self.lanes()
+    }
+
+    fn work(&self, masking: Masking) -> u32 {
         if self.body.lanes == SEGMENT_LANES {
-            return self.segments(masking).max(latency(self.body, self.machine) * self.lanes());
+            return self.segments(masking);
         }
         let live = varying(self.graph, self.body.roots());
         let steps = self.body.steps.iter().map(|step| match step {
@@ -179,24 +216,41 @@ impl Model<'_> {
 
         // Values in more than four registers each soon have to be spilled.
         let widest = live.iter().map(|&expr| self.registers(self.graph.ty(expr))).max();
-        let work = if widest > Some(4) { work + work / 4 } else { work };
-        work.max(latency(self.body, self.machine) * self.lanes())
+        if widest > Some(4) { work + work / 4 } else { work }
     }
 
-    /// The time of a vector that costs `work`. Waiting for a chain of additions takes no longer.
-    pub fn weighted(&self, work: u32) -> u32 {
-        let waiting = latency(self.body, self.machine) * self.lanes();
-        if work <= waiting { work } else { work * self.costs().vector_weight / 100 }
-    }
+    /// How long a vector takes, in the terms of [`scalar`].
+    pub(super) fn time(&self, legal: &Legal, masking: Masking) -> ByData {
+        let (graph, weight) = (self.graph, self.costs().vector_weight);
+        let is_in_registers = |wide: &&WideAccess| {
+            matches!(wide.pattern, Pattern::Records { .. })
+                && (wide.direction == Direction::Load || graph.is_true(wide.when))
+        };
+        let sparse = self.body.sparse.as_ref().map_or(0, |sparse| self.sparse(sparse));
+        let others = self.body.wide_accesses().filter(|wide| !is_in_registers(wide));
+        let operations = varying(graph, self.body.roots()).into_iter();
+        let operations: Vec<_> = operations.map(|expr| (expr, self.operation(expr))).collect();
+        let is_scalarized = |cost: u32| cost >= self.lanes() * DIVISION;
+        let scalarized = operations.iter().map(|&(_, cost)| cost).filter(|&it| is_scalarized(it));
+        let by_lane =
+            sparse + others.map(|it| self.wide(it, masking)).chain(scalarized).sum::<u32>();
+        let work = by_lane + self.work(masking).saturating_sub(by_lane) * weight / 100;
 
-    /// What a vector saves if no lane takes an arm. An operation that is done lane by lane does
-    /// not count, since one lane that wants it costs as much as all.
-    pub fn skippable(&self, legal: &Legal) -> u32 {
-        let mut arms = varying(self.graph, self.body.roots());
-        arms.retain(|&expr| is_worth_a_branch(self.graph, legal, expr));
-        let costs = arms.into_iter().map(|expr| self.operation(expr));
-        let lanes = self.body.sparse.as_ref().map_or(0, |sparse| self.sparse(sparse) - 2 * BRANCH);
-        costs.filter(|&cost| cost < self.lanes() * DIVISION).sum::<u32>() + lanes
+        // An operation that is done lane by lane is not skipped, since one lane that wants it
+        // costs as much as all.
+        let is_skipped = |&&(expr, cost): &&(Expr, u32)| {
+            is_worth_a_branch(graph, legal, expr) && !is_scalarized(cost)
+        };
+        let arms: u32 = operations.iter().filter(is_skipped).map(|&(_, cost)| cost).sum();
+        let skipped = arms * weight / 100 + sparse.saturating_sub(2 * BRANCH);
+
+        // Taking the lanes apart for a chain of additions is not wholly hidden by it.
+        let with_wait = |work: u32| work.max(self.waiting()) + work.min(self.waiting()) / 4;
+        ByData {
+            typical: with_wait(work),
+            dense: with_wait(work + sparse / 2),
+            idle: with_wait(work.saturating_sub(skipped)),
+        }
     }
 
     /// The loop over the lanes that are on, which are taken to be half of them.

@@ -11,7 +11,7 @@ mod stages;
 mod strip;
 mod width;
 
-pub(super) use body::{Accumulator, Dot, Update, VectorBody};
+pub(super) use body::{Accumulator, Dot, Outcome, Update, VectorBody};
 
 pub(super) use cost::{is_worth_a_branch, reads_within_page};
 pub(super) use segments::{SEGMENT_LANES, is_contiguous, moves_as_segment, scattered_type};
@@ -65,8 +65,11 @@ impl Plan {
         }
         let has =
             |is_such: fn(&Update) -> bool| body.accumulators.iter().any(|it| is_such(&it.update));
-        if has(|it| matches!(it, Update::Position(..))) {
-            let is_short = graph.compare(IntCC::UnsignedLessThan, legal.count, i32::MAX.into());
+        let finds_last =
+            body.accumulators.iter().any(|it| matches!(it.outcome, Outcome::LastOf(_)));
+        if finds_last || has(|it| matches!(it, Update::Position(..))) {
+            let most = i64::from(i32::MAX) / i64::from(legal.copies);
+            let is_short = graph.compare(IntCC::UnsignedLessThan, legal.count, most);
             legal.checks.extend(Some(is_short).filter(|&check| !graph.is_true(check)));
         }
         // These are written out for a known number of lanes.

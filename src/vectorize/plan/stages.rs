@@ -1,6 +1,6 @@
 //! Chooses the vector loops that a body runs in, and says when they pay.
 
-use super::cost::{self, Masking, Model};
+use super::cost::{self, ByData, Masking, Model};
 use super::{Accumulator, SEGMENT_LANES, Update};
 use crate::ir::{Op, Signedness};
 
@@ -57,8 +57,8 @@ pub(super) struct Chooser<'a> {
     options: &'a VectorizeOptions,
     /// The cost of one lane in the scalar loop.
     scalar: u32,
-    /// The same, where it branches round all that it can.
-    scalar_at_best: u32,
+    /// The same, for each kind of data.
+    by_data: ByData,
     /// The cost of a whole vector.
     unmasked: u32,
     /// The cost of one under a lane mask.
@@ -70,10 +70,10 @@ impl<'a> Chooser<'a> {
         model: Model<'a>,
         legal: &'a Legal,
         options: &'a VectorizeOptions,
-        [scalar, scalar_at_best]: [u32; 2],
+        by_data: ByData,
     ) -> Self {
         let (unmasked, folded) = (model.vector(Masking::Unmasked), model.vector(Masking::Folded));
-        Self { model, legal, options, scalar, scalar_at_best, unmasked, folded }
+        Self { model, legal, options, scalar: by_data.typical, by_data, unmasked, folded }
     }
 
     pub fn stages(&self) -> Result<Stages, Reason> {
@@ -219,20 +219,20 @@ impl<'a> Chooser<'a> {
 
     /// The fewest iterations of the loop as written that pay for entering the vector loops.
     fn break_even(&self, tail: Tail, interleave: u32) -> Result<u32, Reason> {
-        let vector = if self.options.fold_tail { self.folded } else { self.unmasked };
-        let lanes = self.model.lanes() * interleave;
-        let weight = self.model.costs().vector_weight;
-        let vectors = self.model.weighted(vector) * interleave + cost::LOOP + self.strips(lanes);
-        let vectors = vectors.max(self.stall(lanes));
-        // The data may let the scalar loop skip all of its arms, where vectors skip few.
-        let at_best =
-            vectors.saturating_sub(self.model.skippable(self.legal) * interleave * weight / 100);
+        let masking = if self.options.fold_tail { Masking::Folded } else { Masking::Unmasked };
+        let (time, lanes) = (self.model.time(self.legal, masking), self.model.lanes() * interleave);
+        log::trace!("a scalar takes {:?}, and {} lanes {time:?}", self.by_data, self.model.lanes());
+        let round = |vector: u32| {
+            (vector * interleave + cost::LOOP + self.strips(lanes)).max(self.stall(lanes))
+        };
+        let vectors = round(time.typical);
         // The prices of gathers and scatters are the least sure.
         let is_indexed = |wide: &WideAccess| matches!(wide.pattern, Pattern::Indexed(_));
         let is_unsure =
             self.model.body.wide_accesses().any(is_indexed) && !self.model.costs().has_predication;
         if vectors * 10 > self.scalar * lanes * if is_unsure { 8 } else { 9 }
-            || at_best * 10 > self.scalar_at_best * lanes * 11
+            || round(time.dense) * 10 > self.by_data.dense * lanes * 11
+            || round(time.idle) * 10 > self.by_data.idle * lanes * 11
         {
             return Err(Reason::Unprofitable);
         }

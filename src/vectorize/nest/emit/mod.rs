@@ -13,7 +13,7 @@ use super::form::{Carried, Nest};
 use super::plan::Tiling;
 use crate::ir::{Node, Op};
 use crate::target::Machine;
-use crate::vectorize::emit::block_before;
+
 use crate::vectorize::emit::gate::Gate;
 use crate::vectorize::emit::writer::{Inputs, Width, Writer};
 use crate::vectorize::graph::{BOOL, Expr, Input, Kind, reduction_of};
@@ -34,38 +34,43 @@ pub(in crate::vectorize) fn emit(
     entry: Block,
     machine: &Machine,
 ) {
-    let Plan { mut graph, nest, checks, tiling, strips, .. } = plan;
-    let params = func.dfg.block_params(entry).to_vec();
+    let Plan { mut graph, nest, checks, tiling, border, strips, .. } = plan;
+    let mut params = func.dfg.block_params(entry).to_vec();
     let width = Width { lanes: tiling.lanes, vscale: machine.vscale() };
     let location = source.layout.first_inst(outer.header);
-    // The scalar nest runs the first lane, and then the gate leads to the tiles.
-    let gate = strips.as_ref().map(|_| {
-        let first = block_before(func, outer.header);
-        (first, Gate::add(func, outer, first, 1, 0))
-    });
+    let gate = (border.is_some() || strips.is_some()).then(|| Gate::add(func, outer, 0));
 
     let inputs = Inputs::Local { entry, memory: Vec::new() };
     let mut out = Writer::new(func, &mut graph, source, inputs, entry, width);
     out.locate(location);
-    let scalar = Scalar { header: outer.header, gate: gate.as_ref().map(|(_, gate)| gate.block) };
+    let scalar = Scalar { header: outer.header, gate: gate.as_ref().map(|gate| gate.block) };
     let (target, unchanged) = scalar.for_good(&mut out, params.clone());
-    let least = i64::from(tiling.least_count) + i64::from(gate.is_some());
+    let primed = i64::from(strips.is_some());
+    let least = i64::from(tiling.least_count) + primed;
     let is_long = out.graph.compare(IntCC::UnsignedGreaterThanOrEqual, nest.count, least);
     for check in [is_long].into_iter().chain(checks) {
         out.require(check, (target, &unchanged));
     }
 
-    let (Some((first, gate)), Some(strips)) = (gate, strips) else {
-        let [zero, count] = [out.int(I64, 0), out.invariant(nest.count)];
-        let sums = tiles(&mut out, &nest, tiling, zero..count, &params);
-        return finish(&mut out, &nest, scalar, &sums);
-    };
-    out.jump((first, &params));
+    if let Some(gate) = &gate {
+        // The scalar nest runs the border, and the lane that first touches the pages.
+        let border = border.unwrap_or_else(|| out.graph.int(I64, 0));
+        let budget = out.graph.with_const(Op::Iadd, border, primed);
+        let handover = [out.invariant(budget), out.int(I64, 0)];
+        out.jump((gate.block, &[&params[..], &handover].concat()));
 
-    let inputs = Inputs::Local { entry, memory: gate.memory.clone() };
-    let mut out = Writer::new(func, &mut graph, source, inputs, gate.vectors, width);
-    out.locate(location);
-    let sums = strip(&mut out, &nest, tiling, &strips, &gate);
+        let inputs = Inputs::Local { entry, memory: gate.memory.clone() };
+        params = func.dfg.block_params(gate.vectors).to_vec();
+        out = Writer::new(func, &mut graph, source, inputs, gate.vectors, width);
+        out.locate(location);
+    }
+    let sums = match gate.as_ref().zip(strips) {
+        Some((gate, strips)) => strip(&mut out, &nest, tiling, &strips, gate),
+        None => {
+            let [zero, count] = [out.int(I64, 0), out.invariant(nest.count)];
+            tiles(&mut out, &nest, tiling, zero..count, &params)
+        }
+    };
     finish(&mut out, &nest, scalar, &sums);
 }
 
