@@ -1,6 +1,6 @@
 //! Times the benchmark loops as Wasm, in stock Wasmtime and with kernels.
 //!
-//! `cargo bench --bench wasm -- [-O2|-O3|-Os] [fuel] [serial] [N...]`
+//! `cargo bench --bench wasm -- [-O2|-O3|-Os] [-msimd128] [fuel] [serial] [N...]`
 //!
 //! Given the path of a `.wasm` file instead, it times each export `time_*` of that module, which
 //! takes a size and gives a checksum. `scripts/bench-wasm-programs` makes such modules.
@@ -59,8 +59,8 @@ fn main() -> Result<()> {
         lengths = vec![1021, 64, 3];
     }
 
-    let level = arguments.iter().find(|argument| argument.starts_with("-O"));
-    let binary = build(level.map_or("-O2", String::as_str))?;
+    let is_flag = |argument: &&String| argument.starts_with("-O") || argument.starts_with("-m");
+    let binary = build(arguments.iter().filter(is_flag))?;
     let prepared = Prepared::new(&engine, &binary, &Options::default())?;
     let stock = Module::new(&engine, &binary)?;
     let mut drivers = [Driver::new(&stock)?, Driver::new(prepared.module())?];
@@ -70,10 +70,11 @@ fn main() -> Result<()> {
     time_preparing(&engine, &binary, TURNS / 10)
 }
 
-fn build(level: &str) -> Result<Vec<u8>> {
+fn build<'a>(flags: impl Iterator<Item = &'a String>) -> Result<Vec<u8>> {
     let mut clang = Command::new("clang-22");
     clang.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/benches"));
-    clang.args(["--target=wasm32", level, "-ffp-contract=off", "-nostdlib", "-fuse-ld=lld"]);
+    clang.args(["--target=wasm32", "-O2", "-ffp-contract=off", "-nostdlib", "-fuse-ld=lld"]);
+    clang.args(flags);
     let output =
         clang.args(["-Wl,--no-entry,--export=run", "kernels.c", "driver.c", "-o-"]).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

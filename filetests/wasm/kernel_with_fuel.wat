@@ -32,27 +32,27 @@
 ;;     v21 = uextend.i32 v20
 ;;     v22 = select v20, v19, v15  ; v15 = 0
 ;;     v23 = uextend.i64 v22
-;;     v24 = iconst.i64 18
-;;     v25 = uextend.i64 v4
-;;     v26 = iconst.i64 0
-;;     v27 = iconst.i64 1
-;;     v28 = udiv v3, v24  ; v24 = 18
-;;     v29 = iadd v28, v27  ; v27 = 1
+;;     v24 = iconst.i64 1
+;;     v25 = iconst.i64 0
+;;     v26 = iconst.i64 18
+;;     v27 = uextend.i64 v4
+;;     v28 = udiv v3, v26  ; v26 = 18
+;;     v29 = iadd v28, v24  ; v24 = 1
 ;;     v30 = icmp ult v23, v29
 ;;     v31 = uextend.i32 v30
 ;;     v32 = select v30, v23, v29
-;;     v33 = iadd v25, v27  ; v27 = 1
+;;     v33 = iadd v27, v24  ; v24 = 1
 ;;     v34 = isub v2, v33
-;;     v35 = iadd v34, v27  ; v27 = 1
+;;     v35 = iadd v34, v24  ; v24 = 1
 ;;     v36 = icmp ult v32, v35
 ;;     v37 = uextend.i32 v36
 ;;     v38 = select v36, v32, v35
 ;;     v39 = isub v2, v8
 ;;     v40 = bor v34, v39
-;;     v41 = icmp sge v40, v26  ; v26 = 0
+;;     v41 = icmp sge v40, v25  ; v25 = 0
 ;;     v42 = uextend.i32 v41
 ;;     v43 = band v10, v42
-;;     v44 = select v43, v38, v26  ; v26 = 0
+;;     v44 = select v43, v38, v25  ; v25 = 0
 ;;     v45 = iconst.i64 -1
 ;;     v46 = iconst.i64 0
 ;;     v47 = select_spectre_guard v44, v45, v46  ; v45 = -1, v46 = 0
@@ -64,7 +64,7 @@
 ;;     jump block1(v52, v15)  ; v52 = 0, v15 = 0
 ;;
 ;; block1(v48: i64, v49: i32):
-;;     v54 = band.i64 v25, v47
+;;     v54 = band.i64 v27, v47
 ;;     v55 = iadd.i64 v1, v54
 ;;     v56 = iadd v55, v48
 ;;     v57 = uload8.i32 notrap can_move little v56
@@ -105,11 +105,11 @@
 ;;     v78 = iadd.i32 v4, v77
 ;;     v79 = uextend.i64 v78
 ;;     store notrap little v79, v0
-;;     v80 = imul v50, v24  ; v24 = 18
+;;     v80 = imul v50, v26  ; v26 = 18
 ;;     v81 = iconst.i64 228
 ;;     v82 = icmp uge v50, v81  ; v81 = 228
 ;;     v83 = uextend.i32 v82
-;;     v84 = icmp ne v50, v26  ; v26 = 0
+;;     v84 = icmp ne v50, v25  ; v25 = 0
 ;;     v85 = uextend.i32 v84
 ;;     v86 = icmp eq v50, v29
 ;;     v87 = uextend.i32 v86

@@ -3,6 +3,7 @@
 //! No expression traps: whoever makes a division makes its divisor safe.
 
 use super::operators::{Layout, Op};
+use super::simd::Simd;
 use crate::ir::{compare_bits, sign_extend};
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
@@ -74,8 +75,7 @@ pub(super) enum Node {
     Unary(Op, Expr),
     Binary(Op, Expr, Expr),
     Select(Expr, Expr, Expr),
-    /// Each bit is the second's where the first has it set, and otherwise the third's.
-    Bitselect(Expr, Expr, Expr),
+    Ternary(Simd, Expr, Expr, Expr),
 }
 
 impl Node {
@@ -84,14 +84,15 @@ impl Node {
         let (operands, count) = match self {
             Self::Unary(_, a) | Self::Field(Field { address: a, .. }) => ([a; 3], 1),
             Self::Binary(_, a, b) => ([a, b, b], 2),
-            Self::Select(condition, a, b) | Self::Bitselect(condition, a, b) => {
-                ([condition, a, b], 3)
-            }
+            Self::Select(a, b, c) | Self::Ternary(_, a, b, c) => ([a, b, c], 3),
             _ => ([Expr(0); 3], 0),
         };
         operands.into_iter().take(count)
     }
 }
+
+/// The bit of [`Info::varies`] for a value that depends on what the loops load or carry.
+const BY_DATA: u8 = 1 << 7;
 
 #[derive(Clone)]
 struct Info {
@@ -144,6 +145,12 @@ impl Graph {
         self.infos[expr].varies == 0
     }
 
+    /// Whether it follows from invariants and the outermost counter, and so can be worked out for
+    /// any iteration before the first has run.
+    pub fn is_foreseeable(&self, expr: Expr) -> bool {
+        self.infos[expr].varies <= 1
+    }
+
     pub fn varies_at(&self, expr: Expr, depth: Depth) -> bool {
         self.infos[expr].varies >> depth & 1 != 0
     }
@@ -175,6 +182,32 @@ impl Graph {
     pub fn constant_operand(&self, opcode: Opcode, expr: Expr) -> Option<(Expr, u64)> {
         let (a, b) = self.as_binary(opcode, expr)?;
         Some((a, self.as_const(b)?))
+    }
+
+    /// The conditions that all hold just when `condition` does.
+    pub fn conjuncts(&self, condition: Expr) -> Vec<Expr> {
+        let (mut pending, mut found) = (BinaryHeap::from([condition]), Vec::new());
+        while let Some(part) = pending.pop() {
+            while pending.peek() == Some(&part) {
+                pending.pop();
+            }
+            match self.as_binary(Opcode::Band, part) {
+                Some((a, b)) if self.is_boolean(part) => pending.extend([a, b]),
+                _ => found.push(part),
+            }
+        }
+        found.reverse();
+        found
+    }
+
+    /// What remains of `condition` with only the conjuncts that `is_kept` picks.
+    pub fn weakened(&mut self, condition: Expr, is_kept: impl Fn(&Self, Expr) -> bool) -> Expr {
+        if is_kept(self, condition) {
+            return condition;
+        }
+        let mut kept = self.conjuncts(condition);
+        kept.retain(|&part| is_kept(self, part));
+        kept.into_iter().fold(self.bool(true), |all, part| self.and(all, part))
     }
 
     /// `roots` and all that they are made of, operands first, short of what `is_known` picks out.
@@ -216,6 +249,20 @@ impl Graph {
         roots: &mut [&mut Expr],
         mut replace: impl FnMut(&mut Self, Expr) -> Expr,
     ) {
+        self.rebuild(roots, |graph, _, again| replace(graph, again));
+    }
+
+    /// Replaces the outermost parts that are keys of `new`.
+    pub fn substitute_all(&mut self, roots: &mut [&mut Expr], new: &FxHashMap<Expr, Expr>) {
+        self.rebuild(roots, |_, old, again| new.get(&old).copied().unwrap_or(again));
+    }
+
+    /// `replace` is given each part as it was, and as it is with its new operands.
+    fn rebuild(
+        &mut self,
+        roots: &mut [&mut Expr],
+        mut replace: impl FnMut(&mut Self, Expr, Expr) -> Expr,
+    ) {
         let parts = self.reachable(roots.iter().map(|root| **root), |_| false);
         let place = |expr| parts.partition_point(|&part| part < expr);
         let mut made = Vec::with_capacity(parts.len());
@@ -226,12 +273,12 @@ impl Graph {
                 Node::Unary(op, a) => self.unary(op, new(a)),
                 Node::Binary(op, a, b) => self.apply(op, new(a), new(b)),
                 Node::Select(condition, a, b) => self.select(new(condition), new(a), new(b)),
-                Node::Bitselect(bits, a, b) => {
-                    self.make(self.ty(a), Node::Bitselect(new(bits), new(a), new(b)))
+                Node::Ternary(op, a, b, c) => {
+                    self.make(self.ty(a), Node::Ternary(op, new(a), new(b), new(c)))
                 }
                 _ => expr,
             };
-            made.push(replace(self, again));
+            made.push(replace(self, expr, again));
         }
         roots.iter_mut().for_each(|root| **root = made[place(**root)]);
     }
@@ -261,7 +308,8 @@ impl Graph {
     /// A value for a statement to define, inside this many loops.
     pub fn define(&mut self, ty: Type, loops: usize) -> Expr {
         let node = Node::Defined(self.infos.next_key());
-        self.infos.push(Info { node, ty, varies: (1 << loops) - 1, is_boolean: false })
+        let varies = if loops == 0 { 0 } else { BY_DATA | ((1 << loops) - 1) };
+        self.infos.push(Info { node, ty, varies, is_boolean: false })
     }
 
     pub fn int(&mut self, ty: Type, value: u64) -> Expr {
@@ -373,6 +421,12 @@ impl Graph {
 
     pub fn or(&mut self, a: Expr, b: Expr) -> Expr {
         self.binary(Opcode::Bor, a, b)
+    }
+
+    /// Whether `b` holds if `a` does.
+    pub fn implies(&mut self, a: Expr, b: Expr) -> Expr {
+        let is_excused = self.not(a);
+        self.or(is_excused, b)
     }
 
     pub fn not(&mut self, a: Expr) -> Expr {

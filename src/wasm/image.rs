@@ -13,7 +13,9 @@
 //!   the original binary instead.
 
 use super::Reason;
+use super::simd::Choices;
 use core::ops::Range;
+use cranelift_codegen::ir::types;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use object::elf::{FileHeader64, SectionHeader64};
@@ -45,6 +47,7 @@ pub(super) struct Settings {
     /// What operators cost, if the engine counts fuel.
     pub costs: Option<OperatorCostStrategy>,
     pub guards: Guards,
+    pub relaxed: Choices,
 }
 
 /// The address space around a memory in which nothing else lies, in bytes.
@@ -91,8 +94,18 @@ impl Settings {
         let [reservation, after] =
             [tunables.memory_reservation, tunables.memory_guard_size].map(|it| it.min(1 << 40));
         let before = if tunables.guard_before_linear_memory { after } else { 0 };
+        let isa = kernel_isa(triple, &shared_flags, &isa_flags).map_err(Reason::failed)?;
+        let is_exact = tunables.relaxed_simd_deterministic;
+        let relaxed = Choices {
+            fuses: is_exact || isa.has_native_fma(),
+            is_x86: !is_exact && isa.triple().architecture == Architecture::X86_64,
+            has_all: isa.has_blendv_lowering(types::I8X16)
+                && isa.has_x86_pshufb_lowering()
+                && isa.has_x86_pmulhrsw_lowering(),
+        };
         Ok(Self {
-            isa: kernel_isa(triple, &shared_flags, &isa_flags).map_err(Reason::failed)?,
+            isa,
+            relaxed,
             costs: tunables.consume_fuel.then_some(tunables.operator_cost),
             guards: Guards { before, reservation, after },
         })
@@ -199,11 +212,8 @@ impl Image {
         let module = &self.info.module(module)?.module;
         let instance = VMOffsets::new(POINTER, module);
         let (memory, global) = (MemoryIndex::from_u32(memory), GlobalIndex::from_u32(global));
-        let is_plain = module
-            .memories
-            .get(memory)
-            .is_some_and(|it| !it.shared && it.idx_type == IndexType::I32);
-        ensure!(is_plain && module.globals.is_valid(global), "Wasmtime has renumbered a module");
+        let is_narrow = module.memories.get(memory).is_some_and(|it| it.idx_type == IndexType::I32);
+        ensure!(is_narrow && module.globals.is_valid(global), "Wasmtime has renumbered a module");
         let memory = match module.defined_memory_index(memory) {
             Some(defined) => instance.vmctx_vmmemory_pointer(defined),
             None => instance.vmctx_vmmemory_import_from(memory),

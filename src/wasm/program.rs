@@ -13,7 +13,12 @@ use smallvec::SmallVec;
 pub(super) struct Loop<P> {
     /// How many iterations it runs, as an invariant `i64`.
     pub count: Expr,
+    /// In a triangle, what each iteration of the outermost loop adds to that count.
+    pub growth: i8,
+    /// An inner loop ends sooner, after an iteration in which this holds.
+    pub leaves: Expr,
     pub carried: Vec<Carried>,
+    pub results: Vec<LiveOut>,
     pub body: Vec<Statement<P>>,
     /// What the operators of one iteration come to, without those of inner loops.
     pub weight: Weight,
@@ -37,6 +42,13 @@ impl Carried {
         let (current, last) = (graph.define(ty, depth + 1), graph.define(ty, depth));
         Self { initial, current, next: current, last }
     }
+}
+
+/// A name, after an inner loop, for what `value` was in its last iteration.
+#[derive(Clone, Copy)]
+pub(super) struct LiveOut {
+    pub value: Expr,
+    pub last: Expr,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -77,6 +89,34 @@ pub(super) enum Statement<P> {
 }
 
 impl<P> Loop<P> {
+    /// One that runs for just this count, and carries nothing.
+    pub fn new(graph: &mut Graph, count: Expr, body: Vec<Statement<P>>, weight: Weight) -> Self {
+        let (carried, results) = Default::default();
+        Self { count, growth: 0, leaves: graph.bool(false), carried, results, body, weight }
+    }
+
+    /// The same loop with other statements.
+    pub fn with_body<Q>(self, body: Vec<Statement<Q>>) -> Loop<Q> {
+        let Self { count, growth, leaves, carried, results, weight, .. } = self;
+        Loop { count, growth, leaves, carried, results, body, weight }
+    }
+
+    /// Its count in the given iteration of the outermost loop.
+    pub fn count_in(&self, graph: &mut Graph, row: Expr) -> Expr {
+        let more = graph.with(Opcode::Imul, row, i64::from(self.growth).cast_unsigned());
+        graph.add(self.count, more)
+    }
+
+    /// A bound on its count in that many iterations of the outermost loop.
+    pub fn longest(&self, graph: &mut Graph, rows: Expr) -> Expr {
+        if self.growth > 0 { self.count_in(graph, rows) } else { self.count }
+    }
+
+    /// This loop and all those in it, each before those that it holds.
+    pub fn all_loops(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.inner_loops().flat_map(Self::all_loops)).collect()
+    }
+
     pub fn stops(&self) -> usize {
         self.body.iter().filter(|statement| matches!(statement, Statement::StopIf(_))).count()
     }
@@ -96,6 +136,22 @@ impl<P: Place> Loop<P> {
         roots.extend(self.body.iter_mut().flat_map(Statement::moving_parts));
         graph.rewrite_all(&mut roots, replace);
     }
+
+    /// What an iteration computes from the statement at `first` on, with all of its inner loops.
+    pub fn parts_from(&mut self, first: usize) -> Vec<&mut Expr> {
+        let mut parts = vec![&mut self.leaves];
+        parts.extend(self.carried.iter_mut().flat_map(|it| [&mut it.initial, &mut it.next]));
+        parts.extend(self.results.iter_mut().map(|it| &mut it.value));
+        for statement in &mut self.body[first..] {
+            match statement {
+                Statement::Loop { inner, when } => {
+                    parts.extend(inner.parts_from(0).into_iter().chain([when]));
+                }
+                _ => parts.extend(statement.moving_parts()),
+            }
+        }
+        parts
+    }
 }
 
 impl<P: Place> Statement<P> {
@@ -112,6 +168,13 @@ impl<P: Place> Statement<P> {
 }
 
 impl Loop<Route> {
+    /// Whether it never has a store to undo, and no address comes from what another thread may change.
+    pub fn suits_shared_memory(&self) -> bool {
+        let is_store = |it: &Statement<Route>| matches!(it, Statement::Store { .. });
+        let mut after_store = self.body.iter().skip_while(|it| !is_store(it));
+        self.indexed().next().is_none() && !after_store.any(|it| matches!(it, Statement::StopIf(_)))
+    }
+
     /// The addresses of its gathers and scatters.
     pub fn indexed(&self) -> impl Iterator<Item = Address> {
         self.body.iter().filter_map(|statement| match *statement {
@@ -255,11 +318,14 @@ pub(super) enum Home {
 pub(super) struct Program<P> {
     pub root: Loop<P>,
     pub variables: Vec<Passed>,
-    /// An invariant condition without which it may run no iteration.
+    /// A condition without which it may not run an iteration. It is invariant, or in a nest
+    /// foreseeable.
     pub premise: Expr,
     /// The fuel that Wasmtime would have charged, as an `i32`, or zero if it counts none. In this,
     /// `counter(0)` is the number of iterations that were run.
     pub fuel: Expr,
+    /// Whether other threads may see the memory.
+    pub is_shared: bool,
 }
 
 impl<P> Program<P> {

@@ -43,7 +43,7 @@ pub enum Reason {
     VariableType,
     /// It has a block with parameters or with several results.
     MultiValue,
-    /// It accesses a shared memory.
+    /// It accesses a shared memory, and gathers, scatters or may stop after a store.
     SharedMemory,
     /// It accesses a 64-bit memory.
     Memory64,
@@ -123,7 +123,9 @@ impl fmt::Display for Reason {
             Self::Operator { name } => return write!(f, "kernels do not model `{name}`"),
             Self::VariableType => "it uses a reference",
             Self::MultiValue => "it has a block with parameters or several results",
-            Self::SharedMemory => "it accesses a shared memory",
+            Self::SharedMemory => {
+                "it accesses a shared memory, and gathers, scatters or may stop after a store"
+            }
             Self::Memory64 => "it accesses a 64-bit memory",
             Self::SeveralMemories => "it accesses more than one memory",
             Self::NoAccess => "it accesses no memory",

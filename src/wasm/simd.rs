@@ -1,8 +1,7 @@
 //! The `v128` operators that kernels model, each with its meaning in CLIF.
 //!
 //! Wasm has one vector type, and each operator names its lanes. So every such expression has the
-//! type [`V128`], and the kernel casts where CLIF needs it to. Relaxed operators are not modelled,
-//! since only the engine knows what they give.
+//! type [`V128`], and the kernel casts where CLIF needs it to.
 
 use super::operators::Layout;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -27,6 +26,9 @@ pub(super) enum Simd {
     Fcmp(FloatCC, Type),
     /// The second operand where it compares so with the first, and otherwise the first.
     Prefer(FloatCC, Type),
+    /// Each bit is the second's where the first has it set, and otherwise the third's.
+    Bitselect,
+    Fma(Type),
     Shuffle([u8; 16]),
     /// Here the type is the result's.
     Splat(Type),
@@ -40,14 +42,14 @@ impl Simd {
     pub fn natural_type(self) -> Type {
         use Opcode::*;
         match self {
-            Self::Const => V128,
+            Self::Const | Self::Bitselect => V128,
             Self::Unary(SwidenLow | SwidenHigh | UwidenLow | UwidenHigh, ty) => {
                 ty.merge_lanes().unwrap_or(ty)
             }
             Self::Binary(Snarrow | Unarrow, ty) => ty.split_lanes().unwrap_or(ty),
             Self::Unary(_, ty) | Self::Binary(_, ty) | Self::Convert(_, _, ty) => ty,
             Self::Shift(_, ty) | Self::Icmp(_, ty) | Self::Prefer(_, ty) => ty,
-            Self::Splat(ty) | Self::Replace(ty, _) => ty,
+            Self::Splat(ty) | Self::Replace(ty, _) | Self::Fma(ty) => ty,
             Self::Fcmp(_, ty) => ty.as_int(),
             Self::Shuffle(_) => I8X16,
             Self::Extract(ty, ..) => scalar_layout(ty).ty,
@@ -72,6 +74,7 @@ pub(super) enum Meaning {
     /// The sums of neighbours in a vector of this type, whose halves these opcodes widen.
     PairSums([Opcode; 2], Type),
     Dot,
+    Relaxed(Relaxed),
     /// A load, and what then puts a scalar into a vector. A lane goes into zeros unless the
     /// operator takes a vector.
     Load {
@@ -86,6 +89,43 @@ pub(super) enum Meaning {
         memarg: MemArg,
         first: Option<Simd>,
     },
+}
+
+/// An operator whose result the engine may choose, as [`Choices`] says that it does.
+#[derive(Clone, Copy)]
+pub(super) enum Relaxed {
+    MultiplyAdd {
+        ty: Type,
+        is_negated: bool,
+    },
+    /// `fmin` or `fmax`, or else the [`Simd::Prefer`] with this condition.
+    Extremum(Opcode, FloatCC, Type),
+    Swizzle,
+    LaneSelect(Type),
+    Truncate,
+    FractionProduct,
+    /// The sums of two products of bytes, or of four and a third operand.
+    Dot {
+        accumulates: bool,
+    },
+}
+
+/// What an engine's relaxed operators give.
+#[derive(Clone, Copy)]
+pub(super) struct Choices {
+    /// Whether a product and a sum are rounded once.
+    pub fuses: bool,
+    /// Whether the others give what x86's instructions do, and not the deterministic results.
+    pub is_x86: bool,
+    /// Whether it has all those instructions. An older processor mixes the two kinds of results.
+    pub has_all: bool,
+}
+
+impl Choices {
+    /// No kernel would be as fast as x86's own dot product.
+    pub fn is_modelled(self, op: Relaxed) -> bool {
+        !self.is_x86 || (self.has_all && !matches!(op, Relaxed::Dot { .. }))
+    }
 }
 
 impl Meaning {
@@ -107,7 +147,33 @@ pub(super) const SIGNED_HALVES: [Opcode; 2] = [Opcode::SwidenLow, Opcode::Swiden
 const UNSIGNED_HALVES: [Opcode; 2] = [Opcode::UwidenLow, Opcode::UwidenHigh];
 
 pub(super) fn meaning(operator: &Operator) -> Option<Meaning> {
-    arithmetic(operator).or_else(|| lanes(operator)).or_else(|| access(operator))
+    let exact = arithmetic(operator).or_else(|| lanes(operator)).or_else(|| access(operator));
+    exact.or_else(|| relaxed(operator).map(Meaning::Relaxed))
+}
+
+fn relaxed(operator: &Operator) -> Option<Relaxed> {
+    use Operator::*;
+    use Relaxed::{Extremum, LaneSelect, MultiplyAdd};
+    Some(match operator {
+        F32x4RelaxedMadd => MultiplyAdd { ty: F32X4, is_negated: false },
+        F64x2RelaxedMadd => MultiplyAdd { ty: F64X2, is_negated: false },
+        F32x4RelaxedNmadd => MultiplyAdd { ty: F32X4, is_negated: true },
+        F64x2RelaxedNmadd => MultiplyAdd { ty: F64X2, is_negated: true },
+        F32x4RelaxedMin => Extremum(Opcode::Fmin, FloatCC::LessThan, F32X4),
+        F64x2RelaxedMin => Extremum(Opcode::Fmin, FloatCC::LessThan, F64X2),
+        F32x4RelaxedMax => Extremum(Opcode::Fmax, FloatCC::GreaterThan, F32X4),
+        F64x2RelaxedMax => Extremum(Opcode::Fmax, FloatCC::GreaterThan, F64X2),
+        I8x16RelaxedSwizzle => Relaxed::Swizzle,
+        I8x16RelaxedLaneselect => LaneSelect(I8X16),
+        I16x8RelaxedLaneselect => LaneSelect(I16X8),
+        I32x4RelaxedLaneselect => LaneSelect(I32X4),
+        I64x2RelaxedLaneselect => LaneSelect(I64X2),
+        I32x4RelaxedTruncF32x4S => Relaxed::Truncate,
+        I16x8RelaxedQ15mulrS => Relaxed::FractionProduct,
+        I16x8RelaxedDotI8x16I7x16S => Relaxed::Dot { accumulates: false },
+        I32x4RelaxedDotI8x16I7x16AddS => Relaxed::Dot { accumulates: true },
+        _ => return None,
+    })
 }
 
 macro_rules! arithmetic {
@@ -232,7 +298,9 @@ fn lanes(operator: &Operator) -> Option<Meaning> {
         F32x4ConvertI32x4S => Unary(Convert(Opcode::FcvtFromSint, I32X4, F32X4)),
         F32x4ConvertI32x4U => Unary(Convert(Opcode::FcvtFromUint, I32X4, F32X4)),
         I32x4TruncSatF32x4S => Unary(Convert(Opcode::FcvtToSintSat, F32X4, I32X4)),
-        I32x4TruncSatF32x4U => Unary(Convert(Opcode::FcvtToUintSat, F32X4, I32X4)),
+        I32x4TruncSatF32x4U | I32x4RelaxedTruncF32x4U => {
+            Unary(Convert(Opcode::FcvtToUintSat, F32X4, I32X4))
+        }
 
         I16x8ExtMulLowI8x16S => WideProduct(SwidenLow, I8X16),
         I16x8ExtMulHighI8x16S => WideProduct(SwidenHigh, I8X16),

@@ -305,7 +305,13 @@ fn what_is_not_modelled_is_left_with_a_remark() {
             Reason::CostlyBranch,
         ),
         (store.repeat(2000), Reason::TooLarge),
-        (inner("(i32.load8_u (i32.shl (local.get $p) (i32.const 1)))"), Reason::InnerLoop),
+        (inner("(i32.load8_u (i32.shl (local.get $p) (i32.const 1)))"), Reason::IrregularNest),
+        (
+            "(local.set $p (local.get $q))
+            (loop (i32.store8 offset=1 (local.get $p) (i32.popcnt (i32.load8_u (local.get $p))))
+                (br_if 0 (i32.ne (local.get $n) (local.tee $p (i32.add (local.get $p) (i32.const 1))))))".into(),
+            Reason::InnerLoop,
+        ),
         (inner("(i32.lt_u (local.get $p) (local.get $i))"), Reason::IrregularNest),
         (
             "(i32.store8 offset=1 (local.get $i) (i32.mul (i32.load8_u (local.get $i)) (local.get $p)))".into(),
@@ -338,8 +344,6 @@ fn what_is_not_modelled_is_left_with_a_remark() {
     assert_eq!(refusal(&engine, &vector), None);
     let vector = vector.replace("(loop $next", "(loop $next (drop (local.get $v))");
     assert_eq!(refusal(&engine, &vector), Some(Reason::VariableType));
-    #[cfg(feature = "cli")]
-    assert_eq!(refusal(&engine, &with("1 1 shared", store)), Some(Reason::SharedMemory));
 }
 
 // Only the command turns on the code generators for other machines.

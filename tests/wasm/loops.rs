@@ -1,9 +1,9 @@
 //! Generated loops give the same results, traps and memory as in stock Wasmtime.
 
 use crate::common::random::{Random, seeds};
-use crate::generate;
 use crate::limits::repeating;
 use crate::pair::{self, PAGE, Pair};
+use crate::{generate, nests};
 use cranelift_scalable::Target;
 
 const CALLS: u32 = 40;
@@ -41,16 +41,20 @@ pub fn arguments(random: &mut Random, size: u32) -> [u32; 5] {
 }
 
 /// Gives whether a kernel ran, if the engine has the epochs that show it.
-fn check(seed: u64) -> Option<bool> {
+fn check(seed: u64, module: fn(&mut Random) -> String) -> Option<bool> {
     let random = &mut Random(seed);
-    let source = generate::module(random);
+    let mut source = module(random);
     let mut config = pair::config();
     let (has_fuel, has_epochs) = (random.one_in(2), random.one_in(2));
     config.consume_fuel(has_fuel).epoch_interruption(has_epochs);
     if has_fuel && random.one_in(3) {
         config.operator_cost(crate::fuel::uneven_costs());
     }
-    if random.one_in(3) {
+    // Only the command turns on Wasmtime's threads.
+    if cfg!(feature = "cli") && random.one_in(8) {
+        config.shared_memory(true);
+        source = source.replace(r#""memory") 1 3"#, r#""memory") 1 3 shared"#);
+    } else if random.one_in(3) {
         // The memory then moves as it grows.
         config.memory_reservation(0).memory_reservation_for_growth(0);
         if random.one_in(4) {
@@ -91,7 +95,16 @@ fn check(seed: u64) -> Option<bool> {
 
 #[test]
 fn generated_loops_agree() {
-    let watched = Vec::from_iter(seeds(150).filter_map(check));
+    check_all(120, generate::module);
+}
+
+#[test]
+fn generated_nests_agree() {
+    check_all(40, nests::module);
+}
+
+fn check_all(count: u64, module: fn(&mut Random) -> String) {
+    let watched = Vec::from_iter(seeds(count).filter_map(|seed| check(seed, module)));
     let with_kernels = watched.iter().filter(|&&has_run| has_run).count();
     println!("{with_kernels} of {} ran a kernel", watched.len());
     assert!(3 * with_kernels >= watched.len(), "only {with_kernels} modules ran a kernel");

@@ -16,11 +16,14 @@ mod generate;
 mod hostile;
 mod limits;
 mod loops;
+mod nests;
 mod pair;
 #[cfg(feature = "cli")]
 mod plant;
 mod programs;
 mod regressions;
+#[cfg(feature = "cli")]
+mod shared;
 #[cfg(feature = "cli")]
 mod smith;
 mod vectors;

@@ -79,7 +79,12 @@ impl Side {
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        self.memory().data_mut(&mut self.store)
+        let Some(shared) = self.instance.get_shared_memory(&mut self.store, "memory") else {
+            return self.memory().data_mut(&mut self.store);
+        };
+        let cells = shared.data();
+        // SAFETY: the store keeps the memory alive, and no other thread has it.
+        unsafe { std::slice::from_raw_parts_mut(cells.as_ptr().cast_mut().cast(), cells.len()) }
     }
 
     pub fn call(&mut self, name: &str, arguments: &[u32]) -> Outcome {

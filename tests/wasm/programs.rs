@@ -118,6 +118,47 @@ fn narrow_minima_and_maxima_are_taken() {
     }
 }
 
+/// Gives the functions with a nest whose lanes are across an outer loop.
+fn nests(level: &str, file: &str, has_fuel: bool) -> BTreeSet<String> {
+    let mut config = pair::config();
+    let mut pair =
+        Pair::new(config.consume_fuel(has_fuel), clang(level, &[file]), &Options::default());
+    assert!(pair.failures().is_empty(), "{:#?}", pair.failures());
+    let (random, size) = (&mut Random(1), pair.stock.bytes().len() as u32);
+    // These are moderate as `f32`s, and in pairs as `f64`s.
+    let floats = (0..PAGE).flat_map(|_| (random.bits() as i32 as f32 / 2e9).to_le_bytes());
+    let contents: Vec<_> = floats.collect();
+    let start = size - contents.len() as u32;
+    let [a, b, c] = [0, 1, 2].map(|array| start + array * PAGE + 4096);
+    let remarks = pair.prepared.remarks().iter();
+    let across = remarks.filter(|remark| {
+        ["each with its own", "interchanged"].iter().any(|words| remark.to_string().contains(words))
+    });
+    let across: BTreeSet<_> = across.map(|remark| remark.function.to_string()).collect();
+    for name in taken(&pair) {
+        pair.write(start, &contents);
+        let has_run = pair.runs_a_kernel(|pair| _ = pair.call(&name, &[a, b, c, 32]));
+        assert!(has_run || !across.contains(&name), "{name} at {level}");
+        for arguments in [[a, b, c, 35], [a, a, c, 26], [a, b, size - 900, 25]] {
+            pair.write(start, &contents);
+            _ = pair.call(&name, &arguments);
+        }
+    }
+    across
+}
+
+#[test]
+fn nests_have_their_lanes_across_outer_loops() {
+    const KINDS: &str = "product_by_dots product_in_memory product_by_rows matrix_times_vector \
+        column_means down_the_columns lower_triangle fir_filter convolve pull_of_bodies escape_time";
+    for has_fuel in [false, true] {
+        let taken = nests("-O2", "tests/loops/nests.c", has_fuel);
+        for kind in KINDS.split_whitespace() {
+            assert!(taken.contains(kind), "{kind}, with fuel: {has_fuel}");
+        }
+    }
+}
+
 #[test]
 fn everyday_loops_agree() {
     assert!(cases("-O3", "tests/loops/everyday.c").len() >= 50);

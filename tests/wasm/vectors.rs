@@ -141,6 +141,51 @@ fn each_operator_agrees() {
     }
 }
 
+#[test]
+fn relaxed_operators_give_what_the_engine_does() {
+    const TWO: &str =
+        "{f}.relaxed_min {f}.relaxed_max i8x16.relaxed_swizzle i16x8.relaxed_q15mulr_s";
+    const THREE: &str = "{f}.relaxed_madd {f}.relaxed_nmadd {i}.relaxed_laneselect";
+    let [b, c, v] = [
+        format!("(v128.load {})", at('b')),
+        format!("(v128.load {})", at('c')),
+        "(local.get $v)".into(),
+    ];
+    let apply = |patterns, operands: &[&String]| {
+        let operands: String = operands.iter().map(|operand| operand.as_str()).collect();
+        Vec::from_iter(spellings(patterns).iter().map(|op| format!("({op} {operands})")))
+    };
+    let dots = [
+        apply("i16x8.relaxed_dot_i8x16_i7x16_s", &[&b, &c]),
+        apply("i32x4.relaxed_dot_i8x16_i7x16_add_s", &[&b, &c, &v]),
+    ];
+    let others = [apply("i32x4.relaxed_trunc_f32x4_{s}", &[&b]), apply(TWO, &[&b, &c])];
+    let groups = [others.concat(), apply(THREE, &[&b, &v, &c]), dots.concat()];
+    let function = |(k, values): (usize, &Vec<String>)| {
+        let store = |(k, value)| format!("(v128.store offset={} {} {value})", 1024 * k, at('a'));
+        function(&format!("f{k}"), &values.iter().enumerate().map(store).collect::<String>(), 16)
+    };
+    let source = module(&groups.iter().enumerate().map(function).collect::<String>());
+    let is_wider = [Target::Avx2, Target::Sve].into_iter().any(Target::runs_on_host);
+    for is_exact in [false, true] {
+        let mut config = pair::config();
+        let mut pair =
+            Pair::new(config.relaxed_simd_deterministic(is_exact), &source, &pair::forced());
+        let expected = if is_exact || !cfg!(target_arch = "x86_64") { 3 } else { 2 };
+        assert!(!is_wider || pair.taken() == expected, "{:#?}", pair.prepared.remarks());
+        for seed in 0..6 {
+            pair.write(0, &contents(&mut Random(seed)));
+            // The least `i16`, then 2^31, its negative, a NaN and a negative zero as `f32`s.
+            let edges = [0x8000_8000_u32, 0x4f00_0000, 0xcf00_0000, 0x7fc0_0000, 1 << 31];
+            pair.write(1000, &edges.map(u32::to_le_bytes).concat());
+            pair.write(9003, &[0, 0x80, 0, 0x80]);
+            for k in 0..groups.len() {
+                pair.call(&format!("f{k}"), &[40_000, 1000, 9003, 37, 0]).unwrap();
+            }
+        }
+    }
+}
+
 struct Generator {
     random: Random,
     /// The offset of the copy of the body that is being written.

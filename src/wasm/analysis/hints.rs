@@ -7,6 +7,7 @@ use super::flow::{Block, Flow, Position};
 use super::{Function, total};
 use crate::wasm::expr::{Expr, Field, Graph, Node, Variable};
 use crate::wasm::operators::{self, number_type};
+use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
 use wasmparser::Operator;
@@ -65,6 +66,21 @@ impl<'a> Hints<'a> {
                 _ => part,
             });
         graph.is_false(longest)
+    }
+
+    /// What an integer comes to on entry if all that is unknown has some value of moderate size.
+    /// Each unknown keeps its value from one call to the next.
+    pub fn sample(&mut self, graph: &mut Graph, expr: Expr) -> u64 {
+        let expanded = self.expand(graph, expr);
+        let sample = graph.rewrite(expanded, |graph, part| match graph.node(part) {
+            Node::Const(_) => part,
+            Node::Counter(depth) => graph.int(graph.ty(part), 5 + 2 * depth as u64),
+            _ if graph.ty(part).is_int() => {
+                graph.int(graph.ty(part), 1000 + 37 * part.index() as u64)
+            }
+            _ => part,
+        });
+        graph.as_const(sample).expect("every integer has become a constant")
     }
 
     fn on_entry(&mut self, graph: &mut Graph, local: u32) -> Option<Expr> {

@@ -4,7 +4,8 @@
 //! variables become selections. Exits count as not taken.
 
 use super::flow::{Block, Edge};
-use super::lift::{InnerLoop, Lifter};
+use super::inner::InnerLoop;
+use super::lift::Lifter;
 use super::{Result, gain, total, vectors};
 use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Graph, Node, Variable};
@@ -67,7 +68,7 @@ struct Walk<'a, 'b> {
     lifter: &'a mut Lifter<'b>,
     blocks: &'a [Block],
     depth: Depth,
-    /// An invariant that holds if the loop is reached.
+    /// A foreseeable condition that holds if the loop is reached.
     reached: Expr,
     /// The paths that wait for each block. Those for the header have finished the iteration.
     waiting: BTreeMap<Block, Vec<Path>>,
@@ -113,23 +114,44 @@ impl Iteration {
         for Exit { path: Path { when, state }, .. } in &mut self.exits {
             parts.extend(state.slots.iter_mut().chain(&mut state.stack).chain([when]));
         }
-        parts.extend(&mut self.next);
+        parts.extend(self.next.iter_mut().chain(&mut self.charges));
         parts
+    }
+
+    /// Puts all that follows one of `exits` under the condition that it was not taken.
+    pub fn heed_exits(&mut self, graph: &mut Graph, exits: &mut [Exit]) {
+        let mut stayed = graph.bool(true);
+        for Exit { path, position, charged, .. } in exits {
+            let stays = graph.not(path.when);
+            for statement in &mut self.body[*position..] {
+                if let Statement::Store { when, .. } | Statement::Loop { when, .. } = statement {
+                    *when = graph.and(*when, stays);
+                }
+            }
+            for charge in &mut self.charges[*charged..] {
+                *charge = graph.only_if(stays, *charge);
+            }
+            path.when = graph.and(stayed, path.when);
+            stayed = graph.and(stayed, stays);
+        }
     }
 }
 
 impl Walk<'_, '_> {
     fn inner_loop(&mut self, header: Block, Path { when, state }: Path) -> Result<()> {
-        let possible = invariant_part(self.lifter.graph, when);
+        let possible = self.lifter.graph.weakened(when, Graph::is_foreseeable);
         let reached = self.lifter.graph.and(self.reached, possible);
-        let InnerLoop { inner, exit, state, fuel } =
+        let InnerLoop { inner, exits, fuel } =
             self.lifter.inner_loop(header, self.depth + 1, reached, state)?;
         self.charge(when, fuel);
         // A test at the top runs once more than the rest of its loop.
         self.found.weight.work += inner.weight.work;
         self.found.weight.checks_midway = true;
         self.found.body.push(Statement::Loop { inner, when });
-        self.arrive(exit, Path { when, state });
+        for (to, path) in exits {
+            let when = self.lifter.graph.and(when, path.when);
+            self.arrive(to, Path { when, ..path });
+        }
         Ok(())
     }
 
@@ -274,7 +296,10 @@ impl Walk<'_, '_> {
                     first.map_or(vector, |op| self.lifter.graph.unary(Op::Simd(op), vector));
                 return self.store(value, layout, memarg, path);
             }
-            _ => vectors::compute(self.lifter.graph, meaning, || path.state.pop()),
+            _ => {
+                let choices = self.lifter.region.relaxed;
+                vectors::compute(self.lifter.graph, meaning, choices, || path.state.pop())
+            }
         };
         path.state.stack.push(result);
     }
@@ -351,17 +376,4 @@ fn fork(graph: &mut Graph, a: Expr, b: Expr) -> Option<(Expr, Expr)> {
     let (before, condition) = graph.as_binary(Opcode::Band, a)?;
     let opposite = graph.not(condition);
     (graph.as_binary(Opcode::Band, b)? == (before, opposite)).then_some((before, condition))
-}
-
-/// An invariant that holds whenever the condition of a path does.
-fn invariant_part(graph: &mut Graph, mut when: Expr) -> Expr {
-    let mut part = graph.bool(true);
-    while !graph.is_invariant(when) {
-        let Some((before, last)) = graph.as_binary(Opcode::Band, when) else { return part };
-        if graph.is_invariant(last) {
-            part = graph.and(part, last);
-        }
-        when = before;
-    }
-    graph.and(part, when)
 }

@@ -15,13 +15,9 @@ use crate::wasm::Reason;
 use crate::wasm::expr::{Depth, Expr, Field, Graph, Node, Variable};
 use crate::wasm::kernel::BUDGET;
 use crate::wasm::program::{Address, Carried, Home, Loop, Passed, Program, Statement};
-use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::{I32, I64};
 use rustc_hash::FxHashMap;
 use wasmparser::Operator;
-
-/// How many loops deep a kernel may be.
-const MOST_LOOPS: usize = 3;
 
 /// How long a chain of pointers may lead to a field.
 const MOST_FIELDS_DEEP: usize = 3;
@@ -50,23 +46,11 @@ pub(super) struct Lifter<'a> {
 }
 
 /// The iteration of a loop, with the role of each variable that it hands on.
-struct Analyzed {
-    iteration: Iteration,
+pub(super) struct Analyzed {
+    pub iteration: Iteration,
     /// The slot of each such variable, with its value at the start of an iteration.
     changing: Vec<(usize, Expr)>,
-    carried: Vec<Carried>,
-    /// What the charges that vary came to, once the loop has ended.
-    varying_fuel: Expr,
-}
-
-/// An inner loop, with what follows from running it.
-pub(super) struct InnerLoop {
-    pub inner: Loop<Address>,
-    /// The block that comes next, and the state there.
-    pub exit: Block,
-    pub state: State,
-    /// What it cost in all.
-    pub fuel: Expr,
+    pub carried: Vec<Carried>,
 }
 
 pub(super) fn lift(
@@ -82,7 +66,9 @@ pub(super) fn lift(
     let mut known = Fields::default();
     let mut lifted = attempt(graph, &known)?;
     for _ in 0..MOST_FIELDS_DEEP {
-        if !known.find(graph, &lifted.0.root, lifted.1) {
+        if !known.find(graph, &lifted.0.root, lifted.1)
+            || (region.is_shared && !known.held.is_empty())
+        {
             break;
         }
         let Ok(better) = attempt(graph, &known) else { break };
@@ -108,8 +94,9 @@ impl Lifter<'_> {
             state.slots.iter().chain(&guesses).map(|&before| (before, before)).collect();
 
         let always = self.graph.bool(true);
-        let Analyzed { mut iteration, changing, carried, varying_fuel } =
+        let Analyzed { mut iteration, changing, mut carried } =
             self.analyze(&region.blocks, 0, always, state)?;
+        let varying_fuel = self.carry_fuel(&iteration, &mut carried, 0);
         let (count, length) = self.count_root(&mut iteration);
         let done = self.graph.counter(0);
         for (slot, value) in changing {
@@ -127,8 +114,12 @@ impl Lifter<'_> {
         };
         let variables = slots.into_iter().filter_map(passed).collect();
         let fuel = self.total_fuel(&iteration.charges, done, varying_fuel);
-        let root = Loop { count, carried, body: iteration.body, weight: iteration.weight };
-        Ok((Program { root, variables, premise: self.premise, fuel }, length))
+        let root =
+            Loop { carried, ..Loop::new(self.graph, count, iteration.body, iteration.weight) };
+        Ok((
+            Program { root, variables, premise: self.premise, fuel, is_shared: region.is_shared },
+            length,
+        ))
     }
 
     /// Counts the exits that can be counted, and makes the kernel stop at the others.
@@ -152,74 +143,8 @@ impl Lifter<'_> {
         }
     }
 
-    /// Lifts a loop that runs to its end inside the kernel.
-    pub fn inner_loop(
-        &mut self,
-        header: Block,
-        depth: Depth,
-        reached: Expr,
-        state: State,
-    ) -> Result<InnerLoop> {
-        let blocks = self.flow.members(header, usize::MAX).filter(|_| depth < MOST_LOOPS);
-        let blocks = blocks.ok_or(Reason::IrregularNest)?;
-        let Analyzed { iteration, mut carried, varying_fuel, .. } =
-            self.analyze(&blocks, depth, reached, state)?;
-        let Iteration { mut body, exits, weight, charges, .. } = iteration;
-        let has_several = exits.len() > 1;
-        let (checks, exits): (Vec<_>, Vec<_>) =
-            exits.into_iter().partition(|exit| has_several && self.flow.is_fatal(exit.to));
-        let Ok([Exit { path, to, position, charged }]) = <[_; 1]>::try_from(exits) else {
-            return Err(Reason::IrregularNest);
-        };
-
-        let stay = self.graph.not(path.when);
-        let trips = trip::count(self.graph, stay, depth).ok_or(Reason::IrregularNest)?;
-        let is_skipped = self.graph.not(reached);
-        for premise in trips.premises.into_iter().chain([trips.is_exact]) {
-            let premise = self.graph.or(is_skipped, premise);
-            self.require(premise);
-        }
-        let stays = trips.stays;
-        let is_bottom_tested = !body[position..].iter().any(has_effect);
-        if !is_bottom_tested && (position > 0 || has_several) {
-            return Err(Reason::IrregularNest);
-        }
-        // In the iteration that leaves, the kernel runs all of the body or none of it. Wasm runs
-        // just the part before the exit, so the charges that the two differ in must be known.
-        let (before_exit, after_exit) = charges.split_at(charged);
-        let in_doubt = if is_bottom_tested { after_exit } else { before_exit };
-        if !in_doubt.iter().all(|&charge| self.graph.is_invariant(charge)) {
-            return Err(Reason::IrregularNest);
-        }
-        let whole_iterations = self.total_fuel(&charges, stays, varying_fuel);
-        let last_iteration = self.invariant_fuel(before_exit);
-        let fuel = self.graph.add(whole_iterations, last_iteration);
-
-        body.extend(checks.iter().map(|check| Statement::StopIf(check.path.when)));
-        let count = self.graph.with(Opcode::Iadd, stays, is_bottom_tested.into());
-        let count = self.graph.only_if(reached, count);
-
-        let mut state = path.state;
-        for (value, &(variable, ty)) in state.slots.iter_mut().zip(&self.region.variables) {
-            if self.graph.varies_at(*value, depth) && !self.is_live(variable, to) {
-                *value = self.graph.make(ty, Node::Const(0));
-            }
-        }
-        for value in state.slots.iter_mut().chain(&mut state.stack) {
-            let at_exit = |it: &Carried| if is_bottom_tested { it.next } else { it.current };
-            let last = |value| Some(carried.iter().find(|it| at_exit(it) == value)?.last);
-            let closed = self.in_iteration(*value, depth, stays);
-            *value = match closed.or_else(|| self.last_of(*value, depth, stays, last)) {
-                Some(known) => known,
-                None if is_bottom_tested => self.carry_out(&mut carried, *value, depth),
-                None => return Err(Reason::IrregularNest),
-            };
-        }
-        Ok(InnerLoop { inner: Loop { count, carried, body, weight }, exit: to, state, fuel })
-    }
-
     /// The sum of those charges that are the same in every iteration.
-    fn invariant_fuel(&mut self, charges: &[Expr]) -> Expr {
+    pub fn invariant_fuel(&mut self, charges: &[Expr]) -> Expr {
         let mut sum = self.graph.int(I32, 0);
         for &charge in charges {
             if self.graph.is_invariant(charge) {
@@ -230,28 +155,29 @@ impl Lifter<'_> {
     }
 
     /// The fuel for a number of iterations, given what their varying charges came to.
-    fn total_fuel(&mut self, charges: &[Expr], iterations: Expr, varying: Expr) -> Expr {
+    pub fn total_fuel(&mut self, charges: &[Expr], iterations: Expr, varying: Expr) -> Expr {
         let (each, iterations) = (self.invariant_fuel(charges), self.graph.resize(I32, iterations));
         let invariant = self.graph.mul(iterations, each);
         self.graph.add(invariant, varying)
     }
 
     /// Has a loop sum the charges that vary, if there are any. Gives the sum after the loop.
-    fn carry_fuel(&mut self, charges: &[Expr], carried: &mut Vec<Carried>, depth: Depth) -> Expr {
-        let graph = &mut *self.graph;
+    pub fn carry_fuel(&mut self, it: &Iteration, carried: &mut Vec<Carried>, depth: Depth) -> Expr {
+        let (graph, charges) = (&mut *self.graph, &it.charges);
         let zero = graph.int(I32, 0);
         let varying = Vec::from_iter(charges.iter().copied().filter(|&it| !graph.is_invariant(it)));
         if varying.is_empty() {
             return zero;
         }
         let sum = Carried::new(graph, zero, depth);
-        let next = varying.into_iter().fold(sum.current, |sum, charge| graph.add(sum, charge));
+        let all = varying.into_iter().fold(zero, |all, charge| graph.add(all, charge));
+        let next = graph.add(sum.current, all);
         carried.push(Carried { next, ..sum });
         sum.last
     }
 
     /// What `value` is in the given iteration of the loop at `depth`, if that has a closed form.
-    fn in_iteration(&mut self, value: Expr, depth: Depth, iteration: Expr) -> Option<Expr> {
+    pub fn in_iteration(&mut self, value: Expr, depth: Depth, iteration: Expr) -> Option<Expr> {
         let graph = &mut *self.graph;
         let parts = graph.reachable([value], |part| !graph.varies_at(part, depth));
         if parts.iter().any(|&part| matches!(graph.node(part), Node::Defined(_))) {
@@ -263,7 +189,7 @@ impl Lifter<'_> {
 
     /// What `value` is once the loop at `depth` leaves in the given iteration, if `last` names it,
     /// or names the parts into which [`narrow`] has split it.
-    fn last_of(
+    pub fn last_of(
         &mut self,
         value: Expr,
         depth: Depth,
@@ -278,15 +204,7 @@ impl Lifter<'_> {
         })
     }
 
-    /// A name, after a loop, for what `next` was in its last iteration.
-    fn carry_out(&mut self, carried: &mut Vec<Carried>, next: Expr, depth: Depth) -> Expr {
-        let initial = self.graph.make(self.graph.ty(next), Node::Const(0));
-        let added = Carried { next, ..Carried::new(self.graph, initial, depth) };
-        carried.push(added);
-        added.last
-    }
-
-    fn analyze(
+    pub fn analyze(
         &mut self,
         blocks: &[Block],
         depth: Depth,
@@ -329,9 +247,8 @@ impl Lifter<'_> {
         let complete =
             |(slot, carried): (usize, _)| Carried { next: iteration.next[slot], ..carried };
         let mut carried = others.into_iter().map(complete).collect();
-        let varying_fuel = self.carry_fuel(&iteration.charges, &mut carried, depth);
         narrow::split_variables(self.graph, depth, &mut iteration, &mut carried, &mut changing);
-        Ok(Analyzed { iteration, changing, carried, varying_fuel })
+        Ok(Analyzed { iteration, changing, carried })
     }
 
     /// A carried value as `initial + step * counter`, if it is one.
@@ -366,18 +283,14 @@ impl Lifter<'_> {
         slots
     }
 
-    fn is_live(&self, variable: Variable, block: Block) -> bool {
+    pub fn is_live(&self, variable: Variable, block: Block) -> bool {
         match variable {
             Variable::Local(local) => self.flow.is_live(local, block),
             Variable::Global(_) => true,
         }
     }
 
-    fn require(&mut self, condition: Expr) {
+    pub fn require(&mut self, condition: Expr) {
         self.premise = self.graph.and(self.premise, condition);
     }
-}
-
-fn has_effect(statement: &Statement<Address>) -> bool {
-    matches!(statement, Statement::Store { .. } | Statement::Loop { .. })
 }

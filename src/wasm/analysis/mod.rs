@@ -11,16 +11,19 @@ mod flow;
 mod gain;
 mod hints;
 mod inline;
+mod inner;
 mod iteration;
 mod lift;
 mod liveness;
 mod narrow;
 mod overlap;
 mod polynomial;
+mod reroll;
 mod routes;
 mod screen;
 mod tally;
 mod total;
+mod triangle;
 mod trigger;
 mod trip;
 mod unswitch;
@@ -36,7 +39,7 @@ pub(super) use versions::{Choice, Predicate, Versioned};
 use super::expr::{Graph, Variable};
 use super::kernel::{self, Backend};
 use super::operators::number_type;
-use super::program::{Program, Route};
+use super::program::{Address, Program, Route};
 use super::{Options, Reason, Taken};
 use crate::Vectorization;
 use cranelift_codegen::ir::Type;
@@ -181,35 +184,52 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn judge(&self, header: Block) -> Result<Site> {
         let Self { function, flow, backend, options, .. } = *self;
-        let region = Region::screen(function, flow, header)?;
-        let (inner_loops, inherited) = self.inner_verdicts(&region)?;
+        let region = Region::screen(function, flow, header, backend.settings().relaxed)?;
+        let inner_verdicts = || region.blocks.iter().filter_map(|block| self.verdicts.get(block));
+        if inner_verdicts().any(|verdict| matches!(verdict, Err(Reason::IrregularNest))) {
+            return Err(Reason::IrregularNest);
+        }
 
         let mut graph = Graph::new();
-        let (program, length) = lift::lift(&mut graph, flow, &region, function.fuel)?;
-        let workload = Workload::of(&program.root);
+        let (mut program, length) = lift::lift(&mut graph, flow, &region, function.fuel)?;
         let mut hints = Hints::new(function, flow, header);
-        let trigger = |graph: &mut Graph, hints: &mut Hints, gain, start| {
+        settle_inner_loops(&mut graph, &mut hints, &mut program)?;
+        let workload = Workload::of(&mut graph, &program.root);
+        let trigger = |graph: &mut Graph, hints: &mut Hints, gain, starts: &[_]| {
             if options.force {
                 return Ok(workload.forced_trigger(graph));
             }
-            let trigger = workload.trigger(graph, length, gain, start);
+            let trigger = workload.trigger(graph, length, gain, starts);
             let is_short = trigger.conditions().into_iter().any(|it| hints.rules_out(graph, it));
             if is_short { Err(Reason::FewIterations) } else { Ok(trigger) }
         };
         // Most short loops show before the length of a vector is known.
-        trigger(&mut graph, &mut hints, Gain::Full, Start { per_vector: 1, checks: 0 })?;
+        let at_best =
+            vec![Some(Start { per_vector: 1, checks: 0 }); program.root.all_loops().len()];
+        trigger(&mut graph, &mut hints, Gain::Full, &at_best)?;
 
         let (mut program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
+        if program.is_shared && !program.root.suits_shared_memory() {
+            return Err(Reason::SharedMemory);
+        }
         let gain = self.weigh(&mut graph, &mut program, length)?;
-        let survey = || kernel::survey(&mut graph, &program, backend);
-        let vectorization = inherited.map_or_else(survey, Ok)?;
+        let outcomes = kernel::survey(&mut graph, &program, backend)?;
+        let vectorization = outcomes.iter().flatten().next().expect("one is vectorized").clone();
 
         let gain = if vectorization.is_packed { Gain::Slight } else { gain };
         let vectors = program.slots().filter(|(_, passed)| passed.ty.is_vector()).count() as u64;
         let passing = (vectors * PASSING_A_VECTOR).div_ceil(program.root.weight.operators);
-        let per_vector = backend.iterations_per_vector(&vectorization) + passing;
-        let start = Start { per_vector, checks: vectorization.entry_checks as u64 };
-        let mut trigger = trigger(&mut graph, &mut hints, gain, start)?;
+        let start = |how: &Vectorization| Start {
+            per_vector: backend.iterations_per_vector(how) + passing,
+            checks: how.entry_checks as u64,
+        };
+        let starts = Vec::from_iter(outcomes.iter().map(|how| how.as_ref().map(start)));
+        // A loop that stays scalar is better left to Wasmtime, unless it is short.
+        let scalar = workload.long_scalar_loops(&mut graph, &starts);
+        if !scalar.into_iter().all(|is_long| hints.rules_out(&mut graph, is_long)) {
+            return Err(Reason::InnerLoop);
+        }
+        let mut trigger = trigger(&mut graph, &mut hints, gain, &starts)?;
         trigger.can_run.extend(assumption);
         let parts = graph.reachable(trigger.conditions(), |_| false);
         if parts.len() > LARGEST_TRIGGER {
@@ -219,7 +239,8 @@ impl Judge<'_> {
         if parts.iter().any(|&part| graph.ty(part).is_vector()) {
             return Err(Reason::Uncountable);
         }
-        let (predicate, taken) = (None, Taken { vectorization, inner_loops });
+        let (predicate, taken) =
+            (None, Taken { vectorization, inner_loops: inner_verdicts().count() });
         let (live_through, memory) = (self.live_through(header, &program), region.memory);
         let page_size_log2 = function.types.memory_at(memory).page_size_log2();
         Ok(Site { graph, trigger, predicate, program, live_through, memory, page_size_log2, taken })
@@ -238,7 +259,8 @@ impl Judge<'_> {
         if self.options.force {
             return Ok(Gain::Full);
         }
-        if program.root.weight.speculated > program.root.weight.unconditional {
+        if program.root.all_loops().iter().any(|it| it.weight.speculated > it.weight.unconditional)
+        {
             return Err(Reason::CostlyBranch);
         }
         let may_gain = overlap::loads_keep_back(graph, &program.root);
@@ -262,22 +284,17 @@ impl Judge<'_> {
             |local| Some((local, number_type(self.function.type_of(Variable::Local(local)))?));
         others.take(MOST_LIVE_THROUGH).filter_map(typed).collect()
     }
+}
 
-    /// Counts the loops inside a region, and gives the way in which one of them is vectorized.
-    /// One that is only too short for a call of its own may still gain in a nest.
-    fn inner_verdicts(&self, region: &Region) -> Result<(usize, Option<Vectorization>)> {
-        let (mut count, mut vectorization) = (0, None);
-        for verdict in region.blocks.iter().filter_map(|block| self.verdicts.get(block)) {
-            count += 1;
-            match verdict {
-                Ok(site) => {
-                    _ = vectorization.get_or_insert_with(|| site.taken.vectorization.clone())
-                }
-                Err(Reason::FewIterations) => {}
-                Err(Reason::IrregularNest) => return Err(Reason::IrregularNest),
-                Err(_) => return Err(Reason::InnerLoop),
-            }
-        }
-        Ok((count, vectorization))
-    }
+/// Restores the inner loops of a nest to what they were written as, with counts that are known
+/// before it starts.
+fn settle_inner_loops(
+    graph: &mut Graph,
+    hints: &mut Hints,
+    Program { root, premise, .. }: &mut Program<Address>,
+) -> Result<()> {
+    let rerolled = reroll::reroll(graph, hints, root);
+    let counted = triangle::settle_counts(graph, hints, root)?;
+    *premise = [rerolled, counted].into_iter().fold(*premise, |all, it| graph.and(all, it));
+    if graph.is_foreseeable(*premise) { Ok(()) } else { Err(Reason::IrregularNest) }
 }

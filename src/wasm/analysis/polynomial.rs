@@ -64,6 +64,11 @@ impl Polynomial {
                     let amount = (amount % u64::from(ty.bits())) as u32;
                     Some(part(graph, a, spare + amount).scaled(1 << amount))
                 }
+                (Opcode::Ishl, None) if varies && graph.is_invariant(b) => {
+                    let one = graph.int(ty, 1);
+                    let factor = graph.binary(opcode, one, b);
+                    part(graph, a, spare).times(&part(graph, factor, spare))
+                }
                 (Opcode::Bor | Opcode::Bxor, Some(bits)) if varies => {
                     part(graph, a, spare).with_bits(graph, opcode, bits, spare)
                 }
@@ -81,7 +86,7 @@ impl Polynomial {
             }
             // `c ? a : b` is `b + c * (a - b)`.
             Node::Select(condition, a, b)
-                if varies && ty == I32 && graph.is_invariant(condition) =>
+                if varies && ty == I32 && is_steadier(graph, condition, expr) =>
             {
                 let condition = graph.is_non_zero(condition);
                 let [condition, a, b] = [condition, a, b].map(|expr| part(graph, expr, spare));
@@ -253,6 +258,24 @@ impl Polynomial {
         self.is_invariant(graph).then_some(Affine { start: self, strides })
     }
 
+    /// A condition under which it is zero in every iteration of the outermost `loops` loops. That
+    /// is invariant if it is affine.
+    pub fn vanishes(mut self, graph: &mut Graph, loops: usize) -> Expr {
+        let mut coefficients = Vec::new();
+        for depth in (0..loops).rev() {
+            let Some((rest, stride)) = self.clone().split(graph, depth) else { break };
+            coefficients.push(stride);
+            self = rest;
+        }
+        let mut all = self.premises.iter().fold(graph.bool(true), |all, &it| graph.and(all, it));
+        for coefficient in coefficients.iter().chain([&self]) {
+            let value = coefficient.to_expr(graph);
+            let is_zero = graph.not(value);
+            all = graph.and(all, is_zero);
+        }
+        all
+    }
+
     pub fn to_expr(&self, graph: &mut Graph) -> Expr {
         let minus_one = truncate(self.ty, u64::MAX);
         let is_subtracted =
@@ -272,6 +295,11 @@ impl Polynomial {
         }
         sum
     }
+}
+
+/// Whether a condition is invariant, or changes only with the rows of a triangle around `expr`.
+fn is_steadier(graph: &Graph, condition: Expr, expr: Expr) -> bool {
+    graph.is_invariant(condition) || (graph.is_foreseeable(condition) && graph.varies_at(expr, 1))
 }
 
 fn all_invariant(graph: &Graph, factors: &Factors) -> bool {

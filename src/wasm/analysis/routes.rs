@@ -38,7 +38,7 @@ pub(super) fn route(
     hints: &mut Hints,
     program: Program<Address>,
 ) -> Result<Program<Route>> {
-    let Program { root, variables, premise, fuel } = program;
+    let Program { root, variables, premise, fuel, is_shared } = program;
     let is_nest = root.inner_loops().next().is_some();
     let tallies = root.carried.iter().filter_map(|carried| Tally::of(graph, carried)).collect();
     let mut router = Router { graph, hints, arrays: Vec::new(), tallies, premise, is_nest };
@@ -49,13 +49,14 @@ pub(super) fn route(
         router.require(premise);
         words::widen_loads(router.graph, &mut root);
     }
-    Ok(Program { root, variables, premise: router.premise, fuel })
+    Ok(Program { root, variables, premise: router.premise, fuel, is_shared })
 }
 
 impl Router<'_, '_> {
     /// `around` has the counts of the loops around this one.
-    fn route_loop(&mut self, source: Loop<Address>, around: &[Expr]) -> Result<Loop<Route>> {
-        let Loop { count, carried, body: statements, weight } = source;
+    fn route_loop(&mut self, mut source: Loop<Address>, around: &[Expr]) -> Result<Loop<Route>> {
+        let statements = core::mem::take(&mut source.body);
+        let count = around.first().map_or(source.count, |&rows| source.longest(self.graph, rows));
         let counts = [around, &[count]].concat();
         let mut body = Vec::new();
         for statement in statements {
@@ -84,7 +85,7 @@ impl Router<'_, '_> {
                 }
             });
         }
-        Ok(Loop { count, carried, body, weight })
+        Ok(source.with_body(body))
     }
 
     fn route(&mut self, address: Address, loops: usize) -> Result<Route> {
@@ -100,13 +101,18 @@ impl Router<'_, '_> {
         let constant = start.take_constant();
         let base = start.to_expr(self.graph);
 
+        // An element keeps its anchor inside the loops that do not move it.
+        let mut moving = strides.clone();
+        while moving.last().is_some_and(|&stride| self.graph.as_const(stride) == Some(0)) {
+            moving.pop();
+        }
         let known =
-            self.arrays.iter().position(|array| (array.base, &array.strides) == (base, &strides));
+            self.arrays.iter().position(|array| (array.base, &array.strides) == (base, &moving));
         let position = known.unwrap_or_else(|| {
-            let (anchor, bias) = self.join(base, &strides).unwrap_or_else(|| {
+            let (anchor, bias) = self.join(base, &moving).unwrap_or_else(|| {
                 (self.graph.with(Opcode::Iadd, base, constant), constant.wrapping_neg())
             });
-            self.arrays.push(Array { base, strides: strides.clone(), anchor, bias });
+            self.arrays.push(Array { base, strides: moving, anchor, bias });
             self.arrays.len() - 1
         });
         let Array { anchor, bias, .. } = self.arrays[position];

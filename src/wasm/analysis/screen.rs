@@ -5,7 +5,7 @@ use super::{Function, Result};
 use crate::wasm::Reason;
 use crate::wasm::expr::Variable;
 use crate::wasm::operators::{self, variable_type};
-use crate::wasm::simd;
+use crate::wasm::simd::{self, Choices, Meaning};
 use cranelift_codegen::ir::Type;
 use rustc_hash::FxHashMap;
 use wasmparser::{BlockType, MemArg, Operator};
@@ -25,11 +25,19 @@ pub(super) struct Region {
     pub variables: Vec<(Variable, Type)>,
     /// The one memory that it accesses.
     pub memory: u32,
+    /// Whether other threads may see that.
+    pub is_shared: bool,
+    pub relaxed: Choices,
     slots: FxHashMap<Variable, usize>,
 }
 
 impl Region {
-    pub fn screen(function: &Function, flow: &Flow, header: Block) -> Result<Self> {
+    pub fn screen(
+        function: &Function,
+        flow: &Flow,
+        header: Block,
+        relaxed: Choices,
+    ) -> Result<Self> {
         let blocks = flow.members(header, MOST_OPERATORS).ok_or(Reason::TooLarge)?;
         if blocks.iter().map(|&block| flow.blocks[block].edges.len()).sum::<usize>() > MOST_EDGES {
             return Err(Reason::TooLarge);
@@ -38,9 +46,22 @@ impl Region {
         screen.operator(&flow.operators[flow.opener(header)])?;
         for operator in blocks.iter().flat_map(|&block| flow.operators_of(block)) {
             screen.operator(operator)?;
+            if let Some(Meaning::Relaxed(op)) = simd::meaning(operator)
+                && !relaxed.is_modelled(op)
+            {
+                return Err(Reason::Operator { name: operators::name(operator) });
+            }
         }
         let memory = screen.memory.ok_or(Reason::NoAccess)?;
-        Ok(Self { blocks, variables: screen.variables, memory, slots: screen.slots })
+        let is_shared = function.types.memory_at(memory).shared;
+        Ok(Self {
+            blocks,
+            variables: screen.variables,
+            memory,
+            is_shared,
+            relaxed,
+            slots: screen.slots,
+        })
     }
 
     /// The place of one of its variables.
@@ -128,8 +149,6 @@ impl<'a> Screen<'a> {
         self.accesses += 1;
         if self.accesses > MOST_ACCESSES {
             Err(Reason::TooLarge)
-        } else if ty.shared {
-            Err(Reason::SharedMemory)
         } else if ty.memory64 {
             Err(Reason::Memory64)
         } else if *self.memory.get_or_insert(memory) != memory {

@@ -25,7 +25,7 @@ const WORTH_ENTERING: u64 = 320;
 /// What it takes to start a vector loop.
 #[derive(Clone, Copy)]
 pub(super) struct Start {
-    /// How many innermost iterations fill a vector.
+    /// How many iterations fill a vector.
     pub per_vector: u64,
     pub checks: u64,
 }
@@ -54,12 +54,26 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    pub fn of(it: &Loop<Address>) -> Self {
-        Self { count: it.count, weight: it.weight, inner: it.inner_loops().map(Self::of).collect() }
+    pub fn of(graph: &mut Graph, root: &Loop<Address>) -> Self {
+        let middle = graph.with(Opcode::Ushr, root.count, 1);
+        Self::in_row(graph, root, middle)
     }
 
-    /// Calls where that pays.
-    pub fn trigger(&self, graph: &mut Graph, length: Length, gain: Gain, start: Start) -> Trigger {
+    fn in_row(graph: &mut Graph, it: &Loop<Address>, row: Expr) -> Self {
+        let inner = it.inner_loops().map(|inner| Self::in_row(graph, inner, row)).collect();
+        Self { count: it.count_in(graph, row), weight: it.weight, inner }
+    }
+
+    /// Calls where that pays. `starts` has an entry for each loop, in order, which is empty unless
+    /// the loop is vectorized.
+    pub fn trigger(
+        &self,
+        graph: &mut Graph,
+        length: Length,
+        gain: Gain,
+        starts: &[Option<Start>],
+    ) -> Trigger {
+        let start = *starts.iter().flatten().next().expect("a loop is vectorized");
         let mut work = WORTH_A_CALL + WORTH_A_CHECK * start.checks;
         if gain == Gain::Slight || !self.inner.is_empty() {
             work *= SLIGHT_GAIN_FACTOR;
@@ -74,7 +88,13 @@ impl Workload {
             // The last iteration counts too, as the loops in it have kernels.
             let (each, all) = (self.work_of_each(graph), graph.with(Opcode::Iadd, self.count, 1));
             let total = graph.mul(all, each);
-            is_long.extend([self.has_long_leaf(graph, start), at_least(graph, total, work)]);
+            let mut has_long_loop = graph.bool(false);
+            for (it, start) in self.all_loops().into_iter().zip(starts) {
+                let Some(start) = *start else { continue };
+                let is_long = it.is_worth_entering(graph, start);
+                has_long_loop = graph.or(has_long_loop, is_long);
+            }
+            is_long.extend([has_long_loop, at_least(graph, total, work)]);
             can_run.push(graph.is_non_zero(self.count));
         }
         for conditions in [&mut is_long, &mut can_run] {
@@ -99,12 +119,31 @@ impl Workload {
         })
     }
 
-    fn has_long_leaf(&self, graph: &mut Graph, start: Start) -> Expr {
-        let leaves: Vec<_> = self.inner.iter().map(|it| it.has_long_leaf(graph, start)).collect();
-        let any = leaves.into_iter().reduce(|a, b| graph.or(a, b));
-        let work = WORTH_ENTERING + WORTH_A_CHECK * start.checks;
-        let least = work.div_ceil(self.weight.operators) + start.per_vector;
-        any.unwrap_or_else(|| at_least(graph, self.count, least))
+    /// For each innermost loop that is in no vector loop, the condition that it is long.
+    pub fn long_scalar_loops(&self, graph: &mut Graph, starts: &[Option<Start>]) -> Vec<Expr> {
+        let (mut conditions, mut covered) = (Vec::new(), 0);
+        for (position, (it, start)) in self.all_loops().into_iter().zip(starts).enumerate() {
+            if start.is_some() {
+                covered = covered.max(position + it.all_loops().len());
+            } else if position >= covered && it.inner.is_empty() {
+                conditions.push(it.is_worth_entering(graph, Start { per_vector: 1, checks: 0 }));
+            }
+        }
+        conditions
+    }
+
+    fn all_loops(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.inner.iter().flat_map(Self::all_loops)).collect()
+    }
+
+    /// Whether vectors across this loop of a nest gain.
+    fn is_worth_entering(&self, graph: &mut Graph, start: Start) -> Expr {
+        let mut least = start.per_vector;
+        if self.inner.is_empty() {
+            least +=
+                (WORTH_ENTERING + WORTH_A_CHECK * start.checks).div_ceil(self.weight.operators);
+        }
+        at_least(graph, self.count, least)
     }
 }
 

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use smallvec::SmallVec;
 
-/// All of this is invariant.
+/// None of this changes in the loop. For the outermost loop, it is invariant.
 pub(super) struct Trips {
     /// A number of iterations, as an `i64`, in all of which the loop stays.
     pub stays: Expr,
@@ -18,24 +18,41 @@ pub(super) struct Trips {
     pub premises: SmallVec<[Expr; 2]>,
 }
 
-/// A value that moves by a constant in each iteration.
+/// A value that moves by the same step in each iteration.
 struct Progression {
     start: Polynomial,
-    step: i64,
+    /// The size of the step, without its sign.
+    speed: Expr,
+    /// The sign of the step. One that is no constant is taken to rise.
+    direction: i64,
 }
 
 impl Progression {
     fn of(graph: &mut Graph, expr: Expr, depth: Depth) -> Option<Self> {
+        let ty = graph.ty(expr);
         let (start, step) = Polynomial::of(graph, expr).split(graph, depth)?;
-        let step = signed(graph.ty(expr), step.as_const()?);
-        (start.is_invariant(graph) && i32::try_from(step).is_ok()).then_some(Self { start, step })
+        let Some(constant) = step.as_const() else {
+            // Dividing by it would make the stub of a single loop slow.
+            let speed = step.to_expr(graph);
+            return (depth > 0).then_some(Self { start, speed, direction: 1 });
+        };
+        let step = i32::try_from(signed(ty, constant)).ok()?;
+        let speed = graph.int(ty, step.unsigned_abs().into());
+        Some(Self { start, speed, direction: step.signum().into() })
     }
 
     fn after(&self, graph: &mut Graph, iterations: Expr) -> Expr {
-        let start = self.start.to_expr(graph);
-        let travel = graph.with(Opcode::Imul, iterations, self.step.cast_unsigned());
-        graph.add(start, travel)
+        let (start, travel) = (self.start.to_expr(graph), graph.mul(iterations, self.speed));
+        if self.direction < 0 { graph.sub(start, travel) } else { graph.add(start, travel) }
     }
+}
+
+/// How many whole steps fit in a distance. At a speed of zero, any number does.
+fn steps_in(graph: &mut Graph, distance: Expr, speed: Expr) -> Expr {
+    let one = graph.int(graph.ty(speed), 1);
+    let moves = graph.is_non_zero(speed);
+    let divisor = graph.select(moves, speed, one);
+    graph.binary(Opcode::Udiv, distance, divisor)
 }
 
 /// Counts the iterations of the loop at `depth` for which `stay` holds.
@@ -56,11 +73,11 @@ pub(super) fn count(graph: &mut Graph, stay: Expr, depth: Depth) -> Option<Trips
 }
 
 fn until_zero(graph: &mut Graph, value: Expr, depth: Depth) -> Option<Trips> {
-    let value = Progression::of(graph, value, depth).filter(|value| value.step != 0)?;
-    let distance = if value.step < 0 { value.start.clone() } else { value.start.negated() };
+    let value = Progression::of(graph, value, depth).filter(|value| value.direction != 0)?;
+    let distance = if value.direction < 0 { value.start.clone() } else { value.start.negated() };
     let distance = distance.to_expr(graph);
-    let stays = graph.with(Opcode::Udiv, distance, value.step.unsigned_abs());
-    let covered = graph.with(Opcode::Imul, stays, value.step.unsigned_abs());
+    let stays = steps_in(graph, distance, value.speed);
+    let covered = graph.mul(stays, value.speed);
     let is_exact = graph.compare(IntCC::Equal, covered, distance);
     Some(Trips { stays: widen(graph, stays), is_exact, premises: value.start.premises })
 }
@@ -74,19 +91,19 @@ fn while_in_order(
 ) -> Option<Trips> {
     let (low, high) = (Progression::of(graph, low, depth)?, Progression::of(graph, high, depth)?);
     let (first_low, first_high) = (low.start.to_expr(graph), high.start.to_expr(graph));
-    let (distance, speed) = match (low.step, high.step) {
+    let (distance, speed) = match (low.direction, high.direction) {
         (0, 0) => return None,
         // Neither side can wrap while they approach each other.
-        (0.., ..=0) => {
+        (0.., ..=0) if high.direction == 0 || graph.as_const(low.speed).is_some() => {
             let is_strict = matches!(cc, IntCC::SignedLessThan | IntCC::UnsignedLessThan);
             let gap = graph.sub(first_high, first_low);
-            (graph.with(Opcode::Isub, gap, is_strict.into()), low.step - high.step)
+            (graph.with(Opcode::Isub, gap, is_strict.into()), graph.add(low.speed, high.speed))
         }
         // An unsigned index that falls is in bounds until it passes zero.
-        (..0, 0) if cc == cc.unsigned() => (first_low, -low.step),
+        (..0, 0) if cc == cc.unsigned() => (first_low, low.speed),
         _ => return None,
     };
-    let steps = graph.with(Opcode::Udiv, distance, speed.cast_unsigned());
+    let steps = steps_in(graph, distance, speed);
     let stays = graph.with(Opcode::Iadd, steps, 1);
     let enters = graph.compare(cc, first_low, first_high);
     let stays = graph.only_if(enters, stays);

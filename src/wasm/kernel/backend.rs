@@ -78,9 +78,9 @@ impl Backend {
         (how.lanes * self.compiler.vscale().unwrap_or(1)).div_ceil(how.rerolled.max(1)).into()
     }
 
-    /// How one of the loops of `func` will be vectorized, or why the innermost will not be.
-    pub(super) fn survey(&self, func: &Function) -> Result<Vectorization, Reason> {
-        verdict(&self.compiler.survey(func).map_err(Reason::failed)?)
+    /// What the vectorizer will say of the loops of `func`, each before those that it holds.
+    pub(super) fn survey(&self, func: &Function) -> Result<Vec<Remark>, Reason> {
+        self.compiler.survey(func).map_err(Reason::failed)
     }
 
     pub fn compile(&self, source: Source) -> Result<Kernel, Reason> {
@@ -139,10 +139,13 @@ impl Backend {
 }
 
 /// How the first vectorized loop was vectorized, or why the last was not.
-fn verdict(remarks: &[Remark]) -> Result<Vectorization, Reason> {
+pub(super) fn verdict(remarks: &[Remark]) -> Result<Vectorization, Reason> {
+    const DEPENDENCE: Reason = Reason::Vectorizer(crate::Reason::Dependence);
     let mut refusal = Reason::FewIterations;
     for remark in remarks {
         match &remark.outcome {
+            // Packed loads would wait for the stores of the iterations just before.
+            Ok(_) if remark.is_straight_line && refusal == DEPENDENCE => break,
             Ok(vectorization) => return Ok(vectorization.clone()),
             Err(why) => refusal = Reason::Vectorizer(why.reason),
         }

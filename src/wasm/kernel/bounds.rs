@@ -3,7 +3,8 @@
 //! Nothing here trusts the analysis, whose expressions may have any value. If it were wrong, a
 //! kernel would compute the wrong thing, but still inside the memory and within the budget:
 //!
-//! - Each loop runs on a counter of the kernel's own, below a count that is fixed here.
+//! - Each loop runs on a counter of the kernel's own, below a count that is fixed here. In a triangle
+//!   that count is linear in the outermost counter, and is checked as if it were always its greatest.
 //! - A strided address is made of those counters and of invariants. Its extremes are computed from
 //!   the same expressions, and the outermost count is cut to what fits. That may be zero.
 //! - A packed address rises with a tally of the kernel's own, so it is checked as if it rose at
@@ -18,14 +19,15 @@
 //! module [`speculation`](super::speculation) says how such accesses are kept in Wasmtime's guards.
 //!
 //! None of this overflows an `i64`. Anchors, distances, offsets and the size are at most 2^32,
-//! strides at most 2^31, and counts at most `BUDGET + 1`.
+//! strides at most 2^31, and counts at most 2^7 times `BUDGET + 1`, in at most `MOST_LOOPS` loops.
 
-use super::BUDGET;
 use super::speculation::{Guarding, Limits};
+use super::{BUDGET, MOST_LOOPS};
 use crate::wasm::expr::{Expr, Field, Grant, Graph};
 use crate::wasm::operators::{Layout, Op};
 use crate::wasm::program::{
-    Address, Bits, Carried, Home, Loop, Packed, Passed, Program, Route, Statement, Strided, Strides,
+    Address, Bits, Carried, Home, Loop, Packed, Passed, Program, Route, Statement, Strided,
+    Strides, Weight,
 };
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -41,6 +43,8 @@ pub(super) struct Confined {
     pub affordable: Expr,
     /// The fields to read first, each after those that its address depends on.
     pub fields: Vec<FieldRead>,
+    /// A loop to run before that, which touches no memory, and the name for how far it gets.
+    pub trial: Option<(Loop<Expr>, Expr)>,
     /// An `i64` to define, without a branch, as all ones unless the count is zero.
     pub mask: Expr,
     /// These are inside the memory only if its count is not zero.
@@ -91,6 +95,7 @@ struct Extent {
 struct Confiner<'a> {
     graph: &'a mut Graph,
     guarding: Guarding,
+    is_shared: bool,
     /// Those that are held.
     fields: Vec<Field>,
     spans: Vec<Span>,
@@ -98,13 +103,17 @@ struct Confiner<'a> {
     tallies: Vec<(Vec<Expr>, Carried)>,
     /// The size that the memory must have for a clamped access to fit.
     least_size: u64,
+    /// The most iterations of the outermost loop.
+    rows: Expr,
+    /// As many of those as leave no count in a triangle negative.
+    rows_left: Vec<Expr>,
 }
 
 pub(super) fn confine(graph: &mut Graph, program: &Program<Route>, limits: Limits) -> Confined {
     let mut confiner = Confiner::new(graph, program, limits);
     let (mut root, work) = confiner.confine_root(program.root.clone());
     let held = program.held().map(|(field, passed)| confiner.held(field, passed)).collect();
-    let Confiner { spans, least_size, fields: held_fields, guarding, .. } = confiner;
+    let Confiner { spans, least_size, fields: held_fields, guarding, rows_left, .. } = confiner;
 
     let size = graph.granted(Grant::Size);
     let budget =
@@ -112,7 +121,9 @@ pub(super) fn confine(graph: &mut Graph, program: &Program<Route>, limits: Limit
     let within_budget = graph.binary(Opcode::Udiv, budget, work);
     // If fuel is checked only at its head, an iteration that starts with any left runs to its end.
     let affordable = graph.with(Opcode::Iadd, within_budget, (!root.weight.checks_midway).into());
-    let (mut count, mut may_run) = (graph.min(root.count, affordable), program.premise);
+    let mut count = graph.min(root.count, affordable);
+    count = rows_left.into_iter().fold(count, |count, most| graph.min(count, most));
+    let mut may_run = graph.weakened(program.premise, Graph::is_invariant);
     let fields = field_reads(graph, program);
     for field in &fields {
         may_run = graph.and(may_run, field.fits);
@@ -131,7 +142,26 @@ pub(super) fn confine(graph: &mut Graph, program: &Program<Route>, limits: Limit
     let fits = graph.compare_with(IntCC::SignedGreaterThanOrEqual, margins, 0);
     may_run = graph.and(may_run, fits);
     root.count = graph.only_if(may_run, count);
-    Confined { root, work, affordable, fields, mask: guarding.mask, held }
+    let trial = trial(graph, program.premise, root.count);
+    if let Some((_, passed)) = trial {
+        root.count = graph.min(root.count, passed);
+    }
+    Confined { root, work, affordable, fields, trial, mask: guarding.mask, held }
+}
+
+/// A loop that stops at the first iteration whose premise fails, if that varies.
+fn trial(graph: &mut Graph, premise: Expr, count: Expr) -> Option<(Loop<Expr>, Expr)> {
+    assert!(graph.is_foreseeable(premise));
+    if graph.is_invariant(premise) {
+        return None;
+    }
+    let mut body = Vec::new();
+    for condition in graph.conjuncts(premise) {
+        if !graph.is_invariant(condition) {
+            body.push(Statement::StopIf(graph.not(condition)));
+        }
+    }
+    Some((Loop::new(graph, count, body, Weight::default()), graph.define(I64, 0)))
 }
 
 /// The loop that [`confine`] gives, with an unchecked count. It is to be looked at, and never run.
@@ -140,7 +170,7 @@ pub(super) fn sketch(graph: &mut Graph, program: &Program<Route>, limits: Limits
     let (root, work) = confiner.confine_root(program.root.clone());
     let (mask, affordable) = (confiner.guarding.mask, graph.granted(Grant::Budget));
     let (root, fields) = (Loop { count: affordable, ..root }, field_reads(graph, program));
-    Confined { root, work, affordable, fields, mask, held: Vec::new() }
+    Confined { root, work, affordable, fields, trial: None, mask, held: Vec::new() }
 }
 
 fn field_reads(graph: &mut Graph, program: &Program<Route>) -> Vec<FieldRead> {
@@ -252,20 +282,26 @@ impl<'a> Confiner<'a> {
     fn new(graph: &'a mut Graph, program: &Program<Route>, limits: Limits) -> Self {
         let fields = program.held().map(|(field, _)| field).collect();
         let guarding = Guarding::new(graph, &program.root, limits);
-        Self { graph, guarding, fields, spans: Vec::new(), tallies: Vec::new(), least_size: 0 }
+        let rows = graph.at_most(program.root.count, BUDGET + 1);
+        let (spans, tallies, rows_left) = Default::default();
+        let is_shared = program.is_shared;
+        assert!(!is_shared || (program.root.suits_shared_memory() && program.held().count() == 0));
+        Self { graph, guarding, is_shared, fields, spans, tallies, least_size: 0, rows, rows_left }
     }
 
     fn confine_root(&mut self, root: Loop<Route>) -> (Loop<Expr>, Expr) {
+        assert!(root.growth == 0 && self.graph.is_false(root.leaves));
         let (mut root, work) = self.confine_loop(root, &Counts::new());
         root.carried.extend(self.tallies.iter().map(|&(_, carried)| carried));
         (root, work)
     }
 
     /// Gives the loop, and the work for one iteration: at least 1, or over the budget.
-    fn confine_loop(&mut self, source: Loop<Route>, counts: &Counts) -> (Loop<Expr>, Expr) {
-        let Loop { count, carried, body: statements, weight } = source;
-        self.assert_invariant(count, I64);
-        let mut work = self.graph.int(I64, weight.work.clamp(1, BUDGET + 1));
+    fn confine_loop(&mut self, mut source: Loop<Route>, counts: &Counts) -> (Loop<Expr>, Expr) {
+        assert!(counts.len() < MOST_LOOPS);
+        self.assert_invariant(source.count, I64);
+        let (statements, carried) = (core::mem::take(&mut source.body), &source.carried);
+        let mut work = self.graph.int(I64, source.weight.work.clamp(1, BUDGET + 1));
         let mut body = Vec::new();
         for statement in statements {
             match statement {
@@ -274,9 +310,10 @@ impl<'a> Confiner<'a> {
                     body.push(Statement::Load { value, layout, place });
                 }
                 Statement::Store { mut value, layout, place, mut when } => {
-                    // No other thread sees this memory, and blending is faster than masking.
-                    let may_blend = |it: &Strided| !self.keeps_running_value(it, value, &carried);
-                    let blends = !self.graph.is_true(when)
+                    // Blending is faster than masking, if no other thread sees this memory.
+                    let may_blend = |it: &Strided| !self.keeps_running_value(it, value, carried);
+                    let blends = !self.is_shared
+                        && !self.graph.is_true(when)
                         && matches!(&place, Route::Strided(it) if may_blend(it));
                     let place = self.place(place, layout, counts, &mut body);
                     if blends {
@@ -291,16 +328,22 @@ impl<'a> Confiner<'a> {
                 Statement::Loop { mut inner, when } => {
                     // A count that this cuts short is over the budget, so nothing will run.
                     inner.count = self.graph.at_most(inner.count, BUDGET + 1);
-                    let counts = counts.iter().copied().chain([inner.count]).collect();
+                    if inner.growth < 0 {
+                        let loss = inner.growth.unsigned_abs().into();
+                        let until_empty = self.graph.with(Opcode::Udiv, inner.count, loss);
+                        self.rows_left.push(self.graph.with(Opcode::Iadd, until_empty, 1));
+                    }
+                    let longest = inner.longest(self.graph, self.rows);
+                    let counts = counts.iter().copied().chain([longest]).collect();
                     let (inner, each) = self.confine_loop(inner, &counts);
-                    let all = self.graph.mul(inner.count, each);
+                    let all = self.graph.mul(longest, each);
                     let sum = self.graph.add(work, all);
                     work = self.graph.at_most(sum, BUDGET + 1);
                     body.push(Statement::Loop { inner, when });
                 }
             }
         }
-        (Loop { count, carried, body, weight }, work)
+        (source.with_body(body), work)
     }
 
     /// Whether a store puts a running value at one address. No lane has that value to blend.

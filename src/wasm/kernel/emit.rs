@@ -49,13 +49,16 @@ pub(super) fn emit(
     program: &Program<Route>,
     report: Expr,
 ) -> Function {
-    let Confined { root, fields, mask, held, .. } = confined;
+    let Confined { root, fields, trial, mask, held, .. } = confined;
     let mut func = Function::new();
     func.signature = signature();
     let [base, size, budget] =
         [Grant::Base, Grant::Size, Grant::Budget].map(|it| graph.granted(it));
     let counters: Vec<_> = (0..depth_of(root)).map(|depth| graph.counter(depth)).collect();
     let may_stop = root.stops() > 0;
+    let mut root = root.clone();
+    spell_counts(graph, &mut root);
+    let root = &root;
     let (cursor, values) = (FuncCursor::new(&mut func), SecondaryMap::with_capacity(graph.size()));
     let mut emitter =
         Emitter { graph, cursor, values, history: Vec::new(), counters: &counters, may_stop };
@@ -74,6 +77,10 @@ pub(super) fn emit(
         let address = emitter.cursor.ins().select_spectre_guard(fits, place, slots);
         let loaded = emitter.load(layout, address);
         emitter.bind([value], &[loaded]);
+    }
+    if let Some((trial, passed)) = trial {
+        let done = emitter.emit_loop(trial, 0, None);
+        emitter.bind([*passed], &[done]);
     }
     let count = emitter.value(root.count);
     let [ones, zero] = [-1, 0].map(|bits| emitter.cursor.ins().iconst(I64, bits));
@@ -103,6 +110,17 @@ fn numbered_slots(program: &Program<Route>) -> impl Iterator<Item = (usize, &Pas
     })
 }
 
+/// Makes the count of each loop in a triangle an expression of the outermost counter.
+fn spell_counts(graph: &mut Graph, it: &mut Loop<Expr>) {
+    let row = graph.counter(0);
+    (it.count, it.growth) = (it.count_in(graph, row), 0);
+    for statement in &mut it.body {
+        if let Statement::Loop { inner, .. } = statement {
+            spell_counts(graph, inner);
+        }
+    }
+}
+
 fn depth_of(it: &Loop<Expr>) -> usize {
     1 + it.inner_loops().map(depth_of).max().unwrap_or(0)
 }
@@ -126,7 +144,11 @@ impl Emitter<'_> {
         let graph = self.graph;
         let carried_type = |carried: &Carried| vectors::carried_type(graph, carried.next);
         let types = || [I64].into_iter().chain(it.carried.iter().map(carried_type));
-        let (header, after) = (self.block(types()), self.block(types()));
+        // Only after a stop does the counter say more than the count.
+        let known = usize::from(it.stops() == 0);
+        let result_types = || it.results.iter().map(|it| vectors::carried_type(graph, it.value));
+        let (header, after) =
+            (self.block(types()), self.block(types().skip(known).chain(result_types())));
         let (count, zero) = (self.value(it.count), self.cursor.ins().iconst(I64, 0));
         let initials: Vec<_> = it
             .carried
@@ -134,6 +156,8 @@ impl Emitter<'_> {
             .map(|carried| self.value_as(carried_type(carried), carried.initial))
             .collect();
         let initials = arguments([zero].into_iter().chain(initials));
+        let mut skipped = initials[known..].to_vec();
+        skipped.extend(arguments(result_types().map(|ty| self.zero(ty))));
         let mut enters = self.cursor.ins().icmp(IntCC::NotEqual, count, zero);
         if let Some(when) = when {
             let never = self.cursor.ins().iconst(I8, 0);
@@ -141,11 +165,14 @@ impl Emitter<'_> {
         }
         // Loads that are hoisted out of the loop land behind this branch.
         let preheader = self.block([]);
-        self.cursor.ins().brif(enters, preheader, &[], after, &initials);
+        self.cursor.ins().brif(enters, preheader, &[], after, &skipped);
         self.enter(preheader);
+        let outside = self.history.len();
+        if depth == 0 && it.inner_loops().next().is_some() {
+            self.hoist_pointers(it);
+        }
         self.cursor.ins().jump(header, &initials);
 
-        let outside = self.history.len();
         let mut retreat = Retreat { block: after, stops: it.stops() };
         self.enter(header);
         let current = self.params(header);
@@ -165,15 +192,37 @@ impl Emitter<'_> {
             .collect();
         let one = self.cursor.ins().iconst(I64, 1);
         let done = self.cursor.ins().iadd(current[0], one);
-        let stays = self.cursor.ins().icmp(IntCC::NotEqual, done, count);
+        let mut stays = self.cursor.ins().icmp(IntCC::NotEqual, done, count);
+        if !graph.is_false(it.leaves) {
+            let (leaves, never) = (self.condition(it.leaves), self.zero(I8));
+            stays = self.cursor.ins().select(leaves, never, stays);
+        }
         let nexts = arguments([done].into_iter().chain(nexts));
-        self.cursor.ins().brif(stays, header, &nexts, after, &nexts);
+        let results = result_types().zip(&it.results).map(|(ty, it)| self.value_as(ty, it.value));
+        let lasts = [&nexts[known..], &arguments(results)].concat();
+        self.cursor.ins().brif(stays, header, &nexts, after, &lasts);
 
         self.history.drain(outside..).for_each(|expr| self.values[expr] = None);
         self.enter(after);
-        let lasts = self.params(after);
-        self.bind(it.carried.iter().map(|carried| carried.last), &lasts[1..]);
+        let lasts = [&[count][..known], &self.params(after)].concat();
+        let names = it.carried.iter().map(|it| it.last).chain(it.results.iter().map(|it| it.last));
+        self.bind(names, &lasts[1..]);
         lasts[0]
+    }
+
+    /// Computes the invariant parts of a nest's addresses. The vectorizer then meets the memory's
+    /// base first, and so takes the accesses for ones that may be to one array.
+    fn hoist_pointers(&mut self, root: &Loop<Expr>) {
+        let statements = root.all_loops().into_iter().flat_map(|it| &it.body);
+        let places = statements.filter_map(|statement| match *statement {
+            Statement::Load { place, .. } | Statement::Store { place, .. } => Some(place),
+            Statement::StopIf(_) | Statement::Loop { .. } => None,
+        });
+        for part in self.graph.reachable(places, |_| false) {
+            if self.graph.is_invariant(part) {
+                self.value(part);
+            }
+        }
     }
 
     fn statement(&mut self, statement: &Statement<Expr>, depth: Depth, retreat: &mut Retreat) {
@@ -286,6 +335,15 @@ impl Emitter<'_> {
         self.cursor.ins().store(flags(), bits, slots, slot_offset(slot));
     }
 
+    fn zero(&mut self, ty: Type) -> Value {
+        if ty.is_vector() {
+            let zero = vectors::constant(&mut self.cursor, 0);
+            return vectors::cast(&mut self.cursor, ty, zero);
+        }
+        let bits = self.cursor.ins().iconst(ty.as_int(), 0);
+        self.reinterpret(ty, bits)
+    }
+
     fn reinterpret(&mut self, ty: Type, value: Value) -> Value {
         if self.cursor.func.dfg.value_type(value) == ty {
             return value;
@@ -372,9 +430,9 @@ impl Emitter<'_> {
                     [low, high].map(|it| self.graph.as_const(it).map_or(0, u128::from));
                 vectors::constant(&mut self.cursor, high << 64 | low)
             }
-            Node::Bitselect(bits, a, b) => {
-                let [bits, a, b] = [bits, a, b].map(|operand| self.at_hand(operand));
-                vectors::bitselect(&mut self.cursor, bits, a, b)
+            Node::Ternary(op, a, b, c) => {
+                let operands = [a, b, c].map(|operand| self.at_hand(operand));
+                vectors::ternary(&mut self.cursor, op, operands)
             }
             Node::Unary(op, a) => self.unary(op, ty, self.at_hand(a)),
             Node::Binary(op, a, b) => self.binary(op, ty, self.at_hand(a), self.at_hand(b)),

@@ -32,6 +32,9 @@ use cranelift_codegen::ir::{Function, Opcode};
 /// The most work that one call does. A unit is an operator, or its fuel where that is more.
 pub(super) const BUDGET: u64 = 1 << 21;
 
+/// How many loops deep a kernel may be.
+pub(super) const MOST_LOOPS: usize = 4;
+
 /// A call that the edge of the memory cut short is made again only if it has done this much work.
 /// There might otherwise be one for each iteration.
 const WORTH_REPEATING: u64 = 1 << 12;
@@ -39,16 +42,23 @@ const WORTH_REPEATING: u64 = 1 << 12;
 /// The most bytes of code in an entry.
 pub(super) const ENTRY_SIZE: usize = 256;
 
-/// What the vectorizer will make of the kernel for `program`. It is shown the loops without the
-/// checks before them, which are most of the code and have no bearing on its verdict.
+/// How each loop of the kernel for `program` will be vectorized, if any is. The vectorizer is shown
+/// them without the checks before them, which are most of the code and have no bearing on that.
 pub(super) fn survey(
     graph: &mut Graph,
     program: &Program<Route>,
     backend: &Backend,
-) -> Result<Vectorization, Reason> {
+) -> Result<Vec<Option<Vectorization>>, Reason> {
     let sketch = bounds::sketch(graph, program, backend.limits());
     let report = graph.int(I32, 0);
-    backend.survey(&emit::emit(graph, &sketch, program, report))
+    let remarks = backend.survey(&emit::emit(graph, &sketch, program, report))?;
+    let first = backend::verdict(&remarks);
+    if program.root.inner_loops().next().is_none() {
+        return Ok(vec![Some(first?)]);
+    }
+    let loops = remarks.into_iter().filter(|remark| !remark.is_straight_line);
+    let outcomes = Vec::from_iter(loops.map(|remark| remark.outcome.ok()));
+    if outcomes.iter().all(Option::is_none) { Err(Reason::InnerLoop) } else { Ok(outcomes) }
 }
 
 /// The body of a kernel before it is compiled.

@@ -10,6 +10,7 @@
 //!   a harmless place, and each long or unknown stride to zero. That place is the start of the memory
 //!   where the guards are long enough, and otherwise null, as it is for Wasmtime's own checks.
 
+use super::MOST_LOOPS;
 use super::bounds::direction;
 use crate::wasm::expr::{Expr, Grant, Graph, signed};
 use crate::wasm::image::Guards;
@@ -28,6 +29,9 @@ const SHORT_STRIDE: u64 = 256;
 /// How far apart the accesses through one pointer may be, if that may be set to null.
 const NEAR_NULL: u64 = 1 << 20;
 
+/// Accesses that start less than this apart are taken to be to one element.
+const LARGEST_RECORD: u64 = 64;
+
 /// What an engine and a target allow a kernel.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -42,10 +46,9 @@ impl Limits {
     pub fn margins(self, graph: &mut Graph, strides: &[Expr]) -> [Expr; 2] {
         let zero = graph.int(I64, 0);
         let (mut fall, mut rise) = (zero, zero);
-        for (depth, &stride) in strides.iter().enumerate() {
-            let lanes = if depth + 1 == strides.len() { self.most_lanes } else { 1 };
+        for &stride in strides {
             let (stride, falls) = direction(graph, stride);
-            let travel = graph.with(Opcode::Imul, stride, TURNS_AHEAD * lanes);
+            let travel = graph.with(Opcode::Imul, stride, TURNS_AHEAD * self.most_lanes);
             let (down, up) = (graph.select(falls, travel, zero), graph.select(falls, zero, travel));
             (fall, rise) = (graph.sub(fall, down), graph.add(rise, up));
         }
@@ -65,9 +68,9 @@ impl Limits {
     }
 
     /// How far the short strides of a nest, and the width of an access, may take it from its pointer.
+    /// Only one of the loops around it has lanes.
     fn short_travel(self) -> u64 {
-        const OUTER_LOOPS_AND_WIDTH: u64 = 3;
-        SHORT_STRIDE * TURNS_AHEAD * (self.most_lanes + OUTER_LOOPS_AND_WIDTH)
+        SHORT_STRIDE * TURNS_AHEAD * (self.most_lanes + MOST_LOOPS as u64)
     }
 }
 
@@ -81,6 +84,9 @@ pub(super) struct Guarding {
     spread: u64,
     /// Where the first of the strided accesses from each anchor starts.
     lowest: FxHashMap<Expr, i64>,
+    /// The anchors and starts of the stores in a nest that their loop, or the next around it, does
+    /// not move.
+    accumulators: Vec<(Expr, i64)>,
 }
 
 impl Guarding {
@@ -90,31 +96,47 @@ impl Guarding {
         let has_long_guards = before >= travel && reservation + after >= travel + NEAR_NULL;
         let spread = if has_long_guards { reservation + after - travel } else { NEAR_NULL };
 
-        let (mut lowest, mut loops) = (FxHashMap::default(), vec![root]);
-        while let Some(it) = loops.pop() {
-            loops.extend(it.inner_loops());
+        let (mut lowest, mut accumulators) = (FxHashMap::default(), Vec::new());
+        for it in root.all_loops() {
             for statement in &it.body {
                 if let Statement::Load { place, .. } | Statement::Store { place, .. } = statement
                     && let Route::Strided(strided) = place
                 {
                     let start = lowest.entry(strided.anchor).or_insert(i64::MAX);
                     *start = strided.start().min(*start);
+                    let mut nearest = strided.strides.iter().rev().take(2);
+                    let rests = nearest.any(|&stride| graph.as_const(stride) == Some(0));
+                    let is_store = matches!(statement, Statement::Store { .. });
+                    if is_store && rests && strided.strides.len() > 1 {
+                        accumulators.push((strided.anchor, strided.start()));
+                    }
                 }
             }
         }
-        Self { mask: graph.define(I64, 0), has_long_guards, spread, lowest }
+        Self { mask: graph.define(I64, 0), has_long_guards, spread, lowest, accumulators }
     }
 
     /// The host address of `anchor + start`, as a guarded pointer and a constant to add. Accesses
     /// share a pointer where they can, so that the vectorizer knows how far apart they are.
     pub fn pointer(&self, graph: &mut Graph, anchor: Expr, start: i64) -> (Expr, u64) {
-        let lowest = self.lowest.get(&anchor).map_or(start, |&lowest| lowest.min(start));
+        let is_near = |it: &&(Expr, i64)| it.0 == anchor && it.1.abs_diff(start) < LARGEST_RECORD;
+        let accumulator = self.accumulators.iter().find(is_near);
+        let lowest = match accumulator {
+            Some(&(_, first)) => first.min(start),
+            None => self.lowest.get(&anchor).map_or(start, |&lowest| lowest.min(start)),
+        };
         let rest = start.abs_diff(lowest) % self.spread;
         let (base, anchor) = (graph.granted(Grant::Base), graph.resize(I64, anchor));
         let origin = graph.with(Opcode::Iadd, anchor, start.cast_unsigned().wrapping_sub(rest));
         let base = if self.has_long_guards { base } else { self.guard(graph, base) };
         let origin = self.guard(graph, origin);
-        (graph.add(base, origin), rest)
+        let pointer = graph.add(base, origin);
+        if accumulator.is_none() {
+            return (pointer, rest);
+        }
+        // The vectorizer keeps an element in a register only if it seems to be of an array of its
+        // own, and then checks that. This changes no address, but hides the base that all share.
+        (graph.binary(Opcode::Umax, pointer, base), rest)
     }
 
     /// The stride to use in an address, as an `i32`.

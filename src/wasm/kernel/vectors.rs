@@ -14,6 +14,7 @@ use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Opcode, Type,
 pub(super) fn carried_type(graph: &Graph, next: Expr) -> Type {
     match graph.node(next) {
         Node::Unary(Op::Simd(op), _) | Node::Binary(Op::Simd(op), ..) => op.natural_type(),
+        Node::Ternary(op, ..) => op.natural_type(),
         _ => graph.ty(next),
     }
 }
@@ -47,9 +48,13 @@ pub(super) fn widening_load(Layout { stored, is_signed, .. }: Layout) -> Opcode 
     }
 }
 
-pub(super) fn bitselect(cursor: &mut FuncCursor, bits: Value, a: Value, b: Value) -> Value {
-    let ty = cursor.func.dfg.value_type(bits);
-    let [a, b] = [a, b].map(|value| cast(cursor, ty, value));
+pub(super) fn ternary(cursor: &mut FuncCursor, op: Simd, operands: [Value; 3]) -> Value {
+    if let Simd::Fma(ty) = op {
+        let [a, b, c] = operands.map(|value| cast(cursor, ty, value));
+        return cursor.ins().fma(a, b, c);
+    }
+    let ty = cursor.func.dfg.value_type(operands[0]);
+    let [bits, a, b] = operands.map(|value| cast(cursor, ty, value));
     cursor.ins().bitselect(bits, a, b)
 }
 

@@ -59,7 +59,7 @@ impl<'a> Writer<'a> {
                 let instruction = operators::instruction(op, graph.ty(a));
                 self.keep(expr, instruction.expect("a trigger is made of Wasm's operations"), glue)
             }
-            Node::Granted(_) | Node::Counter(_) | Node::Defined(_) | Node::Bitselect(..) => {
+            Node::Granted(_) | Node::Counter(_) | Node::Defined(_) | Node::Ternary(..) => {
                 unreachable!("a trigger depends only on the inputs")
             }
         };
