@@ -121,6 +121,11 @@ impl<P> Loop<P> {
         self.body.iter().filter(|statement| matches!(statement, Statement::StopIf(_))).count()
     }
 
+    /// Where its accesses go, without those of inner loops.
+    pub fn places(&self) -> impl Iterator<Item = &P> {
+        self.body.iter().filter_map(Statement::place)
+    }
+
     pub fn inner_loops(&self) -> impl Iterator<Item = &Self> {
         self.body.iter().filter_map(|statement| match statement {
             Statement::Loop { inner, .. } => Some(inner),
@@ -154,6 +159,15 @@ impl<P: Place> Loop<P> {
     }
 }
 
+impl<P> Statement<P> {
+    pub fn place(&self) -> Option<&P> {
+        match self {
+            Self::Load { place, .. } | Self::Store { place, .. } => Some(place),
+            Self::StopIf(_) | Self::Loop { .. } => None,
+        }
+    }
+}
+
 impl<P: Place> Statement<P> {
     /// Its expressions that may differ between iterations, without those of an inner loop.
     pub fn moving_parts(&mut self) -> Vec<&mut Expr> {
@@ -168,6 +182,18 @@ impl<P: Place> Statement<P> {
 }
 
 impl Loop<Route> {
+    /// Whether it stores nothing, or all its accesses move in step. In any other loop with no end in
+    /// sight, the stores would seem to overlap everything.
+    pub fn keeps_its_distances(&self) -> bool {
+        let mut stores = self.body.iter().filter(|it| matches!(it, Statement::Store { .. }));
+        let stored = stores.next().and_then(Statement::place);
+        let is_in_step = |place: &Route| match (place, stored) {
+            (Route::Strided(a), Some(Route::Strided(b))) => a.strides == b.strides,
+            _ => stored.is_none(),
+        };
+        self.inner_loops().next().is_none() && self.places().all(is_in_step)
+    }
+
     /// Whether it never has a store to undo, and no address comes from what another thread may change.
     pub fn suits_shared_memory(&self) -> bool {
         let is_store = |it: &Statement<Route>| matches!(it, Statement::Store { .. });
@@ -177,9 +203,8 @@ impl Loop<Route> {
 
     /// The addresses of its gathers and scatters.
     pub fn indexed(&self) -> impl Iterator<Item = Address> {
-        self.body.iter().filter_map(|statement| match *statement {
-            Statement::Load { place: Route::Indexed(address), .. }
-            | Statement::Store { place: Route::Indexed(address), .. } => Some(address),
+        self.places().filter_map(|place| match *place {
+            Route::Indexed(address) => Some(address),
             _ => None,
         })
     }

@@ -138,7 +138,7 @@ impl Meaning {
 }
 
 /// One lane of a `ty`, as Wasm holds it and as memory does.
-fn scalar_layout(ty: Type) -> Layout {
+pub(super) fn scalar_layout(ty: Type) -> Layout {
     let stored = ty.lane_type();
     Layout { ty: if stored.bits() < 32 { I32 } else { stored }, stored, is_signed: false }
 }

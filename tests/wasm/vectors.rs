@@ -142,6 +142,69 @@ fn each_operator_agrees() {
 }
 
 #[test]
+fn loops_that_move_lanes_are_taken_apart() {
+    const ONE: &str = "v128.not i8x16.popcnt i16x8.neg f32x4.sqrt f32x4.convert_i32x4_u \
+        i32x4.trunc_sat_f32x4_s {w}.extend_high_{n}_s {w}.extend_low_{n}_u";
+    const TWO: &str = "v128.xor i8x16.sub i64x2.mul i8x16.min_{s} i16x8.max_{s} f32x4.pmin f64x2.min \
+        i8x16.narrow_i16x8_{s} i16x8.narrow_i32x4_{s} i16x8.lt_{s} f64x2.ge";
+    let [b, c] = ['b', 'c'].map(|array| format!("(v128.load {})", at(array)));
+    let mut values = Vec::from_iter(spellings(ONE).iter().map(|op| format!("({op} {b})")));
+    values.extend(spellings(TWO).iter().map(|op| format!("({op} {b} {c})")));
+    let shifts = spellings("i8x16.shr_{s} i16x8.shl i64x2.shr_s");
+    values.extend(shifts.iter().map(|op| format!("({op} {b} (local.get $k))")));
+    values.push(format!("(v128.bitselect {b} (local.get $v) (i32x4.gt_u {b} {c}))"));
+
+    // Each lane is stored on its own, or else under a test of itself.
+    let body = |value: &String| {
+        let own = SHAPES.iter().find(|shape| value[1..].starts_with(shape.0));
+        let &(mut shape, mut scalar, lanes) = own.unwrap_or(&SHAPES[2]);
+        if value.contains(".ge ") {
+            (shape, scalar) = ("i64x2", "i64");
+        }
+        let (sign, bits) =
+            if lanes > 4 { ("_u", (128 / lanes).to_string()) } else { Default::default() };
+        let store = |lane| {
+            let value = format!("({shape}.extract_lane{sign} {lane} (local.get $t))");
+            let store =
+                format!("({scalar}.store{bits} offset={} {} {value})", lane * 16 / lanes, at('a'));
+            if scalar == "i32" { format!("(if {value} (then {store}))") } else { store }
+        };
+        let stores: String = (0..lanes).map(store).collect();
+        format!("(local.set $t {value}) {stores}")
+    };
+    let mut bodies = Vec::from_iter(values.iter().map(body));
+    let indices = "(i32x4.mul (local.get $s) (v128.const i32x4 3 3 3 3))";
+    let copy = |lane| {
+        let from = format!("(i32.add (local.get $b) (i32x4.extract_lane {lane} {indices}))");
+        format!("(i32.store offset={} {} (i32.load8_s {from}))", 4 * lane, at('a'))
+    };
+    let step = "(local.set $s (i32x4.add (local.get $s) (v128.const i32x4 4 4 4 4)))";
+    bodies.push((0..4).map(copy).collect::<String>() + step);
+    let functions: String =
+        bodies.iter().enumerate().map(|(k, body)| function(&format!("f{k}"), body, 16)).collect();
+    let functions = functions.replace("(v128.load (i32.const 80))", "(v128.const i32x4 0 1 2 3)");
+    let functions =
+        functions.replace("(local.get $s) (local.get $t))", "(local.get $s) (local.get $v))");
+
+    let mut pair = Pair::new(&pair::config(), module(&functions), &pair::forced());
+    assert!(pair.failures().is_empty(), "{:#?}", pair.failures());
+    let remarks = pair.prepared.remarks().iter();
+    let rolled = Vec::from_iter(
+        remarks.map(|it| it.outcome.as_ref().is_ok_and(|it| it.vectorization.rerolled > 1)),
+    );
+    let (count, last) = (rolled.iter().filter(|&&it| it).count(), rolled[rolled.len() - 1]);
+    assert!(last && 3 * count > 2 * bodies.len(), "{rolled:?}");
+    for seed in 0..4 {
+        pair.write(0, &contents(&mut Random(seed)));
+        for k in 0..bodies.len() {
+            for b in [1000, 40_004, PAGE - 300] {
+                _ = pair.call(&format!("f{k}"), &[40_000, b, 9003, 37, 3 + 20 * seed as u32]);
+            }
+        }
+    }
+}
+
+#[test]
 fn relaxed_operators_give_what_the_engine_does() {
     const TWO: &str =
         "{f}.relaxed_min {f}.relaxed_max i8x16.relaxed_swizzle i16x8.relaxed_q15mulr_s";

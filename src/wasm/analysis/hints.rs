@@ -4,9 +4,10 @@
 //! not worth a kernel, or which check is likely to pass.
 
 use super::flow::{Block, Flow, Position};
-use super::{Function, total};
+use super::{Function, total, vectors};
 use crate::wasm::expr::{Expr, Field, Graph, Node, Variable};
-use crate::wasm::operators::{self, number_type};
+use crate::wasm::operators::{self, Op, variable_type};
+use crate::wasm::simd::Simd;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::Opcode;
 use rustc_hash::FxHashMap;
@@ -51,6 +52,9 @@ impl<'a> Hints<'a> {
     pub fn expand(&mut self, graph: &mut Graph, expr: Expr) -> Expr {
         graph.rewrite(expr, |graph, part| match graph.node(part) {
             Node::Input(Variable::Local(local)) => self.on_entry(graph, local).unwrap_or(part),
+            Node::Unary(Op::Simd(Simd::Extract(ty, lane, Opcode::Uextend)), vector) => {
+                vectors::extract(graph, vector, ty, lane.into())
+            }
             _ => part,
         })
     }
@@ -102,7 +106,7 @@ impl<'a> Hints<'a> {
         mut block: Block,
     ) -> Option<Expr> {
         let flow = self.flow;
-        let ty = number_type(self.function.type_of(Variable::Local(local)))?;
+        let ty = variable_type(self.function.type_of(Variable::Local(local)))?;
         if self.horizon.is_some_and(|outer| !flow.is_written_in(local, &flow.construct(outer))) {
             return Some(graph.make(ty, Node::Input(Variable::Local(local))));
         }
@@ -146,6 +150,9 @@ impl<'a> Hints<'a> {
                 Some((self.local(graph, local_index, at, block)?, at))
             }
             Operator::LocalTee { .. } => self.operand(graph, at, block),
+            Operator::V128Const { value } if self.horizon.is_none() => {
+                Some((vectors::constant(graph, value.i128().cast_unsigned()), at))
+            }
             operator if let Some((ty, bits)) = operators::constant(operator) => {
                 Some((graph.make(ty, Node::Const(bits)), at))
             }

@@ -13,10 +13,10 @@ mod hints;
 mod inline;
 mod inner;
 mod iteration;
+mod lanes;
 mod lift;
 mod liveness;
 mod narrow;
-mod overlap;
 mod polynomial;
 mod reroll;
 mod routes;
@@ -36,9 +36,9 @@ pub(super) use inline::Callees;
 pub(super) use trigger::Trigger;
 pub(super) use versions::{Choice, Predicate, Versioned};
 
-use super::expr::{Graph, Variable};
+use super::expr::{Expr, Graph, Node, Variable};
 use super::kernel::{self, Backend};
-use super::operators::number_type;
+use super::operators::{instruction, number_type};
 use super::program::{Address, Program, Route};
 use super::{Options, Reason, Taken};
 use crate::Vectorization;
@@ -183,15 +183,39 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn judge(&self, header: Block) -> Result<Site> {
-        let Self { function, flow, backend, options, .. } = *self;
+        let Self { function, flow, backend, .. } = *self;
         let region = Region::screen(function, flow, header, backend.settings().relaxed)?;
-        let inner_verdicts = || region.blocks.iter().filter_map(|block| self.verdicts.get(block));
-        if inner_verdicts().any(|verdict| matches!(verdict, Err(Reason::IrregularNest))) {
+        if self.inner_verdicts(&region).any(|verdict| matches!(verdict, Err(Reason::IrregularNest)))
+        {
             return Err(Reason::IrregularNest);
         }
 
         let mut graph = Graph::new();
-        let (mut program, length) = lift::lift(&mut graph, flow, &region, function.fuel)?;
+        let (program, length) = lift::lift(&mut graph, flow, &region, function.fuel)?;
+        if region.has_vectors
+            && let Some(scalar) = lanes::split(&mut graph, &program)
+            && let Ok(site) = self.site(&region, graph.clone(), scalar, length)
+            && site.taken.vectorization.rerolled > 1
+        {
+            return Ok(site);
+        }
+        self.site(&region, graph, program, length)
+    }
+
+    fn inner_verdicts(&self, region: &Region) -> impl Iterator<Item = &Result<Site>> {
+        region.blocks.iter().filter_map(|block| self.verdicts.get(block))
+    }
+
+    /// Takes a lifted loop through the other steps.
+    fn site(
+        &self,
+        region: &Region,
+        mut graph: Graph,
+        mut program: Program<Address>,
+        length: Length,
+    ) -> Result<Site> {
+        let Self { function, flow, backend, options, .. } = *self;
+        let header = region.blocks[0];
         let mut hints = Hints::new(function, flow, header);
         settle_inner_loops(&mut graph, &mut hints, &mut program)?;
         let workload = Workload::of(&mut graph, &program.root);
@@ -208,11 +232,11 @@ impl Judge<'_> {
             vec![Some(Start { per_vector: 1, checks: 0 }); program.root.all_loops().len()];
         trigger(&mut graph, &mut hints, Gain::Full, &at_best)?;
 
-        let (mut program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
+        let (program, assumption) = unswitch::route(&mut graph, &mut hints, program)?;
         if program.is_shared && !program.root.suits_shared_memory() {
             return Err(Reason::SharedMemory);
         }
-        let gain = self.weigh(&mut graph, &mut program, length)?;
+        let gain = self.weigh(&graph, &program, length)?;
         let outcomes = kernel::survey(&mut graph, &program, backend)?;
         let vectorization = outcomes.iter().flatten().next().expect("one is vectorized").clone();
 
@@ -235,25 +259,24 @@ impl Judge<'_> {
         if parts.len() > LARGEST_TRIGGER {
             return Err(Reason::TooLarge);
         }
-        // A stub computes with numbers alone.
-        if parts.iter().any(|&part| graph.ty(part).is_vector()) {
+        // A stub computes with Wasm's operators on numbers alone.
+        let is_writable = |&part: &Expr| match graph.node(part) {
+            Node::Unary(op, a) | Node::Binary(op, a, _) => instruction(op, graph.ty(a)).is_some(),
+            _ => !graph.ty(part).is_vector(),
+        };
+        if !parts.iter().all(is_writable) {
             return Err(Reason::Uncountable);
         }
         let (predicate, taken) =
-            (None, Taken { vectorization, inner_loops: inner_verdicts().count() });
+            (None, Taken { vectorization, inner_loops: self.inner_verdicts(region).count() });
         let (live_through, memory) = (self.live_through(header, &program), region.memory);
         let page_size_log2 = function.types.memory_at(memory).page_size_log2();
         Ok(Site { graph, trigger, predicate, program, live_through, memory, page_size_log2, taken })
     }
 
-    /// Judges a loop by its accesses, and has its kernel decline where they overlap too closely.
-    fn weigh(
-        &self,
-        graph: &mut Graph,
-        program: &mut Program<Route>,
-        length: Length,
-    ) -> Result<Gain> {
-        if length == Length::Unbounded && !overlap::keeps_its_distances(&program.root) {
+    /// Judges a loop by its accesses and its branches.
+    fn weigh(&self, graph: &Graph, program: &Program<Route>, length: Length) -> Result<Gain> {
+        if length == Length::Unbounded && !program.root.keeps_its_distances() {
             return Err(Reason::Uncountable);
         }
         if self.options.force {
@@ -263,8 +286,6 @@ impl Judge<'_> {
         {
             return Err(Reason::CostlyBranch);
         }
-        let may_gain = overlap::loads_keep_back(graph, &program.root);
-        program.premise = graph.and(program.premise, may_gain);
         Gain::of(graph, &program.root, self.backend.target()).ok_or(Reason::IrregularAccesses)
     }
 

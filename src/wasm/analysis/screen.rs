@@ -27,6 +27,7 @@ pub(super) struct Region {
     pub memory: u32,
     /// Whether other threads may see that.
     pub is_shared: bool,
+    pub has_vectors: bool,
     pub relaxed: Choices,
     slots: FxHashMap<Variable, usize>,
 }
@@ -42,11 +43,13 @@ impl Region {
         if blocks.iter().map(|&block| flow.blocks[block].edges.len()).sum::<usize>() > MOST_EDGES {
             return Err(Reason::TooLarge);
         }
-        let mut screen = Screen::new(function);
+        let (mut screen, mut has_vectors) = (Screen::new(function), false);
         screen.operator(&flow.operators[flow.opener(header)])?;
         for operator in blocks.iter().flat_map(|&block| flow.operators_of(block)) {
             screen.operator(operator)?;
-            if let Some(Meaning::Relaxed(op)) = simd::meaning(operator)
+            let meaning = simd::meaning(operator);
+            has_vectors |= meaning.is_some();
+            if let Some(Meaning::Relaxed(op)) = meaning
                 && !relaxed.is_modelled(op)
             {
                 return Err(Reason::Operator { name: operators::name(operator) });
@@ -59,6 +62,7 @@ impl Region {
             variables: screen.variables,
             memory,
             is_shared,
+            has_vectors,
             relaxed,
             slots: screen.slots,
         })

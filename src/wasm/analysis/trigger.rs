@@ -22,6 +22,9 @@ const SLIGHT_GAIN_FACTOR: u64 = 3;
 /// The work of an inner loop from which vectors make up for entering it, beyond that of one vector.
 const WORTH_ENTERING: u64 = 320;
 
+/// How many times as much a loop needs whose lanes each run inner loops.
+const TILE_FACTOR: u64 = 5;
+
 /// What it takes to start a vector loop.
 #[derive(Clone, Copy)]
 pub(super) struct Start {
@@ -89,9 +92,14 @@ impl Workload {
             let (each, all) = (self.work_of_each(graph), graph.with(Opcode::Iadd, self.count, 1));
             let total = graph.mul(all, each);
             let mut has_long_loop = graph.bool(false);
-            for (it, start) in self.all_loops().into_iter().zip(starts) {
-                let Some(start) = *start else { continue };
-                let is_long = it.is_worth_entering(graph, start);
+            for (position, it) in self.all_loops().into_iter().enumerate() {
+                let Some(start) = starts[position] else { continue };
+                let mut is_long = it.is_worth_entering(graph, start);
+                // The two may have changed places, so that the lanes are the inner loop's.
+                if let ([inner], Some(Some(_))) = (&it.inner[..], starts.get(position + 1)) {
+                    let fills = at_least(graph, inner.count, start.per_vector);
+                    is_long = graph.and(is_long, fills);
+                }
                 has_long_loop = graph.or(has_long_loop, is_long);
             }
             is_long.extend([has_long_loop, at_least(graph, total, work)]);
@@ -138,12 +146,16 @@ impl Workload {
 
     /// Whether vectors across this loop of a nest gain.
     fn is_worth_entering(&self, graph: &mut Graph, start: Start) -> Expr {
-        let mut least = start.per_vector;
+        let work = WORTH_ENTERING + WORTH_A_CHECK * start.checks;
         if self.inner.is_empty() {
-            least +=
-                (WORTH_ENTERING + WORTH_A_CHECK * start.checks).div_ceil(self.weight.operators);
+            let least = work.div_ceil(self.weight.operators) + start.per_vector;
+            return at_least(graph, self.count, least);
         }
-        at_least(graph, self.count, least)
+        let each = self.work_of_each(graph);
+        let all = graph.mul(self.count, each);
+        let fills = at_least(graph, self.count, start.per_vector);
+        let pays = at_least(graph, all, work * TILE_FACTOR);
+        graph.and(fills, pays)
     }
 }
 

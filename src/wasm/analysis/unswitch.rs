@@ -15,14 +15,11 @@ pub(super) fn route(
     mut program: Program<Address>,
 ) -> Result<(Program<Route>, Option<Expr>)> {
     let general = routes::route(graph, hints, program.clone())?;
-    let is_regular = |statement: &Statement<Route>| match statement {
-        Statement::Load { place, .. } | Statement::Store { place, .. } => match place {
-            Route::Strided(strided) => graph.as_const(strided.strides[0]).is_some(),
-            route => !matches!(route, Route::Indexed(_)),
-        },
-        _ => true,
+    let is_regular = |place: &Route| match place {
+        Route::Strided(strided) => graph.as_const(strided.strides[0]).is_some(),
+        route => !matches!(route, Route::Indexed(_)),
     };
-    if general.root.inner_loops().next().is_some() || general.root.body.iter().all(is_regular) {
+    if general.root.inner_loops().next().is_some() || general.root.places().all(is_regular) {
         return Ok((general, None));
     }
     choice::split(graph, &mut program.root);

@@ -1,8 +1,8 @@
 //! Runs the `v128` operators that touch no memory on expressions.
 
-use crate::wasm::expr::{Expr, Graph, Node};
+use crate::wasm::expr::{Expr, Graph, Node, truncate};
 use crate::wasm::operators::Op;
-use crate::wasm::simd::{Choices, Meaning, Relaxed, SIGNED_HALVES, Simd, V128};
+use crate::wasm::simd::{Choices, Meaning, Relaxed, SIGNED_HALVES, Simd, V128, scalar_layout};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, I8X16, I16X8, I32, I32X4, I64};
 use cranelift_codegen::ir::{Opcode, Type};
@@ -126,7 +126,17 @@ fn relaxed(
     }
 }
 
-fn constant(graph: &mut Graph, bits: u128) -> Expr {
+/// One lane of a vector, with zeros above it.
+pub(super) fn extract(graph: &mut Graph, vector: Expr, ty: Type, lane: u32) -> Expr {
+    if let Node::Binary(Op::Simd(Simd::Const), low, high) = graph.node(vector) {
+        let (layout, first) = (scalar_layout(ty), lane * ty.lane_bits());
+        let half = graph.as_const(if first < 64 { low } else { high }).expect("both are constants");
+        return graph.make(layout.ty, Node::Const(truncate(layout.stored, half >> (first % 64))));
+    }
+    graph.unary(Op::Simd(Simd::Extract(ty, lane as u8, Opcode::Uextend)), vector)
+}
+
+pub(super) fn constant(graph: &mut Graph, bits: u128) -> Expr {
     let [low, high] = [bits, bits >> 64].map(|half| graph.int(I64, half as u64));
     binary(graph, Simd::Const, low, high)
 }

@@ -318,7 +318,9 @@ impl<'a> Confiner<'a> {
                     let place = self.place(place, layout, counts, &mut body);
                     if blends {
                         let old = self.graph.define(layout.ty, counts.len() + 1);
-                        body.push(Statement::Load { value: old, layout, place });
+                        let passed = body.iter().rev().take_while(|it| self.is_below(it, place));
+                        let at = body.len() - passed.count();
+                        body.insert(at, Statement::Load { value: old, layout, place });
                         (value, when) =
                             (self.graph.select(when, value, old), self.graph.bool(true));
                     }
@@ -344,6 +346,15 @@ impl<'a> Confiner<'a> {
             }
         }
         (source.with_body(body), work)
+    }
+
+    /// Whether a statement is a store that ends before `place`. A load from there then goes first,
+    /// because the vectorizer rolls up the copies of a body that make all their loads first.
+    fn is_below(&self, statement: &Statement<Expr>, place: Expr) -> bool {
+        let &Statement::Store { place: other, layout, .. } = statement else { return false };
+        let [ours, theirs] = [place, other]
+            .map(|it| self.graph.constant_operand(Opcode::Iadd, it).unwrap_or((it, 0)));
+        ours.0 == theirs.0 && ours.1.saturating_sub(theirs.1) >= layout.stored.bytes().into()
     }
 
     /// Whether a store puts a running value at one address. No lane has that value to blend.

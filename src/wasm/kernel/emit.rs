@@ -213,11 +213,7 @@ impl Emitter<'_> {
     /// Computes the invariant parts of a nest's addresses. The vectorizer then meets the memory's
     /// base first, and so takes the accesses for ones that may be to one array.
     fn hoist_pointers(&mut self, root: &Loop<Expr>) {
-        let statements = root.all_loops().into_iter().flat_map(|it| &it.body);
-        let places = statements.filter_map(|statement| match *statement {
-            Statement::Load { place, .. } | Statement::Store { place, .. } => Some(place),
-            Statement::StopIf(_) | Statement::Loop { .. } => None,
-        });
+        let places = root.all_loops().into_iter().flat_map(Loop::places).copied();
         for part in self.graph.reachable(places, |_| false) {
             if self.graph.is_invariant(part) {
                 self.value(part);

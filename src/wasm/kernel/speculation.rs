@@ -14,7 +14,7 @@ use super::MOST_LOOPS;
 use super::bounds::direction;
 use crate::wasm::expr::{Expr, Grant, Graph, signed};
 use crate::wasm::image::Guards;
-use crate::wasm::program::{Loop, Route, Statement};
+use crate::wasm::program::{Loop, Route, Statement, Strided};
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::types::{I32, I64};
 use rustc_hash::FxHashMap;
@@ -30,7 +30,7 @@ const SHORT_STRIDE: u64 = 256;
 const NEAR_NULL: u64 = 1 << 20;
 
 /// Accesses that start less than this apart are taken to be to one element.
-const LARGEST_RECORD: u64 = 64;
+const LARGEST_RECORD: i64 = 64;
 
 /// What an engine and a target allow a kernel.
 #[derive(Clone, Copy)]
@@ -84,9 +84,8 @@ pub(super) struct Guarding {
     spread: u64,
     /// Where the first of the strided accesses from each anchor starts.
     lowest: FxHashMap<Expr, i64>,
-    /// The anchors and starts of the stores in a nest that their loop, or the next around it, does
-    /// not move.
-    accumulators: Vec<(Expr, i64)>,
+    /// The same for the accesses, by their anchors and starts, to the elements that a nest updates.
+    accumulators: FxHashMap<(Expr, i64), i64>,
 }
 
 impl Guarding {
@@ -96,21 +95,23 @@ impl Guarding {
         let has_long_guards = before >= travel && reservation + after >= travel + NEAR_NULL;
         let spread = if has_long_guards { reservation + after - travel } else { NEAR_NULL };
 
-        let (mut lowest, mut accumulators) = (FxHashMap::default(), Vec::new());
-        for it in root.all_loops() {
-            for statement in &it.body {
-                if let Statement::Load { place, .. } | Statement::Store { place, .. } = statement
-                    && let Route::Strided(strided) = place
-                {
-                    let start = lowest.entry(strided.anchor).or_insert(i64::MAX);
-                    *start = strided.start().min(*start);
-                    let mut nearest = strided.strides.iter().rev().take(2);
-                    let rests = nearest.any(|&stride| graph.as_const(stride) == Some(0));
-                    let is_store = matches!(statement, Statement::Store { .. });
-                    if is_store && rests && strided.strides.len() > 1 {
-                        accumulators.push((strided.anchor, strided.start()));
-                    }
+        let (mut places, mut updated) = (Vec::new(), Vec::new());
+        for statement in root.all_loops().into_iter().flat_map(|it| &it.body) {
+            if let Some(Route::Strided(strided)) = statement.place() {
+                places.push((strided.anchor, strided.start()));
+                if matches!(statement, Statement::Store { .. }) && is_repeated(graph, strided) {
+                    updated.push((strided.anchor, strided.start()));
                 }
+            }
+        }
+        places.sort_unstable();
+        let (mut lowest, mut accumulators) = (FxHashMap::default(), FxHashMap::default());
+        let is_near = |a: &(Expr, i64), b: &(Expr, i64)| a.0 == b.0 && b.1 - a.1 < LARGEST_RECORD;
+        for record in places.chunk_by(is_near) {
+            let (anchor, first) = record[0];
+            lowest.entry(anchor).or_insert(first);
+            if record.iter().any(|place| updated.contains(place)) {
+                accumulators.extend(record.iter().map(|&place| (place, first)));
             }
         }
         Self { mask: graph.define(I64, 0), has_long_guards, spread, lowest, accumulators }
@@ -119,12 +120,8 @@ impl Guarding {
     /// The host address of `anchor + start`, as a guarded pointer and a constant to add. Accesses
     /// share a pointer where they can, so that the vectorizer knows how far apart they are.
     pub fn pointer(&self, graph: &mut Graph, anchor: Expr, start: i64) -> (Expr, u64) {
-        let is_near = |it: &&(Expr, i64)| it.0 == anchor && it.1.abs_diff(start) < LARGEST_RECORD;
-        let accumulator = self.accumulators.iter().find(is_near);
-        let lowest = match accumulator {
-            Some(&(_, first)) => first.min(start),
-            None => self.lowest.get(&anchor).map_or(start, |&lowest| lowest.min(start)),
-        };
+        let accumulator = self.accumulators.get(&(anchor, start));
+        let lowest = accumulator.or(self.lowest.get(&anchor)).map_or(start, |&it| it.min(start));
         let rest = start.abs_diff(lowest) % self.spread;
         let (base, anchor) = (graph.granted(Grant::Base), graph.resize(I64, anchor));
         let origin = graph.with(Opcode::Iadd, anchor, start.cast_unsigned().wrapping_sub(rest));
@@ -158,4 +155,9 @@ impl Guarding {
         let mask = graph.resize(graph.ty(value), self.mask);
         graph.and(value, mask)
     }
+}
+
+/// Whether an access is in a nest, and its loop or the next around it does not move it.
+fn is_repeated(graph: &Graph, Strided { strides, .. }: &Strided) -> bool {
+    strides.len() > 1 && strides.iter().rev().take(2).any(|&it| graph.as_const(it) == Some(0))
 }
