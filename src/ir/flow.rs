@@ -1,10 +1,11 @@
 //! The control flow of a function, in the forms that passes and back ends ask for.
 
+use super::View;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, BlockCall, DataFlowGraph, Function, Inst, Value};
-use cranelift_codegen::loop_analysis::LoopAnalysis;
+use cranelift_codegen::loop_analysis::{Loop, LoopAnalysis};
 use smallvec::SmallVec;
 
 /// Dominators, loops and edges. It stays valid until a block or a branch target changes.
@@ -83,6 +84,22 @@ impl Flow {
     /// The edges to `block` that do not come from a loop that it heads.
     pub fn entries(&self, block: Block) -> impl Iterator<Item = Edge> {
         self.edges_to(block).iter().copied().filter(move |edge| !self.dominates(block, edge.from))
+    }
+
+    /// Which loops make a call, in a block that is not cold.
+    pub fn calling_loops(&self, func: &Function) -> SecondaryMap<Loop, bool> {
+        let mut makes_call = SecondaryMap::<Loop, bool>::new();
+        for &block in self.order.iter().filter(|&&block| !func.layout.is_cold(block)) {
+            let mut around = self.loops.innermost_loop(block);
+            if around.is_some() && func.layout.block_insts(block).any(|inst| func.dfg.is_call(inst))
+            {
+                while let Some(lp) = around.filter(|&lp| !makes_call[lp]) {
+                    makes_call[lp] = true;
+                    around = self.loops.loop_parent(lp);
+                }
+            }
+        }
+        makes_call
     }
 
     pub fn dominates(&self, a: Block, b: Block) -> bool {

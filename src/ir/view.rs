@@ -14,6 +14,12 @@ pub(crate) trait View {
     /// What `inst` does, if it is one of our operations.
     fn vector_def(&self, inst: Inst) -> Option<Def>;
 
+    /// The row of `inst`, if it is one of our operations, without the work of decoding it.
+    fn vector_op(&self, inst: Inst) -> Option<Op>;
+
+    /// Whether `inst` calls a function.
+    fn is_call(&self, inst: Inst) -> bool;
+
     /// [`Node::effect`] of a valid instruction, without the work of decoding it.
     fn effect(&self, inst: Inst) -> Effect;
 
@@ -57,6 +63,14 @@ impl View for DataFlowGraph {
             }
             _ => None,
         }
+    }
+
+    fn vector_op(&self, inst: Inst) -> Option<Op> {
+        vector_op(self, &self.insts[inst])
+    }
+
+    fn is_call(&self, inst: Inst) -> bool {
+        self.insts[inst].opcode().is_call() && self.vector_op(inst).is_none()
     }
 
     fn effect(&self, inst: Inst) -> Effect {

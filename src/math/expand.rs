@@ -25,8 +25,8 @@ use smallvec::SmallVec;
 type Taken = FxHashMap<Id, Value>;
 
 fn math_def(func: &Function, inst: Inst) -> Option<(Op, Def)> {
-    let def = func.dfg.vector_def(inst)?;
-    Some((def.node.op().filter(|op| op.is_math())?, def))
+    let op = func.dfg.vector_op(inst).filter(|op| op.is_math())?;
+    Some((op, func.dfg.vector_def(inst)?))
 }
 
 pub(crate) fn has_math(func: &Function) -> bool {

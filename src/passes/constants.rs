@@ -6,7 +6,7 @@
 //! Each other one is made anew just before its use, where a rule can read it from memory.
 
 use crate::ir::flow::Flow;
-use crate::ir::{Constraint, Def, Node, Op, View};
+use crate::ir::{Constraint, View};
 use core::cmp::Reverse;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
@@ -50,7 +50,7 @@ fn constants(dfg: &DataFlowGraph, inst: Inst) -> SmallVec<[Value; 3]> {
         return SmallVec::new();
     }
     // The amount of a shift becomes an immediate.
-    let op = dfg.vector_def(inst).and_then(|def| def.node.op());
+    let op = dfg.vector_op(inst);
     if op.is_some_and(|op| matches!(op.info().operands, [_, (_, Constraint::Amount)])) {
         operands = &operands[..1];
     }
@@ -72,8 +72,8 @@ fn rematerialize(func: &mut Function, block: Block, kept: &[Value]) {
 }
 
 fn copy_of(cursor: &mut FuncCursor, constant: Value) -> Value {
-    let ty = cursor.func.dfg.value_type(constant);
-    let bits = cursor.func.dfg.constant(constant).expect("only constants are copied");
-    let a = Def::new(ty.lane_type(), Node::Const { bits }).value(cursor.ins());
-    Def::new(ty, Node::Unary { op: Op::Splat, a }).value(cursor.ins())
+    let dfg = &mut cursor.func.dfg;
+    let copy = dfg.clone_inst(dfg.value_def(constant).unwrap_inst());
+    cursor.insert_inst(copy);
+    cursor.func.dfg.first_result(copy)
 }

@@ -2,7 +2,8 @@
 //!
 //! An instruction moves to just before the outermost loop that defines none of its inputs, where
 //! the version of memory counts as an input of a load. Nothing that may trap moves, and nothing
-//! leaves a cold block.
+//! leaves a cold block. A call would spill a vector, so one leaves a loop with calls only from the
+//! loop's header, which every iteration runs.
 
 use super::memory::{Memory, Version};
 use crate::ir::flow::{Edge, Flow, block_of, terminator};
@@ -75,6 +76,7 @@ struct Planner<'a> {
     flow: &'a Flow,
     memory: Memory,
     moved_to: SecondaryMap<Inst, Option<Place>>,
+    makes_call: SecondaryMap<Loop, bool>,
 }
 
 impl<'a> Planner<'a> {
@@ -82,35 +84,48 @@ impl<'a> Planner<'a> {
     fn plan(func: &'a Function, flow: &'a Flow) -> SecondaryMap<Loop, Vec<Inst>> {
         let memory = Memory::new(func, flow);
         let moved_to = SecondaryMap::with_capacity(func.dfg.num_insts());
-        let mut planner = Self { func, flow, memory, moved_to };
+        let mut planner =
+            Self { func, flow, memory, moved_to, makes_call: flow.calling_loops(func) };
         let mut plan = SecondaryMap::<Loop, Vec<Inst>>::new();
         for &block in &flow.order {
             planner.memory.enter(func, flow, block);
             let mut runs_first = flow.loops.is_loop_header(block).is_some()
                 && sole_entry(func, flow, block).is_some();
             let is_in_loop = flow.loops.innermost_loop(block).is_some();
-            let matters = |&inst: &Inst| is_in_loop || func.dfg.effect(inst) == Effect::Stores;
-            for inst in func.layout.block_insts(block).filter(matters) {
-                let node = func.dfg.def(inst).node;
-                if let Some(lp) = planner.destination(block, inst, &node, runs_first) {
+            for inst in func.layout.block_insts(block) {
+                let effect = func.dfg.effect(inst);
+                if !is_in_loop && effect != Effect::Stores {
+                    continue;
+                }
+                // Nothing more need be known of a pure instruction.
+                let node = (effect != Effect::Pure).then(|| func.dfg.def(inst).node);
+                if let Some(lp) = planner.destination(block, inst, node.as_ref(), runs_first) {
                     planner.moved_to[inst] = Some(planner.before(lp));
                     plan[lp].push(inst);
                 }
-                planner.memory.step(inst, &node);
-                runs_first &= !may_leave(&node);
+                if let Some(node) = node {
+                    planner.memory.step(inst, &node);
+                    runs_first &= !may_leave(&node);
+                }
             }
         }
         plan
     }
 
-    /// The outermost loop that `inst` can leave. `runs_first` says that entering the innermost
-    /// one is sure to reach it.
-    fn destination(&self, block: Block, inst: Inst, node: &Node, runs_first: bool) -> Option<Loop> {
+    /// The outermost loop that `inst` can leave. It has no `node` if it is pure. `runs_first` says
+    /// that entering the innermost loop is sure to reach it.
+    fn destination(
+        &self,
+        block: Block,
+        inst: Inst,
+        node: Option<&Node>,
+        runs_first: bool,
+    ) -> Option<Loop> {
         let loops = &self.flow.loops;
         let innermost = loops.innermost_loop(block).filter(|_| !self.func.layout.is_cold(block))?;
-        let (version, most_levels) = match (node.effect(), node.access()) {
-            (Effect::Pure, _) => (Place::default(), usize::MAX),
-            (Effect::Loads, Some(access)) if access.flags.notrap() => {
+        let (version, most_levels) = match node.map(|node| (node.effect(), node.access())) {
+            None => (Place::default(), usize::MAX),
+            Some((Effect::Loads, Some(access))) if access.flags.notrap() => {
                 let version = self.place_of_version(self.memory.version(access.flags));
                 // Without `can_move`, a load may rely on any test that comes before it.
                 (version, if access.flags.can_move() { usize::MAX } else { runs_first.into() })
@@ -120,10 +135,14 @@ impl<'a> Planner<'a> {
         let dfg = &self.func.dfg;
         let operands = dfg.inst_args(inst).iter().map(|&value| self.place_of(dfg.value_def(value)));
         let ready = operands.fold(version, Place::max);
+        let is_vector = || dfg.inst_results(inst).iter().any(|&it| dfg.value_type(it).is_vector());
         // An input dominates the instruction, so it is outside a loop if it precedes the header.
         successors(Some(innermost), |&lp| loops.loop_parent(lp))
             .take(most_levels)
             .take_while(|&lp| ready <= self.before(lp))
+            .take_while(|&lp| {
+                loops.loop_header(lp) == block || !(self.makes_call[lp] && is_vector())
+            })
             .last()
     }
 

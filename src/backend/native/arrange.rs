@@ -89,8 +89,11 @@ struct Arranger<'a, S: Selector> {
 }
 
 impl<S: Selector> Arranger<'_, S> {
-    /// The first instruction of `block`, unless the allocator put a move before it.
+    /// The first instruction of `block`, unless a move or a clearing comes before it.
     fn opening(&self, block: Block) -> Option<&Inst<S>> {
+        if self.vcode.blocks[block.index()].clearing.is_some() {
+            return None;
+        }
         match self.allocation.block_insts_and_edits(self.vcode, block).next()? {
             InstOrEdit::Inst(inst) => Some(&self.vcode.insts[inst.index()].inst),
             InstOrEdit::Edit(_) => None,
@@ -202,23 +205,22 @@ impl<S: Selector> Arranger<'_, S> {
                 Exit::Table(successors.into_vec())
             }
             (_, &[taken, other]) if taken != other => {
-                // Branch to the successor that does not follow, or else to the one that loops.
-                let is_inverted = Some(taken) == next
-                    || (Some(other) != next && self.entries[other.index()].starts_loop);
+                // Branch to the successor that does not follow, or else to the innermost loop.
+                let depth =
+                    |to: Block| self.entries[to.index()].starts_loop.then_some((to <= block, to));
+                let is_inverted =
+                    Some(taken) == next || (Some(other) != next && depth(other) > depth(taken));
                 let (to, other) = if is_inverted { (other, taken) } else { (taken, other) };
                 self.entries[to.index()].is_target = true;
-                Exit::Branch { to, is_inverted, otherwise: self.onward(block, other, next) }
+                Exit::Branch { to, is_inverted, otherwise: self.onward(other, next) }
             }
-            (_, &[to, ..]) => Exit::Always(self.onward(block, to, next)),
+            (_, &[to, ..]) => Exit::Always(self.onward(to, next)),
         }
     }
 
-    fn onward(&mut self, from: Block, to: Block, next: Option<Block>) -> Onward {
-        // A path without vectors may have less to do on its way out.
-        let follows_scalable = |block: Block| self.vcode.blocks[block.index()].follows_scalable;
+    fn onward(&mut self, to: Block, next: Option<Block>) -> Onward {
         let falls = Some(to) == next;
-        if self.is_repeated_return(to) && !(falls && follows_scalable(from) == follows_scalable(to))
-        {
+        if self.is_repeated_return(to) && !falls {
             Onward::Return
         } else if falls {
             self.entries[to.index()].is_fallen_into = true;

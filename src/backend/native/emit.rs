@@ -3,6 +3,7 @@
 use super::arrange::{Arrangement, Entry, Exit, Onward, arrange};
 use super::sink::SlowPath;
 use super::vcode::VCode;
+use super::wide::Clearing;
 use super::{Call, Callee, FrameNeeds, Inst, Label, Place, Selector, Sink, Spill, Symbol};
 use crate::backend::{MachineCode, Request};
 use crate::error::Result;
@@ -40,8 +41,8 @@ impl Direction {
 pub(crate) struct Opening {
     /// Whether a loop branches back to here.
     pub starts_loop: bool,
-    /// Whether a scalable value is defined in the block, or on some way to it.
-    pub follows_scalable: bool,
+    /// Whether the upper parts of the vector registers may be in use in the block.
+    pub is_wide: bool,
 }
 
 /// A back end's encoder. A value of this type is its state for one function: the frame, mostly.
@@ -65,6 +66,8 @@ pub(crate) trait Emitter: Sized {
     fn open_block(&mut self, _out: Out<Self>, _opening: Opening) {}
     /// Comes after the label of a block that a table leads to.
     fn landing_pad(&mut self, _out: Out<Self>) {}
+    /// Comes where control leaves the wide blocks.
+    fn leave_wide_code(&mut self, _out: Out<Self>) {}
     /// Completes the code.
     fn finish(self, out: Sink<Self::Stock>) -> MachineCode;
 
@@ -161,8 +164,8 @@ impl<E: Emitter> Walk<'_, E> {
     }
 
     fn block(&mut self, block: Block, entry: Entry, exit: &Exit) {
-        let follows_scalable = self.vcode.blocks[block.index()].follows_scalable;
-        let opening = Opening { starts_loop: entry.starts_loop, follows_scalable };
+        let data = &self.vcode.blocks[block.index()];
+        let opening = Opening { starts_loop: entry.starts_loop, is_wide: data.is_wide };
         self.emitter.open_block(&mut self.out, opening);
         if let Some(label) = self.labels[block.index()] {
             self.out.bind(label);
@@ -170,11 +173,17 @@ impl<E: Emitter> Walk<'_, E> {
         if entry.from_table {
             self.emitter.landing_pad(&mut self.out);
         }
+        if data.clearing == Some(Clearing::AtStart) {
+            self.emitter.leave_wide_code(&mut self.out);
+        }
 
         let table_bytes = 4 * self.vcode.block_succs(block).len() as u32;
         let mut items = self.allocation.block_insts_and_edits(self.vcode, block).peekable();
         while let Some(item) = items.next() {
             self.make_room(if items.peek().is_none() { table_bytes } else { 0 });
+            if items.peek().is_none() && data.clearing == Some(Clearing::BeforeJump) {
+                self.emitter.leave_wide_code(&mut self.out);
+            }
             match (item, items.peek()) {
                 (InstOrEdit::Edit(edit), Some(&InstOrEdit::Inst(inst)))
                     if let Some(copy) = self.copy_for(edit, inst) =>
@@ -225,8 +234,11 @@ impl<E: Emitter> Walk<'_, E> {
     }
 
     fn registers(&self, inst: regalloc2::Inst) -> SmallVec<[PReg; 8]> {
-        let allocations = self.allocation.inst_allocs(inst).iter();
-        allocations.map(|at| at.as_reg().expect("every operand asks for a register")).collect()
+        let mut regs = SmallVec::new();
+        for at in self.allocation.inst_allocs(inst) {
+            regs.push(at.as_reg().expect("every operand asks for a register"));
+        }
+        regs
     }
 
     fn instruction(&mut self, inst: regalloc2::Inst, copy: Option<Copied>, exit: &Exit) {

@@ -84,7 +84,7 @@ impl FrameNeeds {
             written: PRegSet::empty(),
             clobbered: PRegSet::empty(),
             makes_calls: false,
-            has_scalable: vcode.blocks.iter().any(|block| block.follows_scalable),
+            has_scalable: vcode.has_scalable,
             spill_counts: [0; 3],
             spills: vec![None; allocation.num_spillslots],
         };

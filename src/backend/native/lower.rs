@@ -3,6 +3,7 @@
 //! It goes backward, so that when it reaches an instruction it knows whether any machine
 //! instruction reads the result. One that a rule has covered is thus never emitted.
 
+use super::constants::{Constants, tight_loop_preheaders};
 use super::frame::Locals;
 use super::isolate::isolate_loops;
 use super::order::{Order, Origin, edges};
@@ -10,15 +11,16 @@ use super::outline::Helpers;
 use super::uses::{self, Uses};
 use super::vcode::{BlockData, InstData, VCode};
 use super::virtuals::Virtuals;
+use super::wide::{WideUse, mark_wide_blocks};
 use super::{Convention, Inst, Place, Reg, Regs, Selector, Symbol, Test, beside_vectors};
 use crate::backend::Request;
 use crate::error::{Error, Result};
-use crate::ir::flow::Flow;
-use crate::ir::{Def, Effect, Node, Op, View};
+use crate::ir::flow::{Flow, block_of};
+use crate::ir::{Def, Effect, Node, Op, VectorType, View};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     self, Block, BlockCall, Function, GlobalValueData, InstructionData, Opcode, SourceLoc,
-    StackSlot, Value, types,
+    StackSlot, Value, ValueDef, types,
 };
 use regalloc2::{Operand, RegClass, VReg};
 use smallvec::smallvec;
@@ -34,6 +36,11 @@ pub(crate) struct Lower<'a, S: Selector> {
     /// The register that points to the function's results in memory.
     pub(super) return_area: Option<Reg>,
     pub(super) helpers: Helpers,
+    /// The number of the machine block being lowered, and that of each block.
+    number: usize,
+    numbers: SecondaryMap<Block, usize>,
+    wide_uses: Vec<WideUse>,
+    constants: Constants,
     source: SourceLoc,
     uses: Uses,
     slots: SecondaryMap<StackSlot, u32>,
@@ -56,7 +63,7 @@ pub(super) fn lower<S: Selector>(
     flow: &Flow,
     request: Request,
 ) -> Result<(VCode<S>, Vec<Function>)> {
-    let Order { origins, mut blocks, outside_loops } = Order::new(func, flow);
+    let Order { origins, mut blocks, numbers, outside_loops } = Order::new(func, flow);
     let (locals, slots) = Locals::new(func)?;
     let convention = Convention::of::<S>(&func.signature, request)?;
     let mut lower = Lower {
@@ -67,6 +74,10 @@ pub(super) fn lower<S: Selector>(
         current: ir::Inst::from_u32(0),
         return_area: None,
         helpers: Helpers::default(),
+        number: 0,
+        numbers,
+        wide_uses: Vec::new(),
+        constants: Constants::default(),
         source: SourceLoc::default(),
         uses: Uses::new(func),
         slots,
@@ -75,13 +86,16 @@ pub(super) fn lower<S: Selector>(
         sunk: EntitySet::new(),
         virtuals: Virtuals::new(),
         pending: Vec::new(),
-        finished: Vec::with_capacity(func.dfg.num_insts() / 2),
+        finished: Vec::with_capacity(func.dfg.num_insts() * 2 / 3),
         operands: Vec::with_capacity(func.dfg.num_insts()),
     };
     lower.return_area = convention.return_area.map(|_| lower.temp(RegClass::Int));
 
-    for (&origin, data) in origins.iter().zip(&mut blocks).rev() {
+    let preheaders = tight_loop_preheaders(func, flow);
+    for (number, (&origin, data)) in origins.iter().zip(&mut blocks).enumerate().rev() {
         let after = lower.finished.len();
+        lower.number = number;
+        lower.constants.enter(origin, preheaders[origin.source()]);
         match origin {
             Origin::Block(block) => lower.block(block, data, &convention)?,
             Origin::Edge { edge, .. } => lower.jump(edge, data),
@@ -112,16 +126,43 @@ impl<S: Selector> Lower<'_, S> {
 
     /// The register that holds `value`, or the low half of an `i128`. This emits nothing.
     pub fn reg(&mut self, value: Value) -> Reg {
+        let ty = self.func.dfg.value_type(value);
+        if S::CLEARS_UPPER_PARTS && ty.is_scalable() {
+            let block = match self.func.dfg.value_def(value) {
+                ValueDef::Result(inst, _) => block_of(self.func, inst),
+                def => def.unwrap_block(),
+            };
+            self.note_wide_use(self.numbers[block]);
+        }
         if let Some(reg) = self.wanted[value] {
             return reg;
         }
-        let ty = self.func.dfg.value_type(value);
+        if S::REMAKES_CONSTANTS
+            && ty.is_int()
+            && let Some(bits) = self.func.dfg.constant(value)
+        {
+            let def = Def::new(ty, Node::Const { bits });
+            return self.constants.reg(def, || self.virtuals.add(RegClass::Int));
+        }
         let reg = self.temp(self.class(ty));
         if ty == types::I128 {
             self.temp(RegClass::Int);
         }
         self.wanted[value] = Some(reg);
         reg
+    }
+
+    /// Says that the current block uses more than 128 bits of some vector register.
+    pub fn use_upper_parts(&mut self) {
+        self.note_wide_use(self.number);
+    }
+
+    fn note_wide_use(&mut self, defined_in: usize) {
+        let used_in = self.number;
+        let covers = |last: &WideUse| last.used_in == used_in && last.defined_in <= defined_in;
+        if !self.wide_uses.last().is_some_and(covers) {
+            self.wide_uses.push(WideUse { defined_in, used_in });
+        }
     }
 
     /// The registers that hold `value`.
@@ -209,12 +250,14 @@ impl<S: Selector> Lower<'_, S> {
         if self.func.dfg.effect(load) != Effect::Loads {
             return None;
         }
+        if !self.is_only_use(value) {
+            return None;
+        }
         let def = self.func.dfg.def(load);
         // A load gives the same value, and traps in the same order, on either side of these.
         let commutes = |inst| self.func.dfg.is_removable(inst);
         let sinkable = matches!(def.node, Node::Load { .. })
             && !is_big_endian(&def)
-            && self.is_only_use(value)
             && uses::may_sink(self.func, load, self.current, commutes);
         sinkable.then_some(def)
     }
@@ -328,6 +371,9 @@ impl<S: Selector> Lower<'_, S> {
 
     fn jump(&mut self, edge: BlockCall, data: &mut BlockData) {
         for argument in edge.args(&self.func.dfg.value_lists).filter_map(|arg| arg.as_value()) {
+            if S::CLEARS_UPPER_PARTS && self.func.dfg.value_type(argument).is_scalable() {
+                self.use_upper_parts();
+            }
             data.arguments.extend(self.fresh_if_cheap(argument).iter().map(|reg| reg.0));
         }
         self.emit(Inst::Jump, []);
@@ -342,7 +388,11 @@ impl<S: Selector> Lower<'_, S> {
             Node::Unary { op: Op::Splat, a } => dfg.constant(a) == Some(0),
             _ => false,
         };
-        let fresh = dfg.value_def_of(value).filter(is_cheap).and_then(|def| S::select(self, &def));
+        let fresh = dfg
+            .constant(value)
+            .and_then(|_| dfg.value_def_of(value))
+            .filter(is_cheap)
+            .and_then(|def| S::select(self, &def));
         fresh.unwrap_or_else(|| self.regs(value))
     }
 
@@ -439,8 +489,14 @@ impl<S: Selector> Lower<'_, S> {
         reg
     }
 
+    /// Ends an instruction. The constants that it reads go before it, where the flags are dead.
     fn flush(&mut self) {
         self.finished.extend(self.pending.drain(..).rev());
+        while let Some((def, reg)) = self.constants.next_due() {
+            let made = S::select(self, &def).expect("every integer constant has a rule");
+            self.alias(reg, made[0]);
+            self.finished.extend(self.pending.drain(..).rev());
+        }
     }
 
     fn finish(mut self, mut blocks: Vec<BlockData>) -> (VCode<S>, Vec<Function>) {
@@ -458,15 +514,28 @@ impl<S: Selector> Lower<'_, S> {
             }
         }
         self.finished.reverse();
-        let vcode = VCode {
+        let mut vcode = VCode {
             blocks,
             insts: self.finished,
             operands: self.operands,
             vregs: numbering.count,
+            has_scalable: has_scalable(self.func),
             locals: self.locals,
         };
+        mark_wide_blocks(&mut vcode, self.wide_uses);
         (vcode, self.helpers.functions)
     }
+}
+
+fn has_scalable(func: &Function) -> bool {
+    let dfg = &func.dfg;
+    func.layout.blocks().any(|block| {
+        let results = func.layout.block_insts(block).flat_map(|inst| dfg.inst_results(inst));
+        dfg.block_params(block)
+            .iter()
+            .chain(results)
+            .any(|&value| dfg.value_type(value).is_scalable())
+    })
 }
 
 /// Both machines are little-endian, so such an access is left to stock Cranelift.

@@ -9,6 +9,7 @@
 
 mod arrange;
 mod calls;
+mod constants;
 mod convention;
 mod emit;
 mod frame;
@@ -23,6 +24,7 @@ mod sink;
 mod uses;
 mod vcode;
 mod virtuals;
+mod wide;
 
 pub(crate) use convention::check_signature;
 pub(super) use convention::{Convention, Location, Passing};

@@ -1,10 +1,10 @@
 //! The order of blocks, with a block on each edge that may need moves.
 
 use super::vcode::BlockData;
-use crate::ir::VectorType;
+
 use crate::ir::flow::{Flow, terminator};
 use core::cmp::Reverse;
-use core::mem;
+
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockCall, Function, Opcode};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
@@ -35,6 +35,8 @@ pub(super) struct Order {
     pub origins: Vec<Origin>,
     /// Linked to each other, and otherwise empty.
     pub blocks: Vec<BlockData>,
+    /// The number of each block's machine block.
+    pub numbers: SecondaryMap<Block, usize>,
     /// For each block, the nearest one outside every loop that dominates it.
     pub outside_loops: SecondaryMap<Block, Option<Block>>,
 }
@@ -60,6 +62,7 @@ impl Order {
         let mut order = Self {
             origins: Vec::with_capacity(2 * sequence.len()),
             blocks: Vec::with_capacity(2 * sequence.len()),
+            numbers: SecondaryMap::new(),
             outside_loops: SecondaryMap::with_capacity(func.dfg.num_blocks()),
         };
         let mut position = SecondaryMap::<Block, usize>::with_capacity(func.dfg.num_blocks());
@@ -93,18 +96,7 @@ impl Order {
                 order.link(position[block], to);
             }
         }
-        let defining = sequence.iter().filter(|&&block| defines_scalable(func, block));
-        order.mark_following_scalable(defining.map(|&block| position[block]).collect());
-        order
-    }
-
-    fn mark_following_scalable(&mut self, mut pending: Vec<usize>) {
-        while let Some(index) = pending.pop() {
-            let block = &mut self.blocks[index];
-            if !mem::replace(&mut block.follows_scalable, true) {
-                pending.extend(block.successors.iter().map(|to| to.index()));
-            }
-        }
+        Self { numbers: position, ..order }
     }
 
     fn push(&mut self, origin: Origin, is_cold: bool, is_loop_head: bool) {
@@ -116,12 +108,6 @@ impl Order {
         self.blocks[from].successors.push(regalloc2::Block::new(to));
         self.blocks[to].predecessors.push(regalloc2::Block::new(from));
     }
-}
-
-fn defines_scalable(func: &Function, block: Block) -> bool {
-    let dfg = &func.dfg;
-    let results = func.layout.block_insts(block).flat_map(|inst| dfg.inst_results(inst));
-    dfg.block_params(block).iter().chain(results).any(|&value| dfg.value_type(value).is_scalable())
 }
 
 /// A reverse postorder that stays in a loop before it leaves, and otherwise follows the layout.

@@ -19,6 +19,10 @@ pub(crate) trait Selector: Default + Sized {
 
     /// How many integer registers `Emitter::table` needs besides the index.
     const TABLE_TEMPS: usize;
+    /// Whether registers are too few to keep an integer constant in one, outside a tight loop.
+    const REMAKES_CONSTANTS: bool = false;
+    /// Whether the [upper parts](super::wide) of the vector registers need clearing after use.
+    const CLEARS_UPPER_PARTS: bool = false;
 
     /// The registers that the allocator may use in a function of this convention.
     fn registers(call_conv: CallConv, request: Request) -> MachineEnv;

@@ -4,6 +4,7 @@
 //! instruction was given them, and the emitter gets their allocations in that same order.
 
 use super::frame::Locals;
+use super::wide::Clearing;
 use super::{Place, Selector};
 use core::ops::Range;
 use cranelift_codegen::ir::{ExternalName, SourceLoc, TrapCode, Type};
@@ -109,8 +110,9 @@ pub(super) struct BlockData {
     pub arguments: SmallVec<[VReg; 4]>,
     pub is_cold: bool,
     pub is_loop_head: bool,
-    /// Whether a scalable value is defined here, or on some way here.
-    pub follows_scalable: bool,
+    /// Whether the [upper parts](super::wide) of the vector registers may be in use.
+    pub is_wide: bool,
+    pub clearing: Option<Clearing>,
 }
 
 /// A lowered function, with its blocks in reverse postorder and no critical edge.
@@ -119,6 +121,8 @@ pub(super) struct VCode<S: Selector> {
     pub insts: Vec<InstData<S>>,
     pub operands: Vec<Operand>,
     pub vregs: usize,
+    /// Whether any value is scalable.
+    pub has_scalable: bool,
     pub locals: Locals,
 }
 

@@ -55,6 +55,10 @@ impl Assembler<'_, '_> {
         args: &[Arg],
         masking: Option<Masking<PReg>>,
     ) {
+        if !args.iter().any(|arg| matches!(arg, Arg::Memory(_))) {
+            return self
+                .put(Instruction { masking, ..Instruction::new(form.row(), size, args) }, None);
+        }
         let mut broadcasts = false;
         let mut args = SmallVec::<[Arg; 5]>::from_slice(args);
         let mut target = None;

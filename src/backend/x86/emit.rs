@@ -88,10 +88,15 @@ impl Emitter for X86Emitter {
     }
 
     fn open_block(&mut self, out: &mut Out, opening: Opening) {
-        self.in_use = if opening.follows_scalable { self.frame.vector_size } else { Size::Xmm };
+        self.in_use = if opening.is_wide { self.frame.vector_size } else { Size::Xmm };
         if opening.starts_loop {
             self.assembler(out).align_loop();
         }
+    }
+
+    fn leave_wide_code(&mut self, out: &mut Out) {
+        emit!(self.assembler(out), Vzeroupper, Size::Xmm);
+        self.in_use = Size::Xmm;
     }
 
     fn finish(mut self, mut out: Out) -> MachineCode {

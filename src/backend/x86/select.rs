@@ -1,7 +1,7 @@
 //! Instruction selection: the state that the rules work on, and how a row becomes an instruction.
 
 use super::emulate::{LaneCopy, Pattern, SCRATCH_BYTES};
-use super::form::{Form, Kind, Role, Size};
+use super::form::{File, Form, Kind, Role, Size};
 use super::maskmov::MaskMove;
 use super::operand::{Address, Cc, Masking};
 use super::{abi, rules};
@@ -41,6 +41,22 @@ pub(super) enum MachineInst {
     MaskMove(MaskMove),
 }
 
+impl MachineInst {
+    /// Whether it reads or writes more than 128 bits of a vector register.
+    fn is_wide(&self) -> bool {
+        match *self {
+            Self::Plain(Plain { form, size, .. })
+            | Self::Idiom(form, size)
+            | Self::Gather { form, size, .. } => {
+                let is_wide = |file| matches!(file, File::Vector(width) if width.bytes(size) > 16);
+                form.row().slots.iter().filter_map(|slot| slot.kind.file()).any(is_wide)
+            }
+            Self::MaskMove(access) => access.size != Size::Xmm,
+            Self::Sum(..) | Self::MoveIf(_) | Self::CopyLanes(_) => false,
+        }
+    }
+}
+
 /// One row of the table. A slot that is read and written has two registers, the result first.
 /// A mask follows the slots' registers.
 pub(super) struct Plain {
@@ -69,6 +85,8 @@ impl Selector for X86 {
     type Condition = Cc;
 
     const TABLE_TEMPS: usize = 2;
+    const REMAKES_CONSTANTS: bool = true;
+    const CLEARS_UPPER_PARTS: bool = true;
 
     fn registers(call_conv: CallConv, request: Request) -> MachineEnv {
         abi::registers(call_conv, request)
@@ -167,6 +185,9 @@ impl Lower<'_, X86> {
         inst: MachineInst,
         operands: impl IntoIterator<Item = Operand>,
     ) {
+        if inst.is_wide() {
+            self.use_upper_parts();
+        }
         self.emit(Inst::Machine(inst), operands);
     }
 

@@ -17,7 +17,7 @@ mod transfer;
 
 use super::dead;
 use crate::ir::flow::Flow;
-use crate::ir::{Def, Node, VectorType, View};
+use crate::ir::{Def, Effect, Node, VectorType, View};
 use crate::target::{Backend, Machine};
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst};
 use transfer::Transfer;
@@ -32,7 +32,9 @@ pub(crate) struct Scalarizer {
 impl Scalarizer {
     /// The pass for `machine`, unless that has every access of `func`.
     pub fn needed_by(func: &Function, machine: &Machine) -> Option<Self> {
-        Some(Self::of(machine)).filter(|this| this.lacking(func).next().is_some())
+        let this = Self::of(machine);
+        let has_all = this.loads_and_stores && this.gathers_and_scatters;
+        (!has_all && this.lacking(func).next().is_some()).then_some(this)
     }
 
     /// Gives the contiguous accesses a faster path, for when every lane is on.
@@ -73,6 +75,9 @@ impl Scalarizer {
 
     /// What `inst` does, if it is to be scalarized.
     fn lacks(self, dfg: &DataFlowGraph, inst: Inst) -> Option<Transfer> {
+        if dfg.effect(inst) == Effect::Pure {
+            return None;
+        }
         let def = dfg.vector_def(inst)?;
         let is_legal = match def.node {
             Node::MaskedLoad { .. } | Node::MaskedStore { .. } => self.loads_and_stores,

@@ -97,7 +97,7 @@ impl<'a> Instruction<'a> {
             _ => {}
         }
         let (immediate, length) = fields.immediate;
-        out.bytes.extend_from_slice(&immediate.to_le_bytes()[..length]);
+        out.put(&immediate.to_le_bytes()[..length]);
         out
     }
 
@@ -140,7 +140,7 @@ impl<'a> Instruction<'a> {
         let high_vvvv = fields.vvvv >> 4 | u8::from(fields.has_high_index);
         let (mask, zeroes) = self.masking.map_or((0, false), |it| (number(it.mask), it.zeroes));
         let (zeroes, broadcasts) = (u8::from(zeroes), u8::from(self.broadcasts));
-        out.bytes.extend([
+        out.put(&[
             0x62,
             !(fields.rxb << 1 | high_reg) << 4 | opcode.map as u8,
             self.w(evex.w) << 7 | (!fields.vvvv & 15) << 3 | 1 << 2 | opcode.prefix as u8,
@@ -154,25 +154,29 @@ impl<'a> Instruction<'a> {
         let last = (!fields.vvvv & 15) << 3 | l << 2 | opcode.prefix as u8;
         let inverted = !fields.rxb << 5;
         if w == 0 && opcode.map == Map::X0F && fields.rxb & 3 == 0 {
-            out.bytes.extend([0xc5, inverted & 0x80 | last]);
+            out.put(&[0xc5, inverted & 0x80 | last]);
         } else {
-            out.bytes.extend([0xc4, inverted | opcode.map as u8, w << 7 | last]);
+            out.put(&[0xc4, inverted | opcode.map as u8, w << 7 | last]);
         }
     }
 
     fn legacy_prefixes(self, fields: &Fields, out: &mut Encoding) {
         let opcode = self.row.opcode;
         let size = self.row.is_sized().then_some(self.size);
-        out.bytes.extend((size == Some(Size::Word)).then_some(0x66));
-        out.bytes.extend(match opcode.prefix {
-            Prefix::None => None,
-            Prefix::X66 => Some(0x66),
-            Prefix::XF3 => Some(0xf3),
-            Prefix::XF2 => Some(0xf2),
+        if size == Some(Size::Word) {
+            out.bytes.push(0x66);
+        }
+        out.put(match opcode.prefix {
+            Prefix::None => &[],
+            Prefix::X66 => &[0x66],
+            Prefix::XF3 => &[0xf3],
+            Prefix::XF2 => &[0xf2],
         });
         let rex = u8::from(opcode.w == Bit::Set || size == Some(Size::Qword)) << 3 | fields.rxb;
-        out.bytes.extend((rex != 0 || fields.needs_rex).then_some(0x40 | rex));
-        out.bytes.extend_from_slice(match opcode.map {
+        if rex != 0 || fields.needs_rex {
+            out.bytes.push(0x40 | rex);
+        }
+        out.put(match opcode.map {
             Map::Primary => &[],
             Map::X0F => &[0x0f],
             Map::X0F38 => &[0x0f, 0x38],
@@ -222,6 +226,11 @@ impl Fields {
 }
 
 impl Encoding {
+    /// For so few bytes a loop is much faster than a copy.
+    fn put(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.bytes.push(byte));
+    }
+
     /// Appends ModRM, whose `reg` bits are given, then the SIB byte and the displacement,
     /// which counts `unit`s if it is short.
     fn address(&mut self, reg: u8, address: Address<PReg>, unit: u8) {
@@ -231,7 +240,7 @@ impl Encoding {
         let Base::Register(base) = address.base else {
             self.bytes.push(reg | no_base);
             self.rip_relative = Some(self.bytes.len());
-            self.bytes.extend(displacement);
+            self.put(&displacement);
             return;
         };
 
@@ -245,11 +254,11 @@ impl Encoding {
         match address.index.or((base == has_sib).then_some((RSP, 0))) {
             Some((index, shift)) => {
                 let sib = shift << 6 | (number(index) & 7) << 3 | base;
-                self.bytes.extend([mode | reg | has_sib, sib]);
+                self.put(&[mode | reg | has_sib, sib]);
             }
             None => self.bytes.push(mode | reg | base),
         }
-        self.bytes.extend_from_slice(&displacement[..length]);
+        self.put(&displacement[..length]);
     }
 }
 
