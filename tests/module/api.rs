@@ -26,7 +26,7 @@ fn targets_and_tunings_parse_as_they_display() {
     for name in ["native", "sve", "sve2", "avx2", "avx512", "portable"] {
         assert_eq!(name.parse::<Target>().unwrap().to_string(), name);
     }
-    for name in ["auto", "generic", "zen", "zen5"] {
+    for name in ["auto", "generic", "zen1", "zen", "zen5"] {
         assert_eq!(name.parse::<Tuning>().unwrap().to_string(), name);
     }
     assert!("neon".parse::<Target>().unwrap_err().to_string().contains("sve, sve2, avx2"));

@@ -10,7 +10,6 @@ use crate::ir::Def;
 use crate::ir::flow::Flow;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function};
-
 use rustc_hash::FxHashMap;
 
 /// The constants that have a register and no definition yet, in a walk that goes backward.

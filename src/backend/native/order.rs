@@ -1,10 +1,8 @@
 //! The order of blocks, with a block on each edge that may need moves.
 
 use super::vcode::BlockData;
-
 use crate::ir::flow::{Flow, terminator};
 use core::cmp::Reverse;
-
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockCall, Function, Opcode};
 use cranelift_codegen::loop_analysis::LoopAnalysis;

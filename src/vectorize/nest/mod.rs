@@ -15,9 +15,9 @@
 //! if no two lanes meet in memory, which is checked once, before the nest.
 //!
 //! The steps are those of a single loop. [`lift`] restates the nest as a [`Nest`], [`borders`] cuts
-//! it down, [`bounds`],
-//! [`dependence`] and [`faults`] find the checks, [`plan`] prices it and [`emit`] writes it in
-//! front of the scalar nest, whose inner loops are still vectorized for when a check fails.
+//! it down, [`bounds`], [`dependence`] and [`faults`] find the checks, [`plan`] prices it and
+//! [`emit`] writes it in front of the scalar nest, whose inner loops are still vectorized for when
+//! a check fails.
 
 mod borders;
 mod bounds;
@@ -68,7 +68,6 @@ pub(super) struct Plan {
     tiling: Tiling,
     /// How many iterations the scalar nest runs before the first lane, if it has borders.
     border: Option<Expr>,
-
     /// Where it must stop for the scalar nest to enter a page, if it may fault.
     strips: Option<Strips>,
     is_interchanged: bool,

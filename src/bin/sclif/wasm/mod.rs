@@ -55,7 +55,7 @@ pub struct Request {
     /// sve, sve2, avx2, portable or native
     #[arg(long)]
     target: Option<Target>,
-    /// Whose costs guide the choice of instructions: auto, generic, zen or zen5
+    /// Whose costs guide the choice of instructions: auto, generic, zen1, zen or zen5
     #[arg(long)]
     tune: Option<Tuning>,
     /// Lets the guest use a folder, under the same name or under GUEST
