@@ -25,8 +25,16 @@ CASE(elimination, u32, u32, u32, SQUARE) { usize m = SIDE; EACH(i, m) EACH(j, m)
 CASE(int_stencil, f32, f32, f32, SQUARE + 9) { int m = SIDE; for (int y = 1; y < m - 1; y++) for (int x = 1; x < m - 1; x++) { f32 s = 0; for (int v = 0; v < 3; v++) for (int u = 0; u < 3; u++) s += b[(y + v - 1) * m + x + u - 1] * c[v * 3 + u]; a[y * m + x] = s; } return 0; }
 CASE(padded_stencil, f32, f32, f32, SQUARE + 25) { int m = SIDE, r = 1 + n % 2; for (int y = 0; y < m; y++) for (int x = 0; x < m; x++) { f32 s = 0; for (int v = -r; v <= r; v++) for (int u = -r; u <= r; u++) if (y + v >= 0 && y + v < m && x + u >= 0 && x + u < m) s += b[(y + v) * m + x + u] * c[(v + r) * 5 + u + r]; a[y * m + x] = s; } return 0; }
 CASE(clamped_filter, f32, f32, f32, n + 41) { i64 m = n, r = 17 + n % 3; for (i64 x = 0; x < m; x++) { f32 s = 0; for (i64 u = -r; u <= r; u++) { i64 at = x + u < 0 ? 0 : x + u; s += b[at > m - 1 ? m - 1 : at] * c[u + r]; } a[x] = s; } return 0; }
-CASE(causal_filter, f32, f32, f32, n + 24) { usize taps = 20 + n % 3; f32 all = 0; FOR { f32 s = 0; EACH(t, taps) if (t <= i) s += b[i - t] * c[t]; a[i] = s, all += s; } return all * 64; }
+CASE(causal_filter, f32, f32, f32, n + 24) { usize taps = 20 + n % 3; f32 all = 0; FOR { f32 s = 0; EACH(t, taps) if (t <= i) s += b[i - t] * c[t]; a[i] = s, all += s; } a[n] = all; return 0; }
 CASE(lagged_products, f64, f64, f64, 3 * SIDE) { usize m = SIDE; EACH(lag, m) { f64 s = 0; for (usize i = lag; i < 3 * m; i++) s += b[i] * b[i - lag]; a[lag] = s; } return 0; }
 CASE(triangle_of_rows, f32, f32, f32, 2 * SQUARE) { usize m = SIDE; EACH(i, m) { f32 s = 0; EACH(j, m + i) s += b[2 * i * m + j] * c[j]; a[i] = s; } return 0; }
 CASE(smooth_rows_in_place, f64, f64, f64, SQUARE) { usize m = SIDE; EACH(i, m) { f64 s = 0; EACH(j, m) a[i * m + j] = s = s * 0.5 + a[i * m + j]; } return 0; }
 CASE(symmetric, f32, f32, f32, SQUARE) { usize m = SIDE; EACH(i, m) for (usize j = i; j < m; j++) { f32 s = 0; EACH(k, m) s += b[k * m + i] * b[k * m + j]; a[i * m + j] = s, a[j * m + i] = s + 1; } return 0; }
+
+// A store might change any field of these, so each is loaded again and again.
+typedef struct __attribute__((may_alias)) { f32 *data; usize rows, columns; } Matrix;
+#define AT(m, row, column) (m)->data[(row) * (m)->columns + (column)]
+#define MATRICES Matrix *x = (Matrix *)c, *y = x + 1; *x = (Matrix){a, SIDE, SIDE}, *y = (Matrix){b, SIDE, SIDE}; observe(0)
+void observe(f64);
+CASE(product_of_records, f32, f32, u64, SQUARE + 6) { MATRICES; EACH(i, x->rows) EACH(j, x->columns) { f32 s = 0; EACH(k, y->rows) s += AT(y, i, k) * AT(y, k, j); AT(x, i, j) = s * 0.01f; } return 0; }
+CASE(record_is_overwritten, u64, u64, u64, SQUARE + 41) { usize m = SIDE, *rows = a + m / 2; *rows = m; observe(0); EACH(j, m) { u64 s = 0; EACH(k, *rows) s += b[k * m + j]; a[j] = s % (m + 1); } return 0; }

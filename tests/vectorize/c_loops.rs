@@ -252,10 +252,12 @@ fn nests_agree() {
 fn nests_of_every_shape_agree() {
     let program =
         Program::new(&["-DCASES=\"nest_shapes.c\"", SMALL_SQUARES, "tests/loops/harness.c"]);
-    let remarks = agree_everywhere(&program, "nest_shapes", 26);
+    let remarks = agree_everywhere(&program, "nest_shapes", 28);
     let taken = saying(&remarks, "inner loop");
     assert!(taken.len() >= 19, "{remarks}");
-    for name in ["int_stencil", "padded_stencil", "clamped_filter", "causal_filter", "symmetric"] {
+    let kinds =
+        "int_stencil padded_stencil clamped_filter causal_filter symmetric product_of_records";
+    for name in kinds.split(' ') {
         assert!(taken.contains(&name), "{remarks}");
     }
 }

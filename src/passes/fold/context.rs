@@ -1,7 +1,7 @@
 //! The external terms of the rules in `isle/fold`.
 
 use super::constants::Reciprocal;
-use super::progression::Progression;
+use super::progression::{Progression, constant_lane};
 use super::{Folder, Sweep};
 use crate::ir::compare_bits;
 use crate::ir::evaluate;
@@ -234,6 +234,10 @@ impl generated::Context for Folder<'_> {
     fn progression(&mut self, index: Value, sign: &Signedness) -> Option<Progression> {
         let lanes = self.most_lanes(self.dfg().value_type(index));
         Progression::of(self.dfg(), index, *sign, lanes as u32)
+    }
+
+    fn constant_lane(&mut self, vector: Value, lane: u64) -> Option<u64> {
+        constant_lane(self.dfg(), vector, lane as usize)
     }
 
     // Kinds of value.

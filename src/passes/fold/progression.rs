@@ -83,42 +83,43 @@ impl Analysis<'_> {
             }
             _ if def.ty.is_scalable() => None,
             _ => {
-                let lanes = (0..def.ty.lanes() as usize).map(|lane| self.lane(value, lane));
+                let lanes =
+                    (0..def.ty.lanes() as usize).map(|lane| constant_lane(self.dfg, value, lane));
                 Progression::through(&lanes.collect::<Option<Vec<_>>>()?, def.ty.lane_bits())
             }
         }
     }
+}
 
-    /// One lane of a fixed vector that is built from constants.
-    fn lane(&self, mut value: Value, mut lane: usize) -> Option<u64> {
-        let ty = self.dfg.value_type(value);
-        // Building a constant takes about one operation for each lane, at most.
-        for _ in 0..=ty.lanes() {
-            if let Some(bits) = self.dfg.constant(value) {
-                return Some(bits);
-            }
-            if let InstructionData::UnaryConst { constant_handle, .. } =
-                self.dfg.insts[self.dfg.sole_producer(value)?]
-            {
-                let bytes = self.dfg.constants.get(constant_handle).as_slice();
-                let bytes = bytes.chunks(ty.lane_type().bytes() as usize).nth(lane)?;
-                return Some(bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)));
-            }
-            (value, lane) = match self.dfg.value_def_of(value)?.node {
-                Node::Ternary { op: Op::InsertLane, a, b, c } => {
-                    if self.dfg.constant(c)? == lane as u64 {
-                        return self.dfg.constant(b);
-                    }
-                    (a, lane)
-                }
-                Node::Unary { op: Op::Repeat, a } => (a, lane % ty.segment().lane_count() as usize),
-                Node::Shuffle { a, b, picks } => match picks.side(lane) {
-                    Side::First => (a, picks.lane(lane)),
-                    Side::Second => (b, picks.lane(lane)),
-                },
-                _ => return None,
-            };
+/// One lane of a fixed vector that is built from constants.
+pub(super) fn constant_lane(dfg: &DataFlowGraph, mut value: Value, mut lane: usize) -> Option<u64> {
+    let ty = dfg.value_type(value);
+    // Building a constant takes about one operation for each lane, at most.
+    for _ in 0..=ty.lanes() {
+        if let Some(bits) = dfg.constant(value) {
+            return Some(bits);
         }
-        None
+        if let InstructionData::UnaryConst { constant_handle, .. } =
+            dfg.insts[dfg.sole_producer(value)?]
+        {
+            let bytes = dfg.constants.get(constant_handle).as_slice();
+            let bytes = bytes.chunks(ty.lane_type().bytes() as usize).nth(lane)?;
+            return Some(bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)));
+        }
+        (value, lane) = match dfg.value_def_of(value)?.node {
+            Node::Ternary { op: Op::InsertLane, a, b, c } => {
+                if dfg.constant(c)? == lane as u64 {
+                    return dfg.constant(b);
+                }
+                (a, lane)
+            }
+            Node::Unary { op: Op::Repeat, a } => (a, lane % ty.segment().lane_count() as usize),
+            Node::Shuffle { a, b, picks } => match picks.side(lane) {
+                Side::First => (a, picks.lane(lane)),
+                Side::Second => (b, picks.lane(lane)),
+            },
+            _ => return None,
+        };
     }
+    None
 }

@@ -40,7 +40,7 @@ pub(super) use faults::{FirstTouch, Paging};
 pub(super) use lift::{Arms, Decision, is_lane_type, is_transparent};
 pub(super) use schedule::Step;
 pub(super) use stream::{PAGE, Stream};
-pub(super) use trapping::translate;
+pub(super) use trapping::{translate, translate_other};
 pub(super) use trip::{Ending, Output, Test, count_while};
 
 use super::graph::{BOOL, CarriedId, Expr, Graph, Kind};

@@ -6,7 +6,9 @@ use crate::ir::{Def, Node, Op, Signedness};
 use crate::vectorize::graph::{BOOL, Expr, Graph, Input, Interval, Kind};
 use crate::vectorize::loops::Loops;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{InstructionData, Opcode, Type};
+use smallvec::{SmallVec, smallvec};
 
 /// The value of an operation where it does not trap, and the condition under which it may.
 type Partial = (Expr, Option<Expr>);
@@ -36,19 +38,51 @@ pub(in crate::vectorize) fn translate(
             graph.select(condition, a, b)
         }
         (Node::Ternary { op, .. }, &[a, b, c]) => graph.make(ty, Kind::Ternary(op, a, b, c)),
-        (Node::Other { inst, .. }, _) => {
-            let InstructionData::StackAddr { stack_slot: slot, offset, .. } =
-                loops.func.dfg.insts[inst]
-            else {
-                return None;
-            };
-            let is_private = loops.is_private(slot);
-            let start = graph.make(ty, Kind::Input(Input::Slot { slot, is_private }));
-            graph.with_const(Op::Iadd, start, offset.into())
-        }
+        (Node::Other { inst, .. }, _) => match loops.func.dfg.insts[inst] {
+            InstructionData::StackAddr { stack_slot: slot, offset, .. } => {
+                let is_private = loops.is_private(slot);
+                let start = graph.make(ty, Kind::Input(Input::Slot { slot, is_private }));
+                graph.with_const(Op::Iadd, start, offset.into())
+            }
+            data if data.opcode() == Opcode::SymbolValue => {
+                graph.make(ty, Kind::Input(Input::Nullary(data)))
+            }
+            _ => return None,
+        },
         _ => return None,
     };
     Some((value, None))
+}
+
+/// The results of an instruction that is no row of the opcode table, no branch and no call, and the
+/// condition under which it traps.
+pub(in crate::vectorize) fn translate_other(
+    graph: &mut Graph,
+    data: InstructionData,
+    ty: Type,
+    args: &[Expr],
+) -> Option<(SmallVec<[Expr; 2]>, Option<Expr>)> {
+    Some(match (data.opcode(), args) {
+        (Opcode::Nop, _) => (smallvec![], None),
+        (Opcode::Trapz, &[value]) => (smallvec![], Some(graph.compare(IntCC::Equal, value, 0))),
+        (Opcode::Trapnz, &[value]) => (smallvec![], Some(graph.compare(IntCC::NotEqual, value, 0))),
+        (Opcode::UaddOverflowTrap, _) => {
+            let (sum, overflows) = overflowing(graph, Opcode::UaddOverflow, args)?;
+            (smallvec![sum], Some(overflows))
+        }
+        (Opcode::Bmask, &[value]) => {
+            let is_set = graph.is_non_zero(value);
+            let flag = graph.flag(ty, is_set);
+            (smallvec![graph.unary(Op::Ineg, ty, flag)], None)
+        }
+        (Opcode::SymbolValue | Opcode::FuncAddr | Opcode::GetPinnedReg, _) => {
+            (smallvec![graph.make(ty, Kind::Input(Input::Nullary(data)))], None)
+        }
+        (opcode, _) => {
+            let (value, overflows) = overflowing(graph, opcode, args)?;
+            (smallvec![value, graph.flag(I8, overflows)], None)
+        }
+    })
 }
 
 fn unary(graph: &mut Graph, op: Op, ty: Type, a: Expr) -> Partial {
@@ -92,11 +126,7 @@ fn binary(graph: &mut Graph, op: Op, a: Expr, b: Expr) -> Partial {
 }
 
 /// The results of `sadd_overflow` and its kin.
-pub(super) fn overflowing(
-    graph: &mut Graph,
-    opcode: Opcode,
-    args: &[Expr],
-) -> Option<(Expr, Expr)> {
+fn overflowing(graph: &mut Graph, opcode: Opcode, args: &[Expr]) -> Option<(Expr, Expr)> {
     let &[a, b] = args else { return None };
     let op = match opcode {
         Opcode::UaddOverflow | Opcode::SaddOverflow => Op::Iadd,

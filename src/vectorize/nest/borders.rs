@@ -9,7 +9,7 @@
 //! become exits, which are ruled out before the nest starts like any other.
 
 use super::bounds::Bounds;
-use super::form::{Carried, Nest, Statement, as_local};
+use super::form::{Carried, Nest, Statement};
 use crate::ir::{Op, Signedness};
 use crate::vectorize::graph::{Expr, Graph, Kind, Order, Rewriter, as_extremum};
 use crate::vectorize::legality::{Assumptions, Direction};
@@ -102,12 +102,8 @@ fn moves(graph: &Graph, expr: Expr) -> bool {
     graph.varies(expr) || graph[expr].is_local
 }
 
-/// Whether `expr` is affine, and depends on nothing that changes but counters.
 fn is_counted(graph: &Graph, nest: &Nest, expr: Expr) -> bool {
-    let is_counter = |part| nest.loops.values().any(|inner| inner.counter == part);
-    let parts = graph.reachable([expr], |info| info.is_local);
-    graph.is_affine(expr)
-        && parts.into_iter().all(|part| as_local(graph, part).is_none() || is_counter(part))
+    graph.is_affine(expr) && nest.follows_counters(graph, expr)
 }
 
 /// The first lane in which the tests should all hold, and the first after it in which one may not.

@@ -76,6 +76,11 @@ pub(super) fn check(
 ) -> Result<Vec<Footprint>> {
     let mut bounds = Bounds::new(graph, assumed, nest);
     let mut found = Survey::default();
+    for &field in &nest.fields {
+        // No store may change one, not even in the first lane.
+        let whole = footprint(&mut bounds, nest, field, Vec::new());
+        found.footprints.push(Footprint { by_lane: None, ..whole });
+    }
     survey(&mut bounds, nest, &nest.body, &mut found)?;
     let Survey { footprints, counts, .. } = found;
     let arrays = arrays(bounds.graph, &footprints);

@@ -30,6 +30,10 @@ pub(super) struct Nest {
     pub carried: Vec<Carried>,
     /// The only way out, if that follows all else in an iteration.
     pub leave: Option<Leave>,
+    /// The loads that are made once, before it starts.
+    pub fields: Vec<Access>,
+    /// What must hold, in this order, for those to be safe.
+    pub premises: Vec<Expr>,
 }
 
 #[derive(Clone, Copy)]
@@ -144,6 +148,13 @@ impl Nest {
         }
         let parts = graph.reachable([expr], |info: &Info| info.is_local).into_iter();
         parts.filter_map(|part| self.owners[as_local(graph, part)?]).max()
+    }
+
+    /// Whether `expr` depends on nothing that changes but counters.
+    pub fn follows_counters(&self, graph: &Graph, expr: Expr) -> bool {
+        let is_counter = |part| self.loops.values().any(|inner| inner.counter == part);
+        let parts = graph.reachable([expr], |info| info.is_local);
+        parts.into_iter().all(|part| as_local(graph, part).is_none() || is_counter(part))
     }
 
     /// Every access with the innermost loop that holds it, in no particular order.

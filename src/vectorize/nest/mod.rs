@@ -41,6 +41,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Endianness};
 use faults::Strips;
 use form::{Nest, Statement};
+use lift::Fields;
 use plan::Tiling;
 
 type Result<T> = core::result::Result<T, Refusal>;
@@ -75,7 +76,16 @@ pub(super) struct Plan {
 
 impl Plan {
     pub fn new(request: &Request, machine: &Machine) -> Result<Self> {
-        let (mut graph, mut nest, mut assumed) = lift::lift(request)?;
+        let mut fields = Fields::Unseen;
+        let plan = Self::attempt(request, machine, &mut fields);
+        if plan.is_err() && fields == Fields::Seen {
+            return Self::attempt(request, machine, &mut Fields::Hoisted);
+        }
+        plan
+    }
+
+    fn attempt(request: &Request, machine: &Machine, fields: &mut Fields) -> Result<Self> {
+        let (mut graph, mut nest, mut assumed) = lift::lift(request, fields)?;
         // The scalar nest runs interchanged loops in the other order, so it cannot run some lanes.
         let is_interchanged = request.interchanged.is_some();
         let border = if is_interchanged { None } else { borders::cut(&mut graph, &mut nest) };

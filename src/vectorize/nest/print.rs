@@ -12,7 +12,8 @@ impl Plan {
             if nest.leave.is_some() { "tested at the bottom" } else { "then the scalar loop" };
         let mut lines =
             vec!["nest:".into(), format!("  count {}, {ending}", names.name(nest.count))];
-        let checks: Vec<_> = self.checks.iter().map(|&check| names.name(check)).collect();
+        let checks: Vec<_> =
+            nest.premises.iter().chain(&self.checks).map(|&check| names.name(check)).collect();
         lines.push(format!("  checks: {}", checks.join(", ")));
         if let Some(border) = self.border {
             lines.push(format!("  after a border of {}", names.name(border)));

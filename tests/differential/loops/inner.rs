@@ -96,7 +96,9 @@ impl Loops {
             2 | 3 => self.value(self.counter.ty, 0),
             _ => {
                 let trips = self.known(ADDRESS, &[0, 1, 2, 3, 5, 8, 12]);
-                return (trips.value, trips.numbers);
+                let is_field = self.one_in(3);
+                let bound = if is_field { self.load_field(trips.numbers) } else { trips.value };
+                return (bound, trips.numbers);
             }
         };
         let low = self.with_constant("band", source, 7);

@@ -257,6 +257,22 @@ impl Loops {
         emit!(self, ty, "load.{ty}{} {}", self.arrays[marks].flags, place.address)
     }
 
+    /// Loads a number from a place that exists only in the calls that come here.
+    pub(super) fn load_field(&mut self, numbers: [i64; CALLS]) -> Value {
+        let array = self.add_special_array(ADDRESS.lane, Walk::Uniform, false);
+        let place = self.place(array, 0);
+        self.touch(array, &place);
+        for (call, number) in numbers.into_iter().enumerate() {
+            let round = self.reach.of(call).next();
+            if round
+                .is_some_and(|it| !self.arrays[array].plant(call, place.offset(call, it), number))
+            {
+                self.drop_call(call);
+            }
+        }
+        emit!(self, ADDRESS, "load.{ADDRESS}{} {}", self.arrays[array].flags, place.address)
+    }
+
     /// Puts the counter's limit in memory, and gives the flags and the address that load it.
     pub(super) fn limit_in_memory(&mut self) -> String {
         let index = self.add_special_array(self.counter.ty.lane, Walk::Uniform, false);

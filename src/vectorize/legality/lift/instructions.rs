@@ -4,11 +4,10 @@ use super::segments::is_segment_type;
 use super::{Lifter, MOST_ACCESSES, MOST_DEPTH, OUTER_DEPTH, is_lane_type};
 use crate::ir::{Access, Def, Effect, Extension, Node, Op, Signedness, VectorType, View};
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{Callee, Expr, Flags, Input, Kind, Load};
+use crate::vectorize::graph::{Callee, Expr, Flags, Kind, Load};
 use crate::vectorize::legality::body::{Exit, Open, Store};
 use crate::vectorize::legality::{Result, trapping};
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{F16, F32, I8, I64};
+use cranelift_codegen::ir::types::{F16, F32, I64};
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
 use smallvec::{SmallVec, smallvec};
 
@@ -240,39 +239,18 @@ impl Lifter<'_> {
         let data = self.dfg.insts[inst];
         let args: SmallVec<[Expr; 2]> =
             self.dfg.inst_fixed_args(inst).iter().map(|&value| self.value(value)).collect();
-        let graph = &mut *self.graph;
-        Ok(match (opcode, &args[..]) {
-            (Opcode::Nop, _) => smallvec![],
-            (Opcode::Jump | Opcode::Brif | Opcode::BrTable, _) => {
-                self.branch(inst, args.first().copied())?;
-                smallvec![]
-            }
-            (Opcode::Trapz | Opcode::Trapnz, &[value]) => {
-                let cc = if opcode == Opcode::Trapz { IntCC::Equal } else { IntCC::NotEqual };
-                let traps = graph.compare(cc, value, 0);
-                self.exit(inst, traps);
-                smallvec![]
-            }
-            (Opcode::UaddOverflowTrap, &[a, b]) => {
-                let sum = graph.add(a, b);
-                let traps = graph.icmp(IntCC::UnsignedLessThan, sum, a);
-                self.exit(inst, traps);
-                smallvec![sum]
-            }
-            (Opcode::Bmask, &[value]) => {
-                let is_set = graph.is_non_zero(value);
-                let flag = graph.flag(ty, is_set);
-                smallvec![graph.unary(Op::Ineg, ty, flag)]
-            }
-            (Opcode::SymbolValue | Opcode::FuncAddr | Opcode::GetPinnedReg, _) => {
-                smallvec![graph.make(ty, Kind::Input(Input::Nullary(data)))]
-            }
-            _ if opcode.is_call() => smallvec![self.call(inst, ty).ok_or(Reason::Call.at(inst))?],
-            _ => {
-                let checked = trapping::overflowing(graph, opcode, &args);
-                let (value, overflows) = checked.ok_or(Reason::Instruction.at(inst))?;
-                smallvec![value, graph.flag(I8, overflows)]
-            }
-        })
+        if matches!(opcode, Opcode::Jump | Opcode::Brif | Opcode::BrTable) {
+            self.branch(inst, args.first().copied())?;
+            return Ok(smallvec![]);
+        }
+        if opcode.is_call() {
+            return Ok(smallvec![self.call(inst, ty).ok_or(Reason::Call.at(inst))?]);
+        }
+        let found = trapping::translate_other(self.graph, data, ty, &args);
+        let (results, traps) = found.ok_or(Reason::Instruction.at(inst))?;
+        if let Some(traps) = traps {
+            self.exit(inst, traps);
+        }
+        Ok(results)
     }
 }

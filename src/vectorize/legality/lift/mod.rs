@@ -176,7 +176,8 @@ pub(in crate::vectorize) fn is_transparent(
 ) -> bool {
     match def.node {
         _ if !is_lane_type(def.ty) || def.is_vector(dfg) => false,
-        Node::Const { .. } | Node::Other { opcode: Opcode::StackAddr, .. } => true,
+        Node::Const { .. } => true,
+        Node::Other { opcode: Opcode::StackAddr | Opcode::SymbolValue, .. } => true,
         _ if !may_follow => false,
         Node::IntCompare { .. } => true,
         Node::Unary { op, .. } => matches!(op, Op::Uextend | Op::Sextend | Op::Ireduce),

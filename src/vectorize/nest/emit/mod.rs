@@ -13,7 +13,6 @@ use super::form::{Carried, Nest};
 use super::plan::Tiling;
 use crate::ir::{Node, Op};
 use crate::target::Machine;
-
 use crate::vectorize::emit::gate::Gate;
 use crate::vectorize::emit::writer::{Inputs, Width, Writer};
 use crate::vectorize::graph::{BOOL, Expr, Input, Kind, reduction_of};
@@ -45,6 +44,13 @@ pub(in crate::vectorize) fn emit(
     out.locate(location);
     let scalar = Scalar { header: outer.header, gate: gate.as_ref().map(|gate| gate.block) };
     let (target, unchanged) = scalar.for_good(&mut out, params.clone());
+    for &premise in &nest.premises {
+        out.require(premise, (target, &unchanged));
+    }
+    // Even a field that nothing uses may fault.
+    for field in nest.fields.iter().filter(|field| field.flags.may_trap()) {
+        out.invariant(field.value);
+    }
     let primed = i64::from(strips.is_some());
     let least = i64::from(tiling.least_count) + primed;
     let is_long = out.graph.compare(IntCC::UnsignedGreaterThanOrEqual, nest.count, least);

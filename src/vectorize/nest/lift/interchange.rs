@@ -59,6 +59,7 @@ impl Lifter<'_> {
             return Err(Reason::OuterLoop.into());
         };
         self.assumed.require(&self.graph, when);
+        self.proceed_if(when);
         for ((&param, &initial), step) in params.iter().zip(initials).zip(steps) {
             self.values.insert(param, (self.graph.affine(initial, step), id));
         }
@@ -80,11 +81,7 @@ impl Lifter<'_> {
             return Err(Reason::Uncountable.into());
         }
         self.frame().statements.extend(statements);
+        self.reached = None;
         Ok(exit)
-    }
-
-    /// Whether `expr` is known before the nest.
-    fn is_fixed(&self, expr: Expr) -> bool {
-        !self.graph.varies(expr) && !self.graph[expr].is_local
     }
 }

@@ -4,15 +4,18 @@
 //! stays a loop. Its parameters are taken to be the same in every lane until one turns out not to
 //! be, and then the nest is lifted again.
 
+mod fields;
 mod interchange;
 mod values;
+
+pub(super) use fields::Fields;
 
 use super::form::{Carried, InnerLoop, Leave, LiveOut, LoopId, Nest, Param, Statement};
 use super::{Request, Result};
 use crate::ir::Op;
 use crate::vectorize::Reason;
-use crate::vectorize::graph::{CarriedId, Expr, Graph, Input, Kind, as_extremum, is_int};
-use crate::vectorize::legality::{Assumptions, count_while};
+use crate::vectorize::graph::{CarriedId, Expr, Flags, Graph, Input, Kind, as_extremum, is_int};
+use crate::vectorize::legality::{Assumptions, Direction, count_while};
 use crate::vectorize::loops::{Loops, edges};
 use cranelift_codegen::entity::{EntityRef, PrimaryMap};
 use cranelift_codegen::ir::types::I64;
@@ -24,6 +27,7 @@ use smallvec::SmallVec;
 // Limits that keep the time for one nest, and the depth of recursion, bounded.
 const MOST_INSTRUCTIONS: usize = 1024;
 const MOST_PARAMS: usize = 32;
+const MOST_DEPTH: u32 = 96;
 const MOST_LIFTINGS: usize = 4;
 
 type Arguments = SmallVec<[Expr; 4]>;
@@ -73,6 +77,11 @@ struct Lifter<'a> {
     blocks: &'a [Block],
     /// The parameters of inner loops that are known to differ from lane to lane.
     varying: &'a mut FxHashSet<Value>,
+    fields: &'a mut Fields,
+    /// Whether the [first pass](fields) comes to the current loop's next statement, if that is known.
+    reached: Option<Expr>,
+    /// The accesses that have been lifted.
+    earlier: Vec<(Direction, Flags)>,
     graph: Graph,
     nest: Nest,
     assumed: Assumptions,
@@ -87,7 +96,7 @@ struct Lifter<'a> {
     own_exit: Option<Inst>,
 }
 
-pub(super) fn lift(request: &Request) -> Result<(Graph, Nest, Assumptions)> {
+pub(super) fn lift(request: &Request, fields: &mut Fields) -> Result<(Graph, Nest, Assumptions)> {
     let loops = request.loops;
     let (lane_loop, blocks) =
         loops.nest_at(request.header, MOST_INSTRUCTIONS).ok_or(Reason::TooLarge)?;
@@ -104,6 +113,8 @@ pub(super) fn lift(request: &Request) -> Result<(Graph, Nest, Assumptions)> {
             owners: PrimaryMap::new(),
             carried,
             leave,
+            fields: Vec::new(),
+            premises: Vec::new(),
         };
         let mut lifter = Lifter {
             request,
@@ -112,6 +123,9 @@ pub(super) fn lift(request: &Request) -> Result<(Graph, Nest, Assumptions)> {
             lane_loop,
             blocks: &blocks,
             varying: &mut varying,
+            fields,
+            reached: Some(when),
+            earlier: Vec::new(),
             graph,
             nest,
             assumed: Assumptions::default(),
@@ -273,6 +287,8 @@ impl Lifter<'_> {
             rows: Vec::new(),
         });
         self.frame().statements.push(Statement::Loop(id));
+        let reached = self.reached;
+        self.proceed_if(when);
 
         let params = self.dfg.block_params(header);
         let steps: Vec<_> = params.iter().map(|&param| self.step(source, param)).collect();
@@ -309,6 +325,7 @@ impl Lifter<'_> {
         let inner = &mut self.nest.loops[id];
         inner.tail = statements.split_off(position);
         (inner.head, inner.stay) = (statements, stay);
+        self.pass_loop(id, reached);
 
         // Exits to one block need only one set of results.
         if exits.iter().all(|exit| exit.to == exits[0].to) {
@@ -417,6 +434,7 @@ impl Lifter<'_> {
             && (self.own_exit == Some(inst) || self.exit_count(source) == 1)
         {
             let stay = self.graph.not(found[position].when);
+            self.proceed_if(stay);
             let frame = self.frame();
             frame.split = Some((frame.statements.len(), stay));
             found.iter_mut().for_each(|edge| edge.when = always);
@@ -455,9 +473,11 @@ impl Lifter<'_> {
 
     /// Notes that the nest is left, or traps, if `taken` holds in the current block.
     fn exit(&mut self, inst: Inst, taken: Expr, leave: Option<Leave>) {
+        let stay = self.graph.not(taken);
+        self.proceed_if(stay);
         let is_every_iteration = self.frames.len() == 1 && self.graph.is_true(self.when);
         if is_every_iteration && !self.graph[taken].is_local {
-            let (stay, mut assumed) = (self.graph.not(taken), self.assumed.clone());
+            let mut assumed = self.assumed.clone();
             if self.graph.varies(stay)
                 && let Some(back_edges) = count_while(&mut self.graph, stay, &mut assumed)
             {

@@ -1,22 +1,22 @@
 //! Turns the instructions of a nest into expressions and accesses.
 
-use super::Lifter;
+use super::{Lifter, MOST_DEPTH};
 use crate::ir::{Access as Memory, Def, Extension, Node, Op, Signedness, View};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{Expr, Flags, Input, Kind, is_int};
-use crate::vectorize::legality::{Direction, is_lane_type, is_transparent, translate};
+use crate::vectorize::legality::{
+    Direction, is_lane_type, is_transparent, translate, translate_other,
+};
 use crate::vectorize::loops::defining_block;
 use crate::vectorize::nest::Result;
 use crate::vectorize::nest::form::{Access, Statement};
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F16, I64};
-use cranelift_codegen::ir::{Inst, Opcode, Value};
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
 use cranelift_codegen::loop_analysis::Loop;
 use smallvec::SmallVec;
 
 /// How far arithmetic that has not been lifted is followed.
 const DEPTH: u32 = 8;
-const MOST_DEPTH: u32 = 96;
 
 impl Lifter<'_> {
     pub(super) fn value(&mut self, value: Value) -> Result<Expr> {
@@ -96,9 +96,7 @@ impl Lifter<'_> {
         let result = match def.node {
             Node::Load { access, address, offset } => {
                 let address = self.address(inst, access, address, offset)?;
-                let (owner, varies) = (self.frame().id, self.graph.varies(address));
-                let element = self.nest.new_local(&mut self.graph, access.memory, owner, varies);
-                self.access(inst, Direction::Load, access, address, element);
+                let element = self.load(inst, access, address);
                 match access.extension {
                     Extension::None => element,
                     Extension::Sign => self.graph.resize(def.ty, Signedness::Signed, element),
@@ -112,15 +110,10 @@ impl Lifter<'_> {
                 self.access(inst, Direction::Store, access, address, value);
                 return Ok(());
             }
-            Node::Other { opcode: opcode @ (Opcode::Trapz | Opcode::Trapnz), .. } => {
-                let cc = if opcode == Opcode::Trapz { IntCC::Equal } else { IntCC::NotEqual };
-                let value = self.value(self.dfg.inst_args(inst)[0])?;
-                let traps = self.graph.compare(cc, value, 0);
-                self.exit(inst, traps, None);
-                return Ok(());
-            }
-            Node::Other { opcode: Opcode::Nop, .. } => return Ok(()),
             Node::Other { opcode, .. } if opcode.is_call() => return Err(Reason::Call.at(inst)),
+            Node::Other { opcode, .. } if opcode != Opcode::StackAddr => {
+                return self.other(inst, def.ty);
+            }
             _ => {
                 let (value, traps) = self.pure(def, DEPTH).ok_or(Reason::Instruction.at(inst))?;
                 if let Some(traps) = traps {
@@ -129,12 +122,41 @@ impl Lifter<'_> {
                 value
             }
         };
-        if self.graph[result].depth > MOST_DEPTH {
-            return Err(Reason::TooLarge.into());
+        self.define(inst, &[result])
+    }
+
+    /// An instruction that is no row of the opcode table.
+    fn other(&mut self, inst: Inst, ty: Type) -> Result<()> {
+        let args = self.dfg.inst_args(inst).iter().map(|&value| self.value(value));
+        let args: SmallVec<[Expr; 2]> = args.collect::<Result<_>>()?;
+        let found = translate_other(&mut self.graph, self.dfg.insts[inst], ty, &args);
+        let (results, traps) = found.ok_or(Reason::Instruction.at(inst))?;
+        if let Some(traps) = traps {
+            self.exit(inst, traps, None);
         }
+        self.define(inst, &results)
+    }
+
+    fn define(&mut self, inst: Inst, results: &[Expr]) -> Result<()> {
         let owner = self.frame().id;
-        self.values.insert(self.dfg.first_result(inst), (result, owner));
+        for (&value, &result) in self.dfg.inst_results(inst).iter().zip(results) {
+            if self.graph[result].depth > MOST_DEPTH {
+                return Err(Reason::TooLarge.into());
+            }
+            self.values.insert(value, (result, owner));
+        }
         Ok(())
+    }
+
+    fn load(&mut self, inst: Inst, access: Memory, address: Expr) -> Expr {
+        if let Some(value) = self.field(inst, access, address) {
+            self.earlier.push((Direction::Load, Flags::new(access.flags)));
+            return value;
+        }
+        let (owner, varies) = (self.frame().id, self.graph.varies(address));
+        let element = self.nest.new_local(&mut self.graph, access.memory, owner, varies);
+        self.access(inst, Direction::Load, access, address, element);
+        element
     }
 
     fn address(&mut self, inst: Inst, access: Memory, base: Value, offset: i32) -> Result<Expr> {
@@ -157,5 +179,6 @@ impl Lifter<'_> {
         let (when, flags) = (self.when, Flags::new(access.flags));
         let access = Access { direction, value, address, when, flags, inst };
         self.frame().statements.push(Statement::Access(access));
+        self.earlier.push((direction, flags));
     }
 }
