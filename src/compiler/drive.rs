@@ -4,7 +4,7 @@
 //! and goes through the [pipeline](crate::pipeline). If vector loops then fail to compile, they
 //! move into helpers, and failing that the loops stay scalar.
 
-use super::{CompiledFunction, Compiler, spills, stock};
+use super::{CompiledFunction, Compiler, stock, tight_loops};
 use crate::backend::portable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{self, Op, Stage, View};
@@ -64,7 +64,7 @@ impl Compiler {
         finish: &mut impl FnMut(&mut Context, Lowered) -> Result<T>,
     ) -> Result<T> {
         let mut finish = |context: &mut Context, lowered| {
-            let lowered = self.avoid_spills(&context.func, lowered)?;
+            let lowered = self.take_tight_loops(&context.func, lowered)?;
             finish(context, lowered)
         };
         let imported = self.import(&context.func)?;
@@ -96,8 +96,8 @@ impl Compiler {
         finish(context, Lowered { remarks, ..lowered })
     }
 
-    /// Takes a plain function from stock Cranelift if that would [spill](spills) in its loops.
-    fn avoid_spills(&self, source: &Function, lowered: Lowered) -> Result<Lowered> {
+    /// Takes a plain function from stock Cranelift for the sake of its [loops](tight_loops).
+    fn take_tight_loops(&self, source: &Function, lowered: Lowered) -> Result<Lowered> {
         let func = match &lowered.body {
             Body::Untouched => source,
             Body::Plain(func) => func,
@@ -106,9 +106,9 @@ impl Compiler {
         let pays = self.options.vectorize.is_some()
             && matches!(self.machine.backend, Backend::Avx2 | Backend::Avx512)
             && lowered.helpers.is_empty()
-            && spills::may_spill(func)
+            && !lowered.remarks.is_empty()
             && (!self.isa.flags().enable_verifier() || stock::verify(func, self.isa()).is_ok())
-            && spills::stock_spills_in_loop(func)
+            && tight_loops::has_tight_loop(func)
             && !prefers_stock(func, &self.machine);
         if !pays {
             return Ok(lowered);

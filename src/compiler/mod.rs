@@ -3,8 +3,8 @@
 mod drive;
 mod inspect;
 mod output;
-mod spills;
 pub(crate) mod stock;
+mod tight_loops;
 
 pub(crate) use drive::{Body, Lowered, may_exceed_stock};
 pub use inspect::Optimized;

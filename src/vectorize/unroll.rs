@@ -29,6 +29,9 @@ pub(super) const COPIES: u32 = 4;
 const MOST_WORK: usize = 8;
 const MOST_INSTRUCTIONS: usize = 40;
 
+/// Unrolling multiplies the stride that each instruction has, and the prefetcher loses a long one.
+const LONGEST_STEP: u64 = 64;
+
 /// A loop that is to be unrolled.
 pub(super) struct Unrolling {
     graph: Graph,
@@ -190,7 +193,12 @@ impl Analysis<'_> {
         let (def, results) = (dfg.def(inst), dfg.inst_results(inst));
         let mut values = dfg.inst_values(inst).chain(results.iter().copied());
         let is_simple = match def.node {
-            Node::Other { opcode, .. } => matches!(opcode, Opcode::Trapz | Opcode::Trapnz),
+            Node::Other { opcode, .. } => {
+                matches!(
+                    opcode,
+                    Opcode::Trapz | Opcode::Trapnz | Opcode::SymbolValue | Opcode::StackAddr
+                )
+            }
             Node::Unary { op, .. } | Node::Binary { op, .. } => {
                 !op.is_math() && crate::costs::scalar(op) < crate::costs::DIVISION
             }
@@ -228,6 +236,13 @@ impl Analysis<'_> {
             work += usize::from(result.is_none());
         }
         let graph = &mut self.graph;
+        let leaps = |&address: &Expr| {
+            matches!(graph.kind(address), Kind::Affine { .. })
+                && step_of(graph, address).is_none_or(|step| step.unsigned_abs() > LONGEST_STEP)
+        };
+        if loads.iter().chain(stores.iter().flatten()).any(leaps) {
+            return false;
+        }
         let waits = |store: Expr| {
             let is_near = |&load: &Expr| {
                 let distance = graph.sub(store, load);
