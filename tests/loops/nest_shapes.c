@@ -37,4 +37,4 @@ typedef struct __attribute__((may_alias)) { f32 *data; usize rows, columns; } Ma
 #define MATRICES Matrix *x = (Matrix *)c, *y = x + 1; *x = (Matrix){a, SIDE, SIDE}, *y = (Matrix){b, SIDE, SIDE}; observe(0)
 void observe(f64);
 CASE(product_of_records, f32, f32, u64, SQUARE + 6) { MATRICES; EACH(i, x->rows) EACH(j, x->columns) { f32 s = 0; EACH(k, y->rows) s += AT(y, i, k) * AT(y, k, j); AT(x, i, j) = s * 0.01f; } return 0; }
-CASE(record_is_overwritten, u64, u64, u64, SQUARE + 41) { usize m = SIDE, *rows = a + m / 2; *rows = m; observe(0); EACH(j, m) { u64 s = 0; EACH(k, *rows) s += b[k * m + j]; a[j] = s % (m + 1); } return 0; }
+CASE(record_is_overwritten, u64, u64, u64, SQUARE + 41) { u64 m = SIDE, *rows = a + m / 2; *rows = m; observe(0); EACH(j, m) { u64 s = 0; EACH(k, *rows) s += b[k * m + j]; a[j] = s % (m + 1); } return 0; }

@@ -98,6 +98,17 @@ pub(super) fn needs_its_iteration(load: &WideAccess) -> bool {
     load.direction == Direction::Load && !(is_uniform && load.flags.is_speculable())
 }
 
+/// Refuses a store that may fault and only puts back what was loaded. Cranelift's optimizer drops
+/// such a store where it sees one, which might be in vector code and not in the scalar loop.
+pub(super) fn check_write_backs(graph: &Graph, body: &Body) -> Result<()> {
+    for store in body.stores.iter().filter(|store| store.flags.may_trap()) {
+        if matches!(graph.kind(store.value), Kind::Load(load) if load.address == store.address) {
+            return Err(Reason::StrictFaults.at(store.inst));
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn remedy(graph: &mut Graph, body: &Body, wide_accesses: &[WideAccess]) -> Remedy {
     let flags =
         wide_accesses.iter().map(|it| it.flags).chain(body.promoted.iter().map(|it| it.flags));

@@ -331,6 +331,9 @@ impl Counted {
         }
         widen::narrow_conversions(graph, &mut body, lanes, &mut assumed);
         tidy::combine_accesses(graph, &mut body);
+        if request.options.strict_faults {
+            faults::check_write_backs(graph, &body)?;
+        }
         if request.has_lookups {
             tables::find_lookups(graph, &mut body, &mut assumed);
         }
