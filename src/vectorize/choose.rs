@@ -61,7 +61,6 @@ pub(super) fn choose<'a>(
     for id in loops.analysis.loops() {
         if let Some(parent) = loops.analysis.loop_parent(id) {
             let [parent, own] = [parent, id].map(|id| loops.analysis.loop_header(id));
-
             children.entry(parent).or_default().push(own);
         }
     }
@@ -184,6 +183,8 @@ fn versions(request: &Request, machine: &Machine) -> Result<Vec<Version>, Refusa
         }
         match general {
             Ok(version) => versions.push(version),
+            // The other versions are those that skip the inner loop.
+            Err(why) if why.reason == Reason::OuterLoop => return Err(why),
             Err(why) => refusal = refusal.or(Some(why)),
         }
         for new in known..arms.taken.len() {

@@ -38,3 +38,7 @@ typedef struct __attribute__((may_alias)) { f32 *data; usize rows, columns; } Ma
 void observe(f64);
 CASE(product_of_records, f32, f32, u64, SQUARE + 6) { MATRICES; EACH(i, x->rows) EACH(j, x->columns) { f32 s = 0; EACH(k, y->rows) s += AT(y, i, k) * AT(y, k, j); AT(x, i, j) = s * 0.01f; } return 0; }
 CASE(record_is_overwritten, u64, u64, u64, SQUARE + 41) { u64 m = SIDE, *rows = a + m / 2; *rows = m; observe(0); EACH(j, m) { u64 s = 0; EACH(k, *rows) s += b[k * m + j]; a[j] = s % (m + 1); } return 0; }
+CASE(walking_pointers, f32, f32, f32, SQUARE) { usize m = SIDE; f32 *out = a; for (f32 *column = c; column < c + m; column++) { f32 s = 0, *p = b, *q = column; for (usize k = m; k--; q += m) s += *p++ * *q; *out++ = s; } return 0; }
+CASE(pooling, f32, f32, f32, SQUARE) { int m = SIDE, h = m / 2; for (int y = 0; y < h; y++) for (int x = 0; x < h; x++) { f32 most = -9; for (int v = 0; v < 2; v++) for (int u = 0; u < 2; u++) { f32 it = b[(2 * y + v) * m + 2 * x + u]; if (it > most) most = it; } a[y * h + x] = most; } return 0; }
+CASE(all_other_bodies, f32, f32, f32, 2 * SIDE) { usize m = SIDE; EACH(i, m) { f32 s = 0; EACH(j, m) if (i != j) s += c[j] * (b[2 * j] - b[2 * i]); a[i] = s; } return 0; }
+CASE(rounded_means, i32, i16, i16, SQUARE) { int m = SIDE; for (int j = 0; j < m; j++) { i32 s = 0; for (int k = 0; k < m; k++) s += b[k * m + j]; a[j] = s / (i32)(n % 5 * 2 - 3); } return 0; }

@@ -252,11 +252,11 @@ fn nests_agree() {
 fn nests_of_every_shape_agree() {
     let program =
         Program::new(&["-DCASES=\"nest_shapes.c\"", SMALL_SQUARES, "tests/loops/harness.c"]);
-    let remarks = agree_everywhere(&program, "nest_shapes", 28);
+    let remarks = agree_everywhere(&program, "nest_shapes", 32);
     let taken = saying(&remarks, "inner loop");
     assert!(taken.len() >= 19, "{remarks}");
-    let kinds =
-        "int_stencil padded_stencil clamped_filter causal_filter symmetric product_of_records";
+    let kinds = "int_stencil padded_stencil clamped_filter causal_filter symmetric \
+        product_of_records walking_pointers pooling all_other_bodies rounded_means";
     for name in kinds.split(' ') {
         assert!(taken.contains(&name), "{remarks}");
     }

@@ -104,18 +104,25 @@ impl Bits {
         (first, last): (Option<Value>, Value),
         lanes: u32,
     ) -> Value {
-        let mut word = out.int(I64, 0);
-        for position in 0..=i64::from(lanes.div_ceil(8)) {
+        let byte_at = |out: &mut Writer, position: i64| {
             let mut offset = out.with_const(Op::Umin, last, position);
             if let Some(first) = first {
                 offset = out.op(Op::Umax, [offset, first]);
             }
             let address = out.op(Op::Iadd, [self.address, offset]);
-            let byte = self.word(out, I8, address);
+            self.word(out, I8, address)
+        };
+        // Sixty-four lanes span nine bytes, so the first is shifted on its own.
+        let (lowest, mut rest) = (byte_at(out, 0), byte_at(out, 1));
+        for position in 1..i64::from(lanes.div_ceil(8)) {
+            let byte = byte_at(out, position + 1);
             let byte = out.with_const(Op::Ishl, byte, 8 * position);
-            word = out.op(Op::Bor, [word, byte]);
+            rest = out.op(Op::Bor, [rest, byte]);
         }
-        let word = out.op(Op::Ushr, [word, self.shift]);
+        let eight = out.int(I64, 8);
+        let kept = out.op(Op::Isub, [eight, self.shift]);
+        let parts = [out.op(Op::Ushr, [lowest, self.shift]), out.op(Op::Ishl, [rest, kept])];
+        let word = out.op(Op::Bor, parts);
         self.mask_of(out, word)
     }
 

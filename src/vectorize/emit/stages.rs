@@ -10,7 +10,7 @@ use super::Emitter;
 use super::gate::Handover;
 use super::memory::Bumped;
 use super::vector::Vector;
-use crate::ir::{Node, Op};
+use crate::ir::{Node, Op, View};
 use crate::vectorize::Tail;
 use crate::vectorize::graph::{BOOL, Expr, Input, Kind};
 use crate::vectorize::legality::{Direction, Ending, Output, Step, Test};
@@ -193,7 +193,11 @@ impl Emitter<'_> {
         let step = self.out.invariant(step);
         let skipped = from.to_values();
         let after = self.out.block_like(&skipped);
-        if !(is_in_phase && self.plan.always_fills(vectors, self.out.width.known_lanes())) {
+        let [total, each] = [limit, step].map(|it| self.out.func.dfg.constant(it));
+        let turns = total.zip(each).filter(|_| is_in_phase).map(|(total, each)| total / each);
+        let always_fills =
+            is_in_phase && self.plan.always_fills(vectors, self.out.width.known_lanes());
+        if !always_fills && turns.is_none_or(|turns| turns == 0) {
             let left = self.out.op(Op::Isub, [limit, from.index]);
             let is_long = self.out.icmp(IntCC::UnsignedGreaterThanOrEqual, left, step);
             self.out.proceed_if(is_long, (after, &skipped));
@@ -230,8 +234,10 @@ impl Emitter<'_> {
         }
         let bumped = self.enter_loop(preheader, entry, vectors);
         let mut next = Progress { index: self.out.op(Op::Iadd, [index, step]), state };
-        let has_more = self.out.icmp(IntCC::UnsignedLessThanOrEqual, next.index, last);
-        self.out.branch_if(has_more, (header, &[next.to_values(), bumped].concat()));
+        if turns != Some(1) {
+            let has_more = self.out.icmp(IntCC::UnsignedLessThanOrEqual, next.index, last);
+            self.out.branch_if(has_more, (header, &[next.to_values(), bumped].concat()));
+        }
 
         for (position, (nth, &slot)) in
             (1..vectors).flat_map(|p| partial.iter().enumerate().map(move |s| (p, s)))

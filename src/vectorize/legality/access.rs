@@ -228,12 +228,22 @@ pub(super) fn split_base(graph: &mut Graph, mut rest: Expr) -> (Expr, Expr) {
 /// The positions of the accesses that one wide access makes.
 pub(super) type Members = SmallVec<[usize; 4]>;
 
+/// Which accesses to the fields of a record may be made as one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Grouping {
+    None,
+    /// Unused fields may be read where they lie between fields that an iteration reads.
+    WithinRecords,
+    /// Also those after the last such field, since the next iteration is sure to read beyond them.
+    Overrunning,
+}
+
 /// The wide accesses that make `accesses`, and the members of each. A group of loads
 /// takes the place of its first member, and a group of stores that of its last.
 pub(super) fn wide_accesses(
     graph: &mut Graph,
     accesses: &[Access],
-    may_group: bool,
+    grouping: Grouping,
 ) -> (Vec<WideAccess>, Vec<Members>) {
     let mut is_free: Vec<_> = accesses.iter().map(|access| !access.is_apart).collect();
     let mut found = Vec::new();
@@ -245,8 +255,8 @@ pub(super) fn wide_accesses(
         let fields = smallvec![Some(value)];
         let mut wide = WideAccess { direction, pattern, ty, when, flags, fields, inst };
         let mut members: Members = smallvec![position];
-        if let Some(group) = records(graph, accesses, &is_free, position)
-            && (may_group || group.fields.len() == 1)
+        if let Some(group) = records(graph, accesses, &is_free, position, grouping)
+            && (grouping != Grouping::None || group.fields.len() == 1)
         {
             wide.pattern = group.pattern;
             wide.fields = group.fields.iter().map(|f| f.map(|at| accesses[at].value)).collect();
@@ -275,6 +285,7 @@ fn records(
     accesses: &[Access],
     is_free: &[bool],
     leader: usize,
+    grouping: Grouping,
 ) -> Option<Group> {
     let first = &accesses[leader];
     let Pattern::Strided { start, stride } = first.pattern else { return None };
@@ -302,9 +313,9 @@ fn records(
     let least = members.iter().map(|&(field, _)| field).min()?;
     let mut fields: SmallVec<[_; 4]> = smallvec![None; width as usize];
     members.iter().for_each(|&(field, position)| fields[(field - least) as usize] = Some(position));
-    // Unused fields may be read only where they lie between bytes that the scalar loop reads.
-    let may_skip = first.direction == Direction::Load
-        && (graph.is_true(first.when) || fields.last() != Some(&None));
+    let may_overrun = grouping == Grouping::Overrunning && graph.is_true(first.when);
+    let may_skip =
+        first.direction == Direction::Load && (may_overrun || fields.last() != Some(&None));
     if fields.contains(&None) && !may_skip {
         return None;
     }

@@ -192,14 +192,14 @@ pub(super) struct Primed {
 }
 
 impl Primed {
-    /// Covers every access that may trap.
+    /// Covers every access that may trap, and each that reads toward an iteration which may.
     pub fn cover_traps(
         &mut self,
         graph: &mut Graph,
         body: &Body,
         wide_accesses: &[WideAccess],
     ) -> Result<()> {
-        for wide in wide_accesses.iter().filter(|wide| wide.flags.may_trap()) {
+        for wide in wide_accesses.iter().filter(|it| it.flags.may_trap() || it.overrun() > 0) {
             self.cover(graph, wide).ok_or(Reason::StrictFaults.at(wide.inst))?;
         }
         for place in body.promoted.iter().filter(|place| place.flags.may_trap()) {

@@ -24,7 +24,8 @@ fn addresses(graph: &Graph, body: &Body) -> Vec<(Expr, i64)> {
 /// The steps that are not constants, each with the one that would make its accesses consecutive.
 ///
 /// A step that only the caller knows, as in `a[i * p]`, is nearly always 1. One that the loop's
-/// bound shares, as in `a[i * n]` for `i < n`, is the length of a row, and never is.
+/// bound shares, as in `a[i * n]` for `i < n`, is the length of a row, and never is. Nor is one
+/// that finds the start of another access, as in `a[i * n] + b[j * n + i]`.
 pub(super) fn unknown_steps(graph: &mut Graph, open: &Open) -> Vec<(Expr, i64)> {
     let mut steps: Vec<(Expr, i64)> = Vec::new();
     let mut add = |graph: &Graph, expr, unit| {
@@ -45,7 +46,12 @@ pub(super) fn unknown_steps(graph: &mut Graph, open: &Open) -> Vec<(Expr, i64)> 
 
     let mut bounds = graph.reachable(stays(), is_counting);
     bounds.retain(|&part| !graph.varies(part));
-    let bounds = graph.reachable(bounds, |_| true);
+    let mut bounds = graph.reachable(bounds, |_| true);
+    let starts = accessed.iter().filter_map(|&(address, _)| match graph.kind(address) {
+        Kind::Affine { start, step } if graph.as_const(step).is_some() => Some(start),
+        _ => None,
+    });
+    bounds.extend(graph.reachable(starts, |_| true));
     let is_unfit = |part: &Expr| match graph.kind(*part) {
         Kind::Hoisted { .. } => true,
         Kind::Input(_) => bounds.contains(part),

@@ -4,7 +4,7 @@
 //! handed back must have stored nothing by then, and a recurrence or a store that appends may
 //! need loads that come after it, so those loops make all their loads first.
 
-use super::access::{self, Access, Direction, Members, Pattern, WideAccess};
+use super::access::{self, Access, Direction, Grouping, Members, Pattern, WideAccess};
 use super::body::{Body, Role};
 use super::dependence::{self, Conflict, Policy, Safeguards};
 use super::faults::{self, FirstTouch, Paging, Primed, Remedy};
@@ -71,8 +71,10 @@ pub(super) fn schedule(
         || accesses.iter().any(|access| uses_recurrence(&access.value));
 
     let mut refusal = None;
-    for may_group in [true, false] {
-        let draft = match Draft::new(graph, request, body, accesses, may_group) {
+    let goes_on = request.options.addresses_are_valid || body.uncounted_exits(graph).is_empty();
+    let widest = if goes_on { Grouping::Overrunning } else { Grouping::WithinRecords };
+    for grouping in [widest, Grouping::None] {
+        let draft = match Draft::new(graph, request, body, accesses, grouping) {
             Ok(draft) => draft,
             Err(why) => return Err(refusal.unwrap_or(why)),
         };
@@ -107,9 +109,9 @@ impl<'a> Draft<'a> {
         request: &Request,
         body: &'a Body,
         accesses: &[Access],
-        may_group: bool,
+        grouping: Grouping,
     ) -> Result<Self> {
-        let (wide_accesses, members) = access::wide_accesses(graph, accesses, may_group);
+        let (wide_accesses, members) = access::wide_accesses(graph, accesses, grouping);
         let (levels, paging, first_touches) = (Levels::new(body), Paging::default(), Vec::new());
         let mut draft = Self { wide_accesses, members, levels, paging, first_touches };
 
@@ -118,7 +120,7 @@ impl<'a> Draft<'a> {
         if !request.options.addresses_are_valid
             && speculation::reads_ahead(graph, body, &draft.wide_accesses)
         {
-            let (wide_accesses, members) = access::wide_accesses(graph, accesses, false);
+            let (wide_accesses, members) = access::wide_accesses(graph, accesses, Grouping::None);
             match speculation::restrain(graph, body, &wide_accesses) {
                 Ok((levels, read_ahead)) => {
                     draft = Self { wide_accesses, members, levels, ..draft };

@@ -125,6 +125,14 @@ pub(in crate::vectorize) fn count_while(
             let difference = graph.sub(a, b);
             count_to_zero(graph, difference, assumed)
         }
+        // Optimizers spell a loop of two iterations so.
+        Kind::Icmp(IntCC::Equal, a, b) => {
+            let difference = graph.sub(a, b);
+            let Kind::Affine { start, step } = graph.kind(difference) else { return None };
+            graph.as_const(step)?;
+            let goes_on = graph.compare(IntCC::Equal, start, 0);
+            Some(graph.flag(I64, goes_on))
+        }
         _ => count_in_order(graph, graph.as_order(stay)?, assumed),
     }
 }

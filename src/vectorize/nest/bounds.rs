@@ -261,17 +261,25 @@ impl<'a> Bounds<'a> {
     /// Requires what makes `condition` hold throughout the nest.
     pub fn prove(&mut self, condition: Expr) -> Option<()> {
         for part in self.graph.conjuncts(condition) {
-            let mut holds = part;
-            if self.graph.varies(part) || self.graph[part].is_local {
-                let order = self.graph.as_order(part)?;
-                let difference = self.graph.sub(order.greater, order.less);
-                let least = self.margin(order, difference)?.low;
-                holds =
-                    self.graph.compare(IntCC::SignedGreaterThanOrEqual, least, order.strict.into());
-            }
+            let is_fixed = !self.graph.varies(part) && !self.graph[part].is_local;
+            let holds = if is_fixed { part } else { self.enough_for(part)? };
             self.assumed.require(self.graph, holds);
         }
         Some(())
+    }
+
+    /// A condition on what is known before the nest, under which `part` always holds.
+    fn enough_for(&mut self, part: Expr) -> Option<Expr> {
+        // It takes only one of these to be false, as when a divisor is not -1.
+        let opposite = self.graph.not(part);
+        let mut parts = self.graph.conjuncts(opposite).into_iter();
+        if let Some(fixed) = parts.find(|&it| !self.graph.varies(it) && !self.graph[it].is_local) {
+            return Some(self.graph.not(fixed));
+        }
+        let order = self.graph.as_order(part)?;
+        let difference = self.graph.sub(order.greater, order.less);
+        let least = self.margin(order, difference)?.low;
+        Some(self.graph.compare(IntCC::SignedGreaterThanOrEqual, least, order.strict.into()))
     }
 
     /// Whether a loop's only test is of its counter against a bound that is known before the nest.
@@ -335,6 +343,15 @@ impl<'a> Bounds<'a> {
     }
 
     fn until_false(&mut self, inner: &InnerLoop, test: Expr, is_entered: Expr) -> Option<Expr> {
+        if let Kind::Icmp(IntCC::Equal, a, b) = self.graph.kind(test) {
+            // Optimizers spell a loop of two iterations so.
+            let distance = self.graph.sub(a, b);
+            let (fall, zero) = (self.fall(distance, inner.counter)?, self.graph.int(I64, 0));
+            let first = self.graph.substitute(distance, inner.counter, zero);
+            let is_twice =
+                self.graph.as_const(fall).is_some() && self.graph.as_const(first) == Some(0);
+            return is_twice.then(|| self.graph.int(I64, 1));
+        }
         let Countdown { distance, first, step, order } = self.countdown(inner, test)?;
         if order.is_none() && self.moves_with(inner, first) {
             // The counter could step over a bound that moves.

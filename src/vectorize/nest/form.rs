@@ -129,6 +129,12 @@ pub(super) fn as_local(graph: &Graph, expr: Expr) -> Option<LocalId> {
     }
 }
 
+/// Whether the lanes of `address` are every other element of the type `ty`.
+pub(super) fn reads_pairs(graph: &Graph, address: Expr, ty: Type) -> bool {
+    let Kind::Affine { step, .. } = graph.kind(address) else { return false };
+    graph.as_const(step) == Some(2 * i64::from(ty.bytes()))
+}
+
 impl Nest {
     pub fn new_local(
         &mut self,

@@ -4,13 +4,13 @@
 //! the same in every lane is loaded once for them all.
 
 use super::faults::Strips;
-use super::form::{Access, LoopId, Nest, Statement, as_local};
+use super::form::{Access, LoopId, Nest, Statement, as_local, reads_pairs};
 use super::{Plan, Request, Result};
 use crate::ir::types::{GRANULE_BITS, LANE_COUNTS};
 use crate::ir::{Scale, Signedness};
 use crate::target::Machine;
 use crate::vectorize::graph::{Expr, Graph, Info, Kind};
-use crate::vectorize::legality::{Index, PAGE, Pattern, WideAccess};
+use crate::vectorize::legality::{Direction, Index, PAGE, Pattern, WideAccess};
 use crate::vectorize::plan::VectorBody;
 use crate::vectorize::plan::cost::{self, Masking, Model};
 use crate::vectorize::{Reason, Tail, Vectorization, VectorizeOptions};
@@ -296,6 +296,12 @@ impl<'a> Pricer<'a> {
             if rows.is_some_and(|rows| rows.iter().any(|row| row.inst == access.inst)) {
                 // Each 128 bits take an address, an access and a move between halves.
                 each += 3 * model.lanes() / model.body.lanes + model.body.lanes.ilog2();
+            } else if access.direction == Direction::Load
+                && !is_masked
+                && graph.is_true(access.when)
+                && reads_pairs(graph, access.address, graph.ty(access.value))
+            {
+                each += 6 * model.registers(graph.ty(access.value));
             } else if graph.varies(access.address) {
                 // A stride that is no constant makes an index of 64 bits.
                 each += model.lanes() * u32::from(!is_regular(graph, access.address));

@@ -8,9 +8,11 @@
 //! to other arrays, which the checks have shown to be apart.
 
 use super::form::{Access, LiveOut, LoopId, Nest, Param, Statement, as_local};
+use crate::ir::Op;
 use crate::vectorize::graph::{Expr, Graph, Kind};
 use crate::vectorize::legality::Direction;
 use core::iter::successors;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 
 pub(super) fn promote(graph: &mut Graph, nest: &mut Nest) {
@@ -89,22 +91,28 @@ fn surround(nest: &mut Nest, id: LoopId, before: Option<Statement>, after: Optio
     }
 }
 
-/// Makes a load before its loop, if a lane that ever makes it does so in the first iteration.
+/// Makes a load before its loop, if a lane that ever makes it does so in the first iteration, or
+/// else in the second.
 fn hoist_load(graph: &mut Graph, nest: &mut Nest, id: LoopId, load: Access) -> Option<()> {
     let inner = &nest.loops[id];
     let is_in_tail =
         inner.tail.iter().filter_map(Statement::as_access).any(|it| it.inst == load.inst);
     let is_certain =
         graph.is_true(load.when) || (!is_in_tail && graph.implies(inner.stay, load.when));
+    let skips_one = !is_in_tail && fails_once(graph, nest, id, load.when);
     let may_change =
         |other: &Access| other.direction == Direction::Store && !other.is_apart_from(graph, &load);
-    if !is_certain
+    if !(is_certain || skips_one)
         || nest.owner(graph, load.address) == Some(id)
         || accesses_within(nest, id).any(may_change)
     {
         return None;
     }
-    let when = at_start(graph, nest, id, if is_in_tail { inner.stay } else { load.when })?;
+    let mut made = if is_in_tail { inner.stay } else { load.when };
+    if !is_certain {
+        made = graph.or(made, inner.stay);
+    }
+    let when = at_start(graph, nest, id, made)?;
     let inner = &mut nest.loops[id];
     for statements in [&mut inner.head, &mut inner.tail] {
         statements.retain(|it| it.as_access().is_none_or(|access| access.inst != load.inst));
@@ -112,6 +120,16 @@ fn hoist_load(graph: &mut Graph, nest: &mut Nest, id: LoopId, load: Access) -> O
     nest.owners[as_local(graph, load.value)?] = inner.parent;
     surround(nest, id, Some(Statement::Access(Access { when, ..load })), None);
     Some(())
+}
+
+/// Whether `condition` is false in one iteration of a loop at most, as `i != j` is.
+fn fails_once(graph: &mut Graph, nest: &Nest, id: LoopId, condition: Expr) -> bool {
+    let Kind::Icmp(IntCC::NotEqual, a, b) = graph.kind(condition) else { return false };
+    let (distance, counter) = (graph.sub(a, b), nest.loops[id].counter);
+    let further = graph.with_const(Op::Iadd, counter, 1);
+    let next = graph.substitute(distance, counter, further);
+    let step = graph.sub(next, distance);
+    nest.follows_counters(graph, distance) && graph.as_const(step).is_some_and(|step| step != 0)
 }
 
 fn accesses_within(nest: &Nest, id: LoopId) -> impl Iterator<Item = &Access> {

@@ -3,7 +3,6 @@
 use super::cost::{self, ByData, Masking, Model};
 use super::{Accumulator, SEGMENT_LANES, Update};
 use crate::ir::{Op, Signedness};
-
 use crate::vectorize::graph::{Expr, Kind};
 use crate::vectorize::legality::{Direction, Legal, PAGE, Pattern, WideAccess};
 use crate::vectorize::{Reason, Tail, VectorizeOptions};
@@ -108,6 +107,17 @@ impl<'a> Chooser<'a> {
             }
         };
         all.extend(last);
+        if let (Some(total), Stage::Unmasked(vectors)) = (self.known_lanes(), all[0])
+            && total >= u64::from(vectors * lanes)
+        {
+            // The later stages that will have nothing to do are left out.
+            let rest = (total % u64::from(vectors * lanes)) as u32;
+            all.retain(|&stage| match stage {
+                Stage::Unmasked(own) => own == vectors || rest >= lanes,
+                Stage::Folded => rest > 0,
+                Stage::Overlapped | Stage::Repeated => !rest.is_multiple_of(lanes),
+            });
+        }
 
         if !self.options.force {
             let break_even = self.break_even(tail, interleave)?.max(least_count);
@@ -122,6 +132,13 @@ impl<'a> Chooser<'a> {
         let Self { scalar, unmasked, folded, .. } = *self;
         let prices = Prices { scalar, unmasked, folded, entry: self.entry() };
         Ok(Stages { all, tail, least_count, granule, prices })
+    }
+
+    /// The lanes of the whole loop, if they and those of a vector are constants.
+    fn known_lanes(&self) -> Option<u64> {
+        self.model.machine.vscale().filter(|_| !self.legal.paging.is_needed())?;
+        let count = u32::try_from(self.model.graph.as_const(self.legal.count)?).ok()?;
+        Some(u64::from(count) * u64::from(self.legal.copies))
     }
 
     /// The most lanes that the whole loop can have.

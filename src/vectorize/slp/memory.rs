@@ -170,6 +170,13 @@ impl Memory {
         self.loads.get(&value).copied()
     }
 
+    /// Whether a store may fault and only puts back what was loaded. Cranelift's optimizer might
+    /// drop a pack of those, and its fault, where it keeps the scalars.
+    pub fn is_write_back(&self, store: &Site) -> bool {
+        let source = self.load_of(store.value).map(|load| &self.sites[load]);
+        self.is_strict && store.may_trap() && source.is_some_and(|load| load.overlaps(store))
+    }
+
     fn may_alias(&self, a: &Site, b: &Site) -> bool {
         if a.base == b.base {
             return a.overlaps(b);

@@ -26,10 +26,11 @@ pub(super) fn reduction_of(op: Op) -> Option<Op> {
 
 /// Finds every seed, and grows it. Stores come first, because memory settles their lanes' order.
 pub(super) fn plant(packs: &mut Packs, options: &VectorizeOptions) {
-    let (code, sites) = (packs.code, &packs.memory.sites);
+    let (code, memory, sites) = (packs.code, packs.memory, &packs.memory.sites);
     let mut start = 0;
     while let Some(site) = sites.get(start) {
-        stores(packs, site.region.clone().filter(|&site| sites[site].is_store).collect());
+        let is_seed = |&at: &usize| sites[at].is_store && !memory.is_write_back(&sites[at]);
+        stores(packs, site.region.clone().filter(is_seed).collect());
         start = site.region.end;
     }
     for block in code.open_blocks() {

@@ -148,6 +148,9 @@ impl Workload {
     fn is_worth_entering(&self, graph: &mut Graph, start: Start) -> Expr {
         let work = WORTH_ENTERING + WORTH_A_CHECK * start.checks;
         if self.inner.is_empty() {
+            // With a constant count and no checks, there is nothing to set up.
+            let is_free = graph.as_const(self.count).is_some() && start.checks == 0;
+            let work = if is_free && start.per_vector > 1 { 0 } else { work };
             let least = work.div_ceil(self.weight.operators) + start.per_vector;
             return at_least(graph, self.count, least);
         }

@@ -5,7 +5,7 @@ use crate::ir::{Access as Memory, Addresses, Node, Op, Passthru, Scale, Signedne
 use crate::vectorize::emit::writer::{Writer, operation};
 use crate::vectorize::graph::{BOOL, Expr, Kind};
 use crate::vectorize::legality::Direction;
-use crate::vectorize::nest::form::{Access, InnerLoop, LoopId, Nest, Statement};
+use crate::vectorize::nest::form::{Access, InnerLoop, LoopId, Nest, Statement, reads_pairs};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{Inst, Type, Value};
@@ -252,7 +252,7 @@ impl<'a, 'w> Tile<'a, 'w> {
             for position in 0..this.starts.len() {
                 let [value, mask] =
                     [&stored, active].map(|all| all.as_ref().map(|all| all[position]));
-                let node = this.wide_access(memory, access.address, position, value, mask);
+                let node = this.wide_access(memory, access, position, value, mask);
                 this.out.locate(Some(access.inst));
                 let inst = this.out.inst(this.vector_type(ty), node);
                 results.extend(this.out.func.dfg.inst_results(inst));
@@ -265,7 +265,7 @@ impl<'a, 'w> Tile<'a, 'w> {
     fn wide_access(
         &mut self,
         access: Memory,
-        place: Expr,
+        Access { address: place, inst, .. }: Access,
         position: usize,
         stored: Option<Value>,
         mask: Option<Value>,
@@ -284,6 +284,13 @@ impl<'a, 'w> Tile<'a, 'w> {
                         }
                     };
                 }
+                if stored.is_none()
+                    && mask.is_none()
+                    && reads_pairs(self.out.graph, place, access.memory)
+                {
+                    self.out.locate(Some(inst));
+                    return self.every_other(access, address);
+                }
                 let index = self.ramp(step);
                 Addresses::Indexed {
                     base: address,
@@ -300,6 +307,18 @@ impl<'a, 'w> Tile<'a, 'w> {
             Some(value) => Node::Scatter { access, value, addresses, mask },
             None => Node::Gather { access, addresses, mask, passthru },
         }
+    }
+
+    /// Every other element from `address` on. The second load ends with the last lane's.
+    fn every_other(&mut self, access: Memory, address: Value) -> Node {
+        let (ty, size) = (self.vector_type(access.memory), access.memory.bytes() as i32);
+        let bytes = self.out.lanes_times(size.into());
+        let operands = [address, self.out.invariant(bytes)];
+        let further = self.out.op(Op::Iadd, operands);
+        let a = self.out.typed(ty, Node::Load { access, address, offset: 0 });
+        let b = self.out.typed(ty, Node::Load { access, address: further, offset: -size });
+        let b = self.out.node(Node::Splice { a: b, b, offset: 1 });
+        Node::Binary { op: Op::DeinterleaveEven, a, b }
     }
 
     /// An affine value in the first lane of the vector at `position`.
