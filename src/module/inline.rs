@@ -24,14 +24,28 @@ const MOST_CALLS: usize = 32;
 pub(super) struct Callees(SecondaryMap<FuncId, Option<Box<Function>>>);
 
 impl Callees {
-    /// A copy of `func`, if it may be inlined.
-    pub fn candidate(func: &Function) -> Option<Box<Function>> {
+    /// A copy of `func` with its own calls inlined, if that may be inlined in turn.
+    pub fn candidate(&self, func: &Function, compiler: &Compiler) -> Option<Box<Function>> {
+        let is_small = func.dfg.num_insts() <= MOST_INSTRUCTIONS;
+        if !is_small || !func.dfg.ext_funcs.keys().all(|callee| self.body(func, callee).is_some()) {
+            return None;
+        }
+        let mut context = Context::for_function(func.clone());
+        if !func.dfg.ext_funcs.is_empty() {
+            context.verify(compiler.isa()).ok()?;
+            let calls = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+            context.inline(Inliner { callees: self, calls: calls.collect() }).ok()?;
+        }
+        Self::is_invisible(&context.func).then(|| Box::new(context.func))
+    }
+
+    fn is_invisible(func: &Function) -> bool {
         let dfg = &func.dfg;
         let is_invisible = |inst: Inst| {
             let opcode = dfg.insts[inst].opcode();
             match dfg.def(inst).node.access() {
                 Some(access) => access.flags.notrap(),
-                None if opcode.is_call() => false,
+                None if opcode.is_call() || opcode == Opcode::FuncAddr => false,
                 None => {
                     opcode.is_branch()
                         || opcode == Opcode::Return
@@ -40,14 +54,13 @@ impl Callees {
             }
         };
         let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-        let is_plain = dfg.num_insts() <= MOST_INSTRUCTIONS
+        let is_plain = dfg.num_insts() <= 2 * MOST_INSTRUCTIONS
             && func.layout.entry_block().is_some()
             && func.stack_limit.is_none()
             && func.global_values.is_empty()
             && func.sized_stack_slots.is_empty()
-            && dfg.ext_funcs.is_empty()
             && !needs_import(func);
-        (is_plain && insts.all(is_invisible)).then(|| Box::new(func.clone()))
+        is_plain && insts.all(is_invisible)
     }
 
     pub fn insert(&mut self, id: FuncId, body: Box<Function>) {

@@ -142,7 +142,7 @@ impl<M: Module> ScalableModule<M> {
         if self.options().vectorize.is_some() {
             self.callees.inline_into(context, compiler);
             let is_final = self.declarations().get_function_decl(id).linkage.is_final();
-            body = Callees::candidate(&context.func).filter(|_| is_final);
+            body = self.callees.candidate(&context.func, compiler).filter(|_| is_final);
         }
         // Our errors go back to the compiler, which may have another way.
         let defined = compiler.drive(context, |context, lowered| {

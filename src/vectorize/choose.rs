@@ -147,6 +147,7 @@ pub(super) fn take<'a>(
         has_lookups,
         entry: Entry::Once,
         has_unit_steps: false,
+        splits_at_wraps: true,
         options,
     };
     let first = versions(&request, machine).map_err(|why| true_cause(why, &request, machine))?;
@@ -203,16 +204,15 @@ fn version(
     machine: &Machine,
     has_unknown_steps: &mut bool,
 ) -> Result<Version, Refusal> {
-    let (mut graph, options) = (Graph::default(), request.options);
+    let mut graph = Graph::default();
     let counted = Counted::analyze(&mut graph, request, arms)?;
     *has_unknown_steps = counted.has_unknown_steps;
-    let rerolled = counted.rerolled(&mut graph, request);
-    let plan = match rerolled.map(|legal| Plan::new(&mut graph, legal?, machine, options)) {
-        Some(Ok(plan)) => plan,
-        _ => {
-            let legal = counted.as_written(&mut graph, request)?;
-            Plan::new(&mut graph, legal, machine, options)?
+    let plan = match plan(&mut graph, &counted, request, machine) {
+        Err(_) if !counted.wraps.is_empty() => {
+            let whole = Request { splits_at_wraps: false, ..*request };
+            return version(&whole, arms, machine, has_unknown_steps);
         }
+        plan => plan?,
     };
     log::trace!("a plan for {}:\n{}", request.inner.header, plan.describe(&graph));
     Ok(Version {
@@ -221,4 +221,27 @@ fn version(
         available: counted.available,
         has_unit_steps: request.has_unit_steps,
     })
+}
+
+fn plan(
+    graph: &mut Graph,
+    counted: &Counted,
+    request: &Request,
+    machine: &Machine,
+) -> Result<Plan, Refusal> {
+    let options = request.options;
+    if let Some(Ok(legal)) = counted.rerolled(graph, request)
+        && let Ok(plan) = Plan::new(graph, legal, machine, options)
+    {
+        return Ok(plan);
+    }
+    match counted.as_written(graph, request) {
+        Ok(legal) => Plan::new(graph, legal, machine, options),
+        // A chain is written out for a known number of lanes.
+        Err(why) => machine
+            .vscale()
+            .and_then(|_| counted.with_chain(graph, request))
+            .and_then(|legal| Plan::new(graph, legal, machine, options).ok())
+            .ok_or(why),
+    }
 }

@@ -249,6 +249,13 @@ fn nests_agree() {
 }
 
 #[test]
+fn loops_that_are_split_agree() {
+    let program = Program::new(&["-DCASES=\"splits.c\"", "tests/loops/harness.c"]);
+    let remarks = agree_everywhere(&program, "splits", 14);
+    assert!(saying(&remarks, "vectorized the loop").len() >= 8, "{remarks}");
+}
+
+#[test]
 fn nests_of_every_shape_agree() {
     let program =
         Program::new(&["-DCASES=\"nest_shapes.c\"", SMALL_SQUARES, "tests/loops/harness.c"]);

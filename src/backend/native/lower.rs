@@ -254,8 +254,12 @@ impl<S: Selector> Lower<'_, S> {
             return None;
         }
         let def = self.func.dfg.def(load);
-        // A load gives the same value, and traps in the same order, on either side of these.
-        let commutes = |inst| self.func.dfg.is_removable(inst);
+        // A load gives the same value, and traps in the same order, on either side of these. One
+        // that cannot trap may rely on one that does, as on a null check.
+        let dfg = &self.func.dfg;
+        let commutes = |inst| {
+            dfg.effect(inst) == Effect::Pure || (def.node.is_removable() && dfg.is_removable(inst))
+        };
         let sinkable = matches!(def.node, Node::Load { .. })
             && !is_big_endian(&def)
             && uses::may_sink(self.func, load, self.current, commutes);

@@ -8,7 +8,7 @@ use crate::setup::{Setting, Setup};
 use crate::source::{Refusal, Source, attempt, symbol};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{
-    AbiParam, ExternalName, Function, GlobalValueData, Signature, UserFuncName,
+    AbiParam, ExtFuncData, ExternalName, Function, GlobalValueData, Signature, UserFuncName,
 };
 use cranelift_module::{
     FuncId, FuncOrDataId, Linkage, Module, ModuleError, ModuleResult, default_libcall_names,
@@ -16,6 +16,29 @@ use cranelift_module::{
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use cranelift_scalable::text::ParsedFunction;
 use cranelift_scalable::{Compiler, ScalableModule, types};
+use std::collections::HashMap;
+
+/// How deep the calls go from each function, for those where that is not far. Only a function that
+/// has been defined can be inlined, so the lowest go first.
+fn call_heights(source: &Source) -> HashMap<String, u32> {
+    const HIGHEST: u32 = 3;
+    let mut heights = HashMap::new();
+    for height in 0..=HIGHEST {
+        for ParsedFunction { func, .. } in source.functions() {
+            let is_lower = |callee: &ExtFuncData| match &callee.name {
+                ExternalName::TestCase(name) => {
+                    let name = symbol(&UserFuncName::Testcase(name.clone()));
+                    heights.get(&name).is_some_and(|&other| other < height)
+                }
+                _ => false,
+            };
+            if func.dfg.ext_funcs.values().all(is_lower) {
+                heights.entry(symbol(&func.name)).or_insert(height);
+            }
+        }
+    }
+    heights
+}
 
 /// The object of all the functions of `source`. It is empty if one of them fails.
 pub fn write(
@@ -39,9 +62,11 @@ pub fn write(
         id.map_err(|error| source.at(parsed.line, error))
     };
     let ids = source.functions().iter().map(declare).collect::<Result<Vec<_>>>()?;
-    // Only a function that has been defined can be inlined, so those that call none go first.
     let mut order: Vec<_> = source.functions().iter().zip(ids).collect();
-    order.sort_by_key(|(parsed, _)| !parsed.func.dfg.ext_funcs.is_empty());
+    let heights = call_heights(source);
+    order.sort_by_cached_key(|(parsed, _)| {
+        heights.get(&symbol(&parsed.func.name)).unwrap_or(&u32::MAX)
+    });
     let mut outcomes = Vec::new();
     for (parsed, id) in order {
         let defined = attempt(parsed, || Ok(define(&mut module, id, &parsed.func, &setup)))

@@ -11,6 +11,7 @@ pub(super) mod gate;
 mod helper;
 mod memory;
 mod segments;
+mod serial;
 mod sparse;
 mod stages;
 mod vector;

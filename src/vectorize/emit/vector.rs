@@ -295,6 +295,10 @@ impl Emitter<'_> {
                     _ => self.splat(state),
                 }
             }
+            Kind::Serial(_, operands) => {
+                self.run_chain(vector, operands);
+                vector.values[&expr]
+            }
             Kind::Scan { op, value, id } => {
                 let operands = [vector.state[self.slot_of(id) + 1], self.scan(vector, op, value)];
                 self.out.op(op, operands)

@@ -5,6 +5,7 @@
 //! compute the same thing in the same way are one [`Expr`].
 
 mod arithmetic;
+mod chain;
 mod cycle;
 mod flags;
 mod logic;
@@ -15,6 +16,7 @@ mod sum;
 mod truth;
 
 pub(super) use arithmetic::{as_extremum, extremum, reduction_of};
+pub(super) use chain::{Chain, MOST_CHAIN_INPUTS};
 pub(super) use cycle::Cycle;
 pub(super) use flags::Flags;
 pub(super) use logic::Order;
@@ -108,6 +110,8 @@ pub(super) enum Kind {
         value: Expr,
         id: CarriedId,
     },
+    /// What the graph's [`Chain`] hands on for a carried value, given these inputs.
+    Serial(CarriedId, [Option<Expr>; MOST_CHAIN_INPUTS]),
     /// `value` in the lane before. The first lane of a vector has zero.
     LaneBefore(Expr),
     /// The byte at an index in the invariant tables, which have 16 bytes each.
@@ -176,6 +180,7 @@ impl Kind {
             Self::Call(callee, arguments) => Self::Call(callee, arguments.map(|a| a.map(&mut f))),
             Self::Across { op, value, when } => Self::Across { op, value: f(value), when: f(when) },
             Self::Scan { op, value, id } => Self::Scan { op, value: f(value), id },
+            Self::Serial(id, inputs) => Self::Serial(id, inputs.map(|input| input.map(&mut f))),
             Self::LaneBefore(value) => Self::LaneBefore(f(value)),
             Self::Lookup(index, tables) => Self::Lookup(f(index), tables.map(|t| t.map(&mut f))),
             Self::Segment(op, a, b) => Self::Segment(op, f(a), f(b)),
@@ -268,6 +273,7 @@ pub(super) struct Graph {
     /// The instruction that new expressions come from.
     pub origin: Option<Inst>,
     pub callees: PrimaryMap<CalleeId, Callee>,
+    pub chain: Chain,
 }
 
 impl Default for Graph {
@@ -278,6 +284,7 @@ impl Default for Graph {
             interned,
             origin: None,
             callees: PrimaryMap::new(),
+            chain: Chain::default(),
         }
     }
 }
@@ -335,7 +342,7 @@ impl Graph {
             | Kind::LaneBefore(_) => {
                 info.variance = Variance::Data;
             }
-            Kind::Carried(id) => {
+            Kind::Carried(id) | Kind::Serial(id, _) => {
                 info.variance = Variance::Data;
                 info.carried = CarriedSet::of(id);
             }

@@ -79,6 +79,7 @@ impl<'a> Printer<'a> {
             Kind::Cycle(_) => "cycle".into(),
             Kind::Call(callee, _) => format!("call {}", self.graph.callees[callee].func_ref),
             Kind::Across { op, .. } => op.info().name.into(),
+            Kind::Serial(id, _) => format!("serial {id},"),
             Kind::Scan { op, id, .. } => format!("scan {} {id},", op.info().name),
             Kind::LaneBefore(_) => "lane_before".into(),
             Kind::Lookup(..) => "lookup".into(),

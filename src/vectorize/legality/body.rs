@@ -316,6 +316,16 @@ impl Body {
         self.carried.values().map(next).collect()
     }
 
+    /// The address and the condition of each access that is made in the loop.
+    pub fn places(&self, graph: &Graph) -> Vec<Expr> {
+        let loads = self.loads.iter().filter_map(|&load| match graph.kind(load) {
+            Kind::Load(load) => Some(load),
+            _ => None,
+        });
+        let accesses = loads.chain(self.stores.iter().map(Store::footprint));
+        accesses.flat_map(|access| [access.address, access.when]).collect()
+    }
+
     /// What the iteration computes for the sake of memory and traps.
     pub fn effects(&self, graph: &Graph) -> Vec<Expr> {
         let is_needed = |&&load: &&Expr| match graph.kind(load) {

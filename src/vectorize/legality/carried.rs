@@ -135,7 +135,7 @@ pub(super) fn classify(
     Ok(())
 }
 
-fn feeds_itself(graph: &Graph, nexts: &Nexts, id: CarriedId) -> bool {
+pub(super) fn feeds_itself(graph: &Graph, nexts: &Nexts, id: CarriedId) -> bool {
     let inputs = |of: CarriedId| nexts[of].map(|next| graph[next].carried).unwrap_or_default();
     let mut reached = inputs(id);
     loop {
@@ -147,7 +147,7 @@ fn feeds_itself(graph: &Graph, nexts: &Nexts, id: CarriedId) -> bool {
     }
 }
 
-fn reduction(
+pub(super) fn reduction(
     graph: &mut Graph,
     id: CarriedId,
     next: Expr,

@@ -47,7 +47,7 @@ pub(crate) struct Paging {
     /// The loads of lanes that the scalar loop may never reach. Each vector of one must lie within
     /// a single unit of memory protection.
     pub read_ahead: Vec<Stream>,
-    /// How many lanes it is until each store that changes an invariant of the loop.
+    /// How many lanes it is until each store that changes an invariant, and each wrap of an index.
     pub splits: Vec<Expr>,
 }
 

@@ -24,6 +24,7 @@ mod reroll;
 mod rotation;
 mod scan;
 mod schedule;
+mod serial;
 mod speculation;
 mod stream;
 mod tables;
@@ -32,6 +33,7 @@ mod trapping;
 mod trip;
 mod variables;
 mod widen;
+mod wraps;
 mod writeback;
 
 pub(super) use access::{Direction, Index, Pattern, WideAccess};
@@ -75,6 +77,8 @@ pub(super) struct Request<'a> {
     pub entry: Entry,
     /// Whether to take the steps that are no constants to be 1.
     pub has_unit_steps: bool,
+    /// Whether to split the loop where an index wraps round.
+    pub splits_at_wraps: bool,
     pub options: &'a VectorizeOptions,
 }
 
@@ -95,6 +99,8 @@ pub(super) struct Counted {
     count: Expr,
     /// How many iterations the scalar loop must have run for the analysis to hold.
     peeled: u32,
+    /// How many iterations it is until each index wraps round.
+    pub wraps: Vec<Expr>,
     is_search: bool,
     ending: Ending,
     /// What the count rests on.
@@ -189,6 +195,7 @@ struct Restated {
     assumed: Assumptions,
     /// How many iterations the scalar loop must have run first.
     peeled: u32,
+    wraps: Vec<Expr>,
     has_unknown_steps: bool,
 }
 
@@ -214,6 +221,10 @@ impl Restated {
         }
         predict::latched_flags(graph, &mut open, &mut assumed);
         let peeled = predict::borders(graph, &mut open, request.entry).max(lagging.len() as u32);
+        let mut wraps = Vec::new();
+        if request.splits_at_wraps {
+            wraps = wraps::straighten(graph, &mut open, &mut assumed);
+        }
         predict::carry_best_key(graph, &mut open);
         predict::ordered_floats(graph, &mut open, &mut assumed);
         append::bound_counts(graph, &mut open);
@@ -231,6 +242,7 @@ impl Restated {
             premises,
             assumed,
             peeled,
+            wraps,
             has_unknown_steps: !steps.is_empty(),
         }
     }
@@ -261,6 +273,7 @@ impl Counted {
             mut premises,
             mut assumed,
             peeled,
+            wraps,
             has_unknown_steps,
         } = Restated::new(graph, request, open, &mut decisions);
 
@@ -287,6 +300,7 @@ impl Counted {
             unclassified,
             count,
             peeled,
+            wraps,
             is_search,
             has_unknown_steps,
             ending,
@@ -313,6 +327,15 @@ impl Counted {
             Some(refusal) => Err(refusal.clone()),
             None => self.legalize(graph, request, self.body.clone(), 1),
         }
+    }
+
+    /// The loop with its recurrences run lane by lane, if those are what keeps it scalar.
+    pub fn with_chain(&self, graph: &mut Graph, request: &Request) -> Option<Legal> {
+        let mut body = self.unclassified.as_ref().map(|_| self.body.clone())?;
+        serial::split(graph, &mut body, request.options)?;
+        carried::classify(graph, &mut body, request.options).ok()?;
+        carried::check_partial_results(graph, &body).ok()?;
+        self.legalize(graph, request, body, 1).ok()
     }
 
     fn legalize(
@@ -344,6 +367,14 @@ impl Counted {
         }
         let decisions = Vec::from_iter(self.decisions.iter().map(|decision| decision.holds));
         let paging = &mut schedule.paging;
+        // The iteration before a wrap says nothing of the pages after it.
+        if paging.is_primed && !self.wraps.is_empty() {
+            return Err(Reason::StrictFaults.into());
+        }
+        for &iterations in &self.wraps {
+            let iterations = graph.with_const(Op::Umin, iterations, 1 << 32);
+            paging.splits.push(graph.with_const(Op::Imul, iterations, copies.into()));
+        }
         paging.peeled = self.peeled;
         paging.peel(graph, &body, &decisions, request.options.addresses_are_valid)?;
         if self.is_search {

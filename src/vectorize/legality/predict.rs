@@ -84,19 +84,25 @@ pub(super) fn unit_steps(graph: &mut Graph, open: &mut Open, steps: &[(Expr, i64
 /// Gives the number of iterations to peel for the near one.
 pub(super) fn borders(graph: &mut Graph, open: &mut Open, entry: Entry) -> u32 {
     let Some(&last) = open.exits.last() else { return 0 };
-    let mut places =
-        Vec::from_iter(open.body.stores.iter().flat_map(|store| [store.address, store.when]));
-    for &load in &open.body.loads {
-        if let Kind::Load(load) = graph.kind(load) {
-            places.extend([load.address, load.when]);
-        }
-    }
+    let places = open.body.places(graph);
     let parts =
         graph.reachable(places, |info| info.varies() && !matches!(info.kind, Kind::Load(_)));
     let mut peeled = 0;
     for part in parts {
         let Some(Border { inside, stay, width }) = border(graph, part, last.stay) else { continue };
-        open.rewrite(graph, |_, expr, _| (expr == part).then_some(inside));
+        let mut replacements = vec![(part, inside)];
+        if graph.ty(part) == BOOL {
+            replacements.push((graph.not(part), graph.not(inside)));
+        }
+        let replacement = |expr: Expr| Some(replacements.iter().find(|it| it.0 == expr)?.1);
+        let exits = open.exits.clone();
+        open.rewrite(graph, |_, expr, _| replacement(expr));
+        // The test may be that of an exit, which must stay as it is.
+        for (exit, before) in open.exits.iter_mut().zip(exits) {
+            if replacement(before.stay).is_some() {
+                exit.stay = before.stay;
+            }
+        }
         // Before the peeling, the first iteration fails the test for a near border.
         if width == 0 || entry == Entry::Repeatedly {
             open.exits.push(Exit { stay, ..last });
@@ -151,9 +157,7 @@ fn border(graph: &mut Graph, expr: Expr, exit: Expr) -> Option<Border> {
     let Some(near) = near else {
         let Kind::Icmp(_, _, bound) = graph.kind(exit) else { return None };
         let gap = (graph.ty(bound) == graph.ty(limit)).then(|| graph.sub(bound, limit))?;
-        let is_far = graph.as_const(gap)?.unsigned_abs() <= WIDEST as u64
-            && expr != exit
-            && graph.not(expr) != exit;
+        let is_far = graph.as_const(gap)?.unsigned_abs() <= WIDEST as u64;
         return is_far.then_some(Border { inside, stay: test, width: 0 });
     };
 

@@ -260,7 +260,15 @@ impl<'a> Bounds<'a> {
 
     /// Requires what makes `condition` hold throughout the nest.
     pub fn prove(&mut self, condition: Expr) -> Option<()> {
+        let mut parts = SmallVec::<[Expr; 4]>::new();
         for part in self.graph.conjuncts(condition) {
+            let opposite = self.graph.not(part);
+            match self.graph.as_binary(Op::Bor, opposite) {
+                Some((a, b)) => parts.extend([a, b].map(|either| self.graph.not(either))),
+                None => parts.push(part),
+            }
+        }
+        for part in parts {
             let is_fixed = !self.graph.varies(part) && !self.graph[part].is_local;
             let holds = if is_fixed { part } else { self.enough_for(part)? };
             self.assumed.require(self.graph, holds);

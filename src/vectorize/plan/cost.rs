@@ -11,6 +11,7 @@ use crate::vectorize::legality::{
     Direction, Legal, PAGE, Pattern, Promoted, Step, Term, WideAccess,
 };
 use cranelift_codegen::ir::Type;
+use rustc_hash::FxHashMap;
 
 /// Stepping the counter, comparing it and branching.
 pub(in crate::vectorize) const LOOP: u32 = 2;
@@ -39,6 +40,9 @@ pub(in crate::vectorize) fn scalar_operation(graph: &Graph, expr: Expr) -> u32 {
         Kind::Unary(Op::Ireduce, _) => 0,
         Kind::Unary(Op::Bitcast | Op::MaskToInt | Op::Splat, _) if graph.ty(expr).is_vector() => 0,
         Kind::Call(..) => CALL,
+        Kind::Serial(id, _) => {
+            graph.chain.operations(graph, id).map(|part| scalar_operation(graph, part)).sum()
+        }
         Kind::Unary(op, _) | Kind::Binary(op, ..) if op.is_math() => math(op, graph.ty(expr)),
         Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => 0,
         Kind::Binary(Op::Sdiv | Op::Udiv | Op::Srem | Op::Urem, _, by) => {
@@ -119,8 +123,8 @@ pub(super) fn scalar(graph: &Graph, legal: &Legal, body: &VectorBody, machine: &
         graph.ty(initial).is_float() && place.is_variable(graph, &legal.carried)
     };
     let reload = if legal.promoted.iter().any(is_reloaded) { RELOAD_LATENCY } else { 0 };
-    let wait = latency(body, machine, |_| true) + reload;
-    let idle_wait = latency(body, machine, |term| !is_branch(term.when));
+    let wait = latency(graph, body, machine, |_| true) + reload;
+    let idle_wait = latency(graph, body, machine, |term| !is_branch(term.when));
     // A branch round an arm is a taken one, and ends the fetch of a cycle.
     let idle = if skipped > 0 { work - skipped + BRANCH } else { work };
     ByData {
@@ -139,14 +143,40 @@ pub(crate) fn reads_within_page(machine: &Machine, ty: Type) -> bool {
 
 /// The least cost of a lane, which a chain of ordered additions sets. A target that has them as
 /// one instruction is priced by instructions alone, in scalar code too.
-fn latency(body: &VectorBody, machine: &Machine, is_added: impl Fn(&Term) -> bool) -> u32 {
+fn latency(
+    graph: &Graph,
+    body: &VectorBody,
+    machine: &Machine,
+    is_added: impl Fn(&Term) -> bool,
+) -> u32 {
     let chain = |accumulator: &Accumulator| match &accumulator.update {
         Update::OrderedSum(terms) if !machine.costs().has_ordered_sum => {
             terms.iter().filter(|term| is_added(term)).count() as u32
         }
         _ => 0,
     };
-    body.accumulators.iter().map(chain).max().unwrap_or(0) * FLOAT_LATENCY
+    let additions = body.accumulators.iter().map(chain).max().unwrap_or(0);
+    (additions * FLOAT_LATENCY).max(chain_latency(graph))
+}
+
+/// The longest path through the part of the loop that runs lane by lane.
+fn chain_latency(graph: &Graph) -> u32 {
+    let mut ready = FxHashMap::default();
+    for &part in &graph.chain.parts {
+        let kind = graph.kind(part);
+        let own = match kind {
+            Kind::Carried(_) => 0,
+            Kind::Binary(Op::Imul, ..) => FLOAT_LATENCY,
+            _ if graph.ty(part).is_float() => {
+                FLOAT_LATENCY * scalar_operation(graph, part).div_ceil(4)
+            }
+            _ => FLOAT_LATENCY / 3 * scalar_operation(graph, part),
+        };
+        let operands = kind.operands().into_iter().filter_map(|it| ready.get(&it).copied());
+        let start = operands.max().unwrap_or(0);
+        ready.insert(part, start + own);
+    }
+    ready.into_values().max().unwrap_or(0)
 }
 
 /// What the loop computes for `roots`. A load's operands belong to its step.
@@ -196,7 +226,7 @@ impl Model<'_> {
     }
 
     fn waiting(&self) -> u32 {
-        latency(self.body, self.machine, |_| true) * self.lanes()
+        latency(self.graph, self.body, self.machine, |_| true) * self.lanes()
     }
 
     fn work(&self, masking: Masking) -> u32 {
@@ -321,6 +351,11 @@ impl Model<'_> {
             },
             Kind::Lookup(_, tables) => registers * (4 * tables.iter().flatten().count() as u32 - 2),
             Kind::Across { .. } => REDUCTION + registers,
+            Kind::Serial(id, _) => {
+                let is_charged = graph.chain.operations(graph, id).next().is_some();
+                let moves = 1 + if is_charged { graph.chain.inputs.len() as u32 } else { 0 };
+                self.lanes() * (scalar_operation(graph, expr) + 2 * moves)
+            }
             Kind::Scan { .. } => (3 * self.lanes().ilog2() + 4) * registers,
             _ if ty == BOOL => self.mask_registers(expr, 0),
             Kind::Ternary(Op::Select, mask, ..) => registers + self.fit_mask(mask, registers),

@@ -229,6 +229,7 @@ impl<'a> Chooser<'a> {
             )
         };
         body.may_hand_back()
+            || !self.model.graph.chain.nexts.is_empty()
             || body.sparse.is_some()
             || body.accumulators.iter().any(waits)
             || body.wide_accesses().any(|wide| matches!(wide.pattern, Pattern::Uniform { .. }))

@@ -149,7 +149,7 @@ impl Workload {
         let work = WORTH_ENTERING + WORTH_A_CHECK * start.checks;
         if self.inner.is_empty() {
             // With a constant count and no checks, there is nothing to set up.
-            let is_free = graph.as_const(self.count).is_some() && start.checks == 0;
+            let is_free = is_constant_or_zero(graph, self.count) && start.checks == 0;
             let work = if is_free && start.per_vector > 1 { 0 } else { work };
             let least = work.div_ceil(self.weight.operators) + start.per_vector;
             return at_least(graph, self.count, least);
@@ -159,6 +159,15 @@ impl Workload {
         let fills = at_least(graph, self.count, start.per_vector);
         let pays = at_least(graph, all, work * TILE_FACTOR);
         graph.and(fills, pays)
+    }
+}
+
+/// Whether a loop has a constant count whenever it is reached.
+fn is_constant_or_zero(graph: &Graph, count: Expr) -> bool {
+    let count = graph.constant_operand(Opcode::Imul, count).map_or(count, |(rolled, _)| rolled);
+    match graph.node(count) {
+        Node::Select(_, a, b) => graph.as_const(a).is_some() && graph.as_const(b) == Some(0),
+        _ => graph.as_const(count).is_some(),
     }
 }
 

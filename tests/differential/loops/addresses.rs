@@ -115,11 +115,15 @@ impl Loops {
             Walk::Counted { is_signed, scaling } => {
                 self.counted_place(array, base, offset, is_signed, scaling)
             }
-            Walk::Ring => {
+            Walk::Ring { period } => {
                 let counter = self.current_counter();
-                let index = self.with_constant("band", counter, 31);
+                let index = match period.is_power_of_two() {
+                    true => self.with_constant("band", counter, period as i64 - 1),
+                    false => self.with_constant("urem", counter, period as i64),
+                };
+                let bits = u64::MAX >> (64 - counter.ty.bits());
                 Place::new(self.indexed(base, index, false, size), offset, move |call, round| {
-                    (counter_at(call, round) & 31) * size + offset
+                    ((counter_at(call, round) as u64 & bits) % period) as i64 * size + offset
                 })
             }
             Walk::Indexed => {

@@ -19,8 +19,8 @@ pub enum Walk {
     Bumped,
     /// The index is `stride` times the counter.
     Counted { is_signed: bool, scaling: Scaling },
-    /// The index is the counter's low bits.
-    Ring,
+    /// The index is what is left of the counter, by a mask if the period is a power of two.
+    Ring { period: u64 },
     /// The index is any small value.
     Indexed,
     /// The address is always the same.
@@ -265,7 +265,8 @@ impl Loops {
     }
 
     fn add_data_array(&mut self, is_written: bool) {
-        let rare = [Walk::Indexed, Walk::Indexed, Walk::Uniform, Walk::Uniform, Walk::Ring];
+        let ring = Walk::Ring { period: self.pick(&[32, 64, 64, 70]) };
+        let rare = [Walk::Indexed, Walk::Indexed, Walk::Uniform, Walk::Uniform, ring, ring];
         let (rare, common) = (self.pick(&rare), self.moving_walk());
         let walk = if self.sometimes(5) { rare } else { common };
         let stride = self.pick(&[-1, -1, 2, 2, 3, 3, 4, 4, 5, -2, -3]);
