@@ -58,10 +58,11 @@ impl Paging {
     }
 
     pub fn has_strips(&self) -> bool {
-        self.is_primed
-            || !self.streams.is_empty()
-            || !self.read_ahead.is_empty()
-            || !self.splits.is_empty()
+        self.follows_pages() || !self.splits.is_empty()
+    }
+
+    pub fn follows_pages(&self) -> bool {
+        self.is_primed || !self.streams.is_empty() || !self.read_ahead.is_empty()
     }
 }
 

@@ -114,7 +114,7 @@ impl Plan {
             rerolled: self.legal.copies,
             entry_checks: self.legal.premises.len() + self.legal.checks.len(),
             vector_checks: self.body.steps.iter().filter(|step| step.is_check()).count(),
-            has_strips: self.strip.is_some(),
+            has_strips: self.legal.paging.follows_pages(),
             inner_loops: 0,
             is_interchanged: false,
             versions,

@@ -9,12 +9,16 @@
 //! premise. That no store changes it is checked like any other overlap.
 
 use super::{Lifter, MOST_DEPTH};
-use crate::ir::Access as Memory;
+use crate::ir::{Access as Memory, Node, View};
+use crate::vectorize::Reason;
 use crate::vectorize::graph::{Expr, Flags, Graph, Kind, Rewriter, is_int};
 use crate::vectorize::legality::Direction;
+use crate::vectorize::nest::Result;
 use crate::vectorize::nest::form::{Access, LoopId, Statement};
-use cranelift_codegen::ir::Inst;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::loop_analysis::Loop;
 
 /// What a lifting does about fields. Their premises may fail, so it is first tried without them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +56,35 @@ impl Lifter<'_> {
         let direction = Direction::Load;
         self.nest.fields.push(Access { direction, value, address, when: always, flags, inst });
         Some(value)
+    }
+
+    /// Whether a parameter is taken to be a field, which each iteration loads for the next.
+    pub(super) fn is_reloaded(&self, source: Loop, param: Value) -> bool {
+        let is_load = |&next: &Value| {
+            self.dfg.value_def_of(next).is_some_and(|def| matches!(def.node, Node::Load { .. }))
+        };
+        *self.fields == Fields::Hoisted
+            && self.loops.next_values(source, param).is_some_and(|nexts| nexts.iter().all(is_load))
+    }
+
+    /// Requires that those of a loop's parameters keep their first values.
+    pub(super) fn check_reloads(
+        &mut self,
+        source: Loop,
+        initials: &[Expr],
+        nexts: &[Expr],
+    ) -> Result<()> {
+        let params = self.dfg.block_params(self.loops.analysis.loop_header(source));
+        for ((&param, &initial), &next) in params.iter().zip(initials).zip(nexts) {
+            if is_int(self.graph.ty(next)) && self.is_reloaded(source, param) {
+                let is_same = self.graph.icmp(IntCC::Equal, initial, next);
+                if !self.is_fixed(is_same) {
+                    return Err(Reason::Recurrence.at(self.graph[next].origin));
+                }
+                self.assumed.require(&self.graph, is_same);
+            }
+        }
+        Ok(())
     }
 
     /// Notes that what follows in the current loop runs only if `condition` holds.

@@ -64,7 +64,9 @@ impl Lifter<'_> {
             self.values.insert(param, (self.graph.affine(initial, step), id));
         }
 
-        let Frame { statements, mut exits, split, .. } = self.body(source, id)?;
+        let Frame { statements, pending, mut exits, split, .. } = self.body(source, id)?;
+        let back = self.merge(&pending).ok_or(Reason::FewIterations)?;
+        self.check_reloads(source, initials, &back.arguments)?;
         let (Some((position, stay)), Some(exit)) = (split, exits.pop()) else {
             return Err(Reason::Uncountable.into());
         };

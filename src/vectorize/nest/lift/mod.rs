@@ -182,6 +182,7 @@ impl Lifter<'_> {
 
         let frame = self.body(self.lane_loop, None)?;
         let nexts = self.merge(&frame.pending).ok_or(Reason::FewIterations)?.arguments;
+        self.check_reloads(self.lane_loop, &initials, &nexts)?;
         for (position, param) in params.iter().enumerate() {
             let current = self.values[param].0;
             let carried = match steps[position] {
@@ -314,6 +315,7 @@ impl Lifter<'_> {
         let Frame { mut statements, pending, mut exits, split, .. } =
             self.body(source, Some(id))?;
         let back = self.merge(&pending).ok_or(Reason::FewIterations)?;
+        self.check_reloads(source, initials, &back.arguments)?;
         for (position, &param) in params.iter().enumerate().filter(|&(at, _)| steps[at].is_none()) {
             let (local, next) = (self.values[&param].0, back.arguments[position]);
             if self.graph.varies(next) && !self.graph.varies(local) {

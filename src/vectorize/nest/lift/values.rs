@@ -63,6 +63,9 @@ impl Lifter<'_> {
     /// that. The loop must not have been lifted yet.
     pub(super) fn step(&mut self, source: Loop, param: Value) -> Option<Expr> {
         let ty = Some(self.dfg.value_type(param)).filter(|&ty| is_lane_type(ty) && is_int(ty))?;
+        if self.is_reloaded(source, param) {
+            return Some(self.graph.int(ty, 0));
+        }
         let mut steps = SmallVec::<[Expr; 2]>::new();
         for mut next in self.loops.next_values(source, param)? {
             let mut step = self.graph.int(ty, 0);
