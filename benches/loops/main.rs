@@ -1,5 +1,5 @@
 //! Measures the crate against clang and stock Cranelift, and prints the tables of
-//! `docs/performance.md`.
+//! `docs/measurements.md`.
 //!
 //! ```text
 //! cargo bench --bench loops -- [run] [large] [everyday] [hard] [context] [nests] [model]

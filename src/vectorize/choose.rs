@@ -212,6 +212,10 @@ fn version(
             let whole = Request { splits_at_wraps: false, ..*request };
             return version(&whole, arms, machine, has_unknown_steps);
         }
+        // In the source, that recurrence is one through memory.
+        Err(why) if counted.forwarded.is_some() && is_about_recurrence(&why) => {
+            return Err(Reason::Dependence.at(counted.forwarded));
+        }
         plan => plan?,
     };
     log::trace!("a plan for {}:\n{}", request.inner.header, plan.describe(&graph));
@@ -221,6 +225,10 @@ fn version(
         available: counted.available,
         has_unit_steps: request.has_unit_steps,
     })
+}
+
+fn is_about_recurrence(why: &Refusal) -> bool {
+    matches!(why.reason, Reason::Recurrence | Reason::PartialResult | Reason::FloatOrder)
 }
 
 fn plan(

@@ -16,6 +16,9 @@ CASE(envelope, f32, f32, f32, n) { f32 level = 0; FOR { f32 x = ROOT(b[i]); leve
 CASE(two_poles, f64, f64, f64, n) { f64 y = 0, z = 0; FOR { f64 x = 1 / (b[i] * b[i] + 1) + 0.5 * y - 0.25 * z; z = y, y = x; a[i] = x / (2 + c[i]); } return z * 64; }
 CASE(random_steps, f32, f32, f32, n) { u32 r = n + 1; FOR { r ^= r << 13, r ^= r >> 17, r ^= r << 5; a[i] = ROOT((i32)(r >> 8) * 0x1p-24f) / ROOT(b[i]); } return r; }
 CASE(checksum_beside, u32, u32, u32, n) { u32 h = 0, s = 0; FOR { a[i] = b[i] / 10 + c[i] / 7, s += c[i]; if (b[i] & 1) h = (h ^ b[i]) * 16777619; } return h ^ s; }
+CASE(sums_in_memory, u32, u32, u32, 2 * n + 1) { FOR { a[i + 1] = a[i] + b[i]; c[i] = b[i] >> 1; } return 0; }
+CASE(smoothing_in_memory, f32, f32, f32, 2 * n + 1) { FOR { a[n + i + 1] = a[n + i] * 0.5f + c[i]; a[i] = ROOT(b[i]) / ROOT(c[i]); } return 0; }
+CASE(stored_for_the_next, i16, i16, i16, n + 1) { for (usize i = n; i > 0; i--) { b[i] = a[i] * 3; a[i - 1] = c[i] + 1; } return 0; }
 
 static f32 clamp(f32 x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
 static f32 smooth(f32 x) { return x = clamp(x), x * x * (3 - 2 * x); }

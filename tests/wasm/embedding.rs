@@ -314,7 +314,7 @@ fn what_is_not_modelled_is_left_with_a_remark() {
         ),
         (inner("(i32.lt_u (local.get $p) (local.get $i))"), Reason::IrregularNest),
         (
-            "(i32.store8 offset=1 (local.get $i) (i32.mul (i32.load8_u (local.get $i)) (local.get $p)))".into(),
+            "(i32.store16 offset=1 (local.get $i) (i32.mul (i32.load8_u (local.get $i)) (local.get $p)))".into(),
             Reason::Vectorizer(cranelift_scalable::Reason::Dependence),
         ),
     ] {

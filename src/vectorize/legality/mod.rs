@@ -17,6 +17,7 @@ mod carried;
 mod checked;
 mod dependence;
 mod faults;
+mod forward;
 mod lift;
 mod narrow_loads;
 mod predict;
@@ -101,6 +102,8 @@ pub(super) struct Counted {
     peeled: u32,
     /// How many iterations it is until each index wraps round.
     pub wraps: Vec<Expr>,
+    /// A store whose value is carried to the next iteration's load.
+    pub forwarded: Option<Inst>,
     is_search: bool,
     ending: Ending,
     /// What the count rests on.
@@ -196,6 +199,7 @@ struct Restated {
     /// How many iterations the scalar loop must have run first.
     peeled: u32,
     wraps: Vec<Expr>,
+    forwarded: Option<Inst>,
     has_unknown_steps: bool,
 }
 
@@ -235,6 +239,7 @@ impl Restated {
         append::find_cursors(graph, &mut open.body);
         tidy::share_and_split(graph, &mut open);
         let widened = widen::widen(graph, &mut open);
+        let forwarded = forward::carry_stored_values(graph, &mut open, &mut assumed);
         Self {
             open,
             shape,
@@ -243,6 +248,7 @@ impl Restated {
             assumed,
             peeled,
             wraps,
+            forwarded,
             has_unknown_steps: !steps.is_empty(),
         }
     }
@@ -274,6 +280,7 @@ impl Counted {
             mut assumed,
             peeled,
             wraps,
+            forwarded,
             has_unknown_steps,
         } = Restated::new(graph, request, open, &mut decisions);
 
@@ -301,6 +308,7 @@ impl Counted {
             count,
             peeled,
             wraps,
+            forwarded,
             is_search,
             has_unknown_steps,
             ending,

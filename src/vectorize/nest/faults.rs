@@ -43,6 +43,18 @@ pub(super) fn strips(
     {
         return Ok(None);
     }
+    // Cranelift's optimizer may drop a store that puts back what was loaded, and with it a fault.
+    for store in
+        nest.accesses().filter(|it| it.direction == Direction::Store && it.flags.may_trap())
+    {
+        let is_source = |load: &Access| {
+            (load.direction, load.address, load.value)
+                == (Direction::Load, store.address, store.value)
+        };
+        if nest.accesses().any(is_source) {
+            return Err(Reason::StrictFaults.at(store.inst));
+        }
+    }
     let mut strips = Strips { room: nest.count, steps: Vec::new() };
     for (access, owner) in nest.placed_accesses().filter(|(it, _)| it.flags.may_trap()) {
         let footprint = footprints.iter().find(|it| it.access.inst == access.inst);
