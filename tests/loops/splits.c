@@ -20,6 +20,12 @@ CASE(sums_in_memory, u32, u32, u32, 2 * n + 1) { FOR { a[i + 1] = a[i] + b[i]; c
 CASE(smoothing_in_memory, f32, f32, f32, 2 * n + 1) { FOR { a[n + i + 1] = a[n + i] * 0.5f + c[i]; a[i] = ROOT(b[i]) / ROOT(c[i]); } return 0; }
 CASE(stored_for_the_next, i16, i16, i16, n + 1) { for (usize i = n; i > 0; i--) { b[i] = a[i] * 3; a[i - 1] = c[i] + 1; } return 0; }
 
+CASE(expand_floats, f32, f32, i32, n) { int k = 0; FOR a[i] = c[i] > 0 ? b[k++] : -1; return k; }
+CASE(expand_two_arrays, i64, i64, i64, 2 * n) { usize k = 0; FOR if (c[i] & 2) a[i] = b[k] - c[n + k], k++; return k; }
+CASE(expand_bytes, u8, u8, u8, n + 1) { const u8 *next = b; FOR a[i] = c[i] < 100 ? *++next : c[i]; return next - b; }
+CASE(expand_and_sum, i16, i16, u8, n) { u32 k = 0, s = 0; FOR if (c[i] & 1) s += b[k++] * a[i]; return s + k; }
+CASE(expand_in_place, u32, u32, u32, n) { usize k = 0; FOR a[i] = c[i] & 1 ? a[k++] + 1 : 0; return k; }
+
 static f32 clamp(f32 x) { return x < 0 ? 0 : x > 1 ? 1 : x; }
 static f32 smooth(f32 x) { return x = clamp(x), x * x * (3 - 2 * x); }
 CASE(through_two_helpers, f32, f32, f32, n) { FOR a[i] = smooth(b[i]); return 0; }

@@ -251,8 +251,8 @@ fn nests_agree() {
 #[test]
 fn loops_that_are_split_agree() {
     let program = Program::new(&["-DCASES=\"splits.c\"", "tests/loops/harness.c"]);
-    let remarks = agree_everywhere(&program, "splits", 17);
-    assert!(saying(&remarks, "vectorized the loop").len() >= 13, "{remarks}");
+    let remarks = agree_everywhere(&program, "splits", 22);
+    assert!(saying(&remarks, "vectorized the loop").len() >= 16, "{remarks}");
 }
 
 #[test]

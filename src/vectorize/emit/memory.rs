@@ -69,7 +69,10 @@ impl Emitter<'_> {
                 self.out.locate(wide.inst);
                 smallvec![self.bits(vector, wide, (base, first), operands.mask)]
             }
-            Pattern::Appended { start, keep } => self.append(vector, wide, start, keep, operands),
+            Pattern::Packed { start, keep } => match wide.direction {
+                Direction::Load => self.expand(vector, wide, start, keep, operands),
+                Direction::Store => self.append(vector, wide, start, keep, operands),
+            },
             Pattern::Indexed(Index { base, index, sign, scale }) => {
                 let is_pointers = self.out.graph.as_const(base) == Some(0)
                     && (self.out.graph.ty(index), scale) == (I64, Scale::Bytes);
@@ -301,13 +304,47 @@ impl Emitter<'_> {
     ) -> Fields {
         let kept = self.appended_lanes(vector, wide.when, keep, operands.mask);
         let value = self.out.op(Op::Compress, [operands.stored[0], kept]);
+        let (address, mask) = self.at_cursor(vector, wide, start, keep, kept);
+        self.access(wide, Node::MaskedStore { access: operands.access, value, address, mask })
+    }
+
+    /// Loads an element at the cursor for each lane that is on, and moves each to its lane.
+    fn expand(
+        &mut self,
+        vector: &Vector,
+        wide: &WideAccess,
+        start: Expr,
+        keep: Keep,
+        operands: Operands,
+    ) -> Fields {
+        let (access, kept) = (operands.access, self.or_all_lanes(operands.mask));
+        let (address, mask) = self.at_cursor(vector, wide, start, keep, kept);
+        let packed =
+            self.access(wide, Node::MaskedLoad { access, address, mask, passthru: Passthru::Zero });
+        // A lane that is on counts as -1, so the complement of the sum is the number before it.
+        let lane = wide.ty.as_int();
+        let counts = Node::Unary { op: Op::MaskToInt, a: kept };
+        let counts = self.out.typed(self.vector_type(lane), counts);
+        let sums = self.scan_lanes(Op::Iadd, lane, counts);
+        let indices = self.out.op(Op::Bnot, [sums]);
+        smallvec![self.out.op(Op::Permute, [packed[0], indices])]
+    }
+
+    /// The address at the cursor, and a mask of as many leading lanes as are `kept`.
+    fn at_cursor(
+        &mut self,
+        vector: &Vector,
+        wide: &WideAccess,
+        start: Expr,
+        keep: Keep,
+        kept: Value,
+    ) -> (Value, Value) {
         let (a, b) = (self.out.int(I64, 0), self.out.op(Op::MaskCount, [kept]));
         let mask = self.out.typed(self.vector_type(BOOL), Node::Binary { op: Op::LaneMask, a, b });
         let offset =
             self.out.times(vector.state[self.slot_of(keep.cursor)], wide.ty.bytes().into());
         let start = self.out.invariant(start);
-        let address = self.out.op(Op::Iadd, [start, offset]);
-        self.access(wide, Node::MaskedStore { access: operands.access, value, address, mask })
+        (self.out.op(Op::Iadd, [start, offset]), mask)
     }
 
     /// Lanes at fixed distances from a scalar address.

@@ -246,8 +246,13 @@ impl Emitter<'_> {
 
     /// In each lane, `value` in that lane and in all before it, combined by `op`.
     pub(super) fn scan(&mut self, vector: &mut Vector, op: Op, value: Expr) -> Value {
-        let identity = self.out.graph.identity(op, self.out.graph.ty(value));
-        let (identity, mut scanned) = (self.broadcast(identity), self.value(vector, value));
+        let lanes = self.value(vector, value);
+        self.scan_lanes(op, self.out.graph.ty(value), lanes)
+    }
+
+    pub(super) fn scan_lanes(&mut self, op: Op, lane: Type, mut scanned: Value) -> Value {
+        let identity = self.out.graph.identity(op, lane);
+        let identity = self.broadcast(identity);
         let width = self.out.width;
         for round in 0..width.known_lanes().expect("the plan has checked").ilog2() {
             // One splice moves by at most the lanes of the shortest vector.

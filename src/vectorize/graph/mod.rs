@@ -110,6 +110,9 @@ pub(super) enum Kind {
         value: Expr,
         id: CarriedId,
     },
+    /// The address of a load that moves on with the carried value `cursor`, as `in[count++]` does.
+    /// The operand is the address that it would have if the cursor always moved on.
+    AtCursor(CarriedId, Expr),
     /// What the graph's [`Chain`] hands on for a carried value, given these inputs.
     Serial(CarriedId, [Option<Expr>; MOST_CHAIN_INPUTS]),
     /// `value` in the lane before. The first lane of a vector has zero.
@@ -180,6 +183,7 @@ impl Kind {
             Self::Call(callee, arguments) => Self::Call(callee, arguments.map(|a| a.map(&mut f))),
             Self::Across { op, value, when } => Self::Across { op, value: f(value), when: f(when) },
             Self::Scan { op, value, id } => Self::Scan { op, value: f(value), id },
+            Self::AtCursor(cursor, address) => Self::AtCursor(cursor, f(address)),
             Self::Serial(id, inputs) => Self::Serial(id, inputs.map(|input| input.map(&mut f))),
             Self::LaneBefore(value) => Self::LaneBefore(f(value)),
             Self::Lookup(index, tables) => Self::Lookup(f(index), tables.map(|t| t.map(&mut f))),
@@ -339,6 +343,7 @@ impl Graph {
             | Kind::Local(_)
             | Kind::Across { .. }
             | Kind::Scan { .. }
+            | Kind::AtCursor(..)
             | Kind::LaneBefore(_) => {
                 info.variance = Variance::Data;
             }

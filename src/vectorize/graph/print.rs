@@ -81,6 +81,7 @@ impl<'a> Printer<'a> {
             Kind::Across { op, .. } => op.info().name.into(),
             Kind::Serial(id, _) => format!("serial {id},"),
             Kind::Scan { op, id, .. } => format!("scan {} {id},", op.info().name),
+            Kind::AtCursor(cursor, _) => format!("at_cursor {cursor},"),
             Kind::LaneBefore(_) => "lane_before".into(),
             Kind::Lookup(..) => "lookup".into(),
             Kind::Segment(op, ..) => op.to_string(),

@@ -1,7 +1,7 @@
 //! How each load and store moves through memory, and the vector operations that make them.
 
 use super::Result;
-use super::body::{Body, Keep, Promoted, Role};
+use super::body::{Body, Combine, Keep, Promoted, Role};
 use crate::ir::{Op, Scale, Signedness, Values};
 use crate::vectorize::Reason;
 use crate::vectorize::graph::{BOOL, Expr, Flags, Graph, Kind, Load};
@@ -50,7 +50,7 @@ pub(crate) enum Pattern {
     },
     Indexed(Index),
     /// The lanes that are kept, one after another from where the cursor is. It starts at `start`.
-    Appended {
+    Packed {
         start: Expr,
         keep: Keep,
     },
@@ -137,14 +137,23 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
             Kind::Hoisted { address, flags } => before_loop(address, flags),
             _ => continue,
         };
-        found.push(access(
-            graph,
-            Direction::Load,
-            value,
-            load,
-            graph[value].origin,
-            !graph.varies(value),
-        ));
+        let (inst, is_apart) = (graph[value].origin, !graph.varies(value));
+        let Kind::AtCursor(cursor, address) = graph.kind(load.address) else {
+            found.push(access(graph, Direction::Load, value, load, inst, is_apart));
+            continue;
+        };
+        let access = access(graph, Direction::Load, value, Load { address, ..load }, inst, false);
+        let access = at_cursor(graph, body, access, Keep { cursor, when: load.when })?;
+        // Its lanes must be just those that move the cursor, and none may lie past an exit.
+        let Role::Reduction(Combine::Cursor, steps) = &body.carried[cursor].role else {
+            return Err(Reason::PartialResult.at(inst));
+        };
+        let is_in_step =
+            graph.entails(steps[0].when, load.when) && graph.entails(load.when, steps[0].when);
+        if !is_in_step || body.hazards.iter().any(|&hazard| graph.varies(hazard)) {
+            return Err(Reason::PartialResult.at(inst));
+        }
+        found.push(access);
     }
     for &Promoted { address, ty, flags, inst, carried, .. } in &body.promoted {
         let value = graph.unary(Op::Ireduce, ty, body.carried[carried].initial);
@@ -167,19 +176,24 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
             false,
         );
         if let Some(keep) = store.keep {
-            access.pattern = match (access.pattern, &body.carried[keep.cursor].role) {
-                (Pattern::Strided { start, stride }, Role::Reduction(_, steps))
-                    if steps.len() == 1 && graph.as_const(stride) == Some(access.size()) =>
-                {
-                    Pattern::Appended { start, keep }
-                }
-                _ => return Err(Reason::PartialResult.at(store.inst)),
-            };
+            access = at_cursor(graph, body, access, keep)?;
         }
         found.push(access);
     }
     found.sort_by_key(Access::order);
     Ok(found)
+}
+
+/// An access that was described as if its cursor always moved on, with its true pattern.
+fn at_cursor(graph: &Graph, body: &Body, access: Access, keep: Keep) -> Result<Access> {
+    match (access.pattern, &body.carried[keep.cursor].role) {
+        (Pattern::Strided { start, stride }, Role::Reduction(_, steps))
+            if steps.len() == 1 && graph.as_const(stride) == Some(access.size()) =>
+        {
+            Ok(Access { pattern: Pattern::Packed { start, keep }, ..access })
+        }
+        _ => Err(Reason::PartialResult.at(access.inst)),
+    }
 }
 
 fn pattern(graph: &mut Graph, address: Expr, ty: Type) -> Pattern {

@@ -1,12 +1,13 @@
-//! Finds stores that append to an array, as in `if keep { out[count++] = x }`.
+//! Finds accesses at a cursor: stores that append, as in `if keep { out[count++] = x }`, and loads
+//! that expand, as in `if keep { x = in[count++] }`.
 //!
-//! Such a store is given the address that it would have if every element were kept. That is
+//! Such an access is given the address that it would have if every element were kept. That is
 //! affine, so it can be widened, rerolled and bounded as any other.
 
-use super::body::{Body, Exit, Keep, Open, Role, Term};
+use super::body::{Body, Carried, Exit, Keep, Open, Role, Term};
 use super::carried::Splitter;
 use crate::ir::{Op, Signedness};
-use crate::vectorize::graph::{CarriedId, Expr, Graph, Info, Kind, Variance, is_int};
+use crate::vectorize::graph::{CarriedId, Expr, Graph, Info, Kind, Load, Variance, is_int};
 
 /// The terms of a sum as conditions under which it moves on by one constant.
 pub(super) fn as_steps(graph: &mut Graph, terms: &[Term]) -> Option<Vec<Term>> {
@@ -22,7 +23,54 @@ pub(super) fn as_steps(graph: &mut Graph, terms: &[Term]) -> Option<Vec<Term>> {
     steps.iter().all(|term| term.value == step).then_some(steps)
 }
 
-pub(super) fn find_cursors(graph: &mut Graph, body: &mut Body) {
+pub(super) fn find_cursors(graph: &mut Graph, open: &mut Open) {
+    find_expanding_loads(graph, open);
+    find_appending_stores(graph, &mut open.body);
+}
+
+/// Whether an access moves on with the carried value `id`.
+pub(super) fn is_cursor(graph: &Graph, body: &Body, id: CarriedId) -> bool {
+    let reads_there = |&load: &Expr| match graph.kind(load) {
+        Kind::Load(load) => matches!(graph.kind(load.address), Kind::AtCursor(own, _) if own == id),
+        _ => false,
+    };
+    body.stores.iter().any(|store| store.keep.is_some_and(|keep| keep.cursor == id))
+        || body.loads.iter().any(reads_there)
+}
+
+fn find_expanding_loads(graph: &mut Graph, open: &mut Open) {
+    for cursor in open.body.carried.keys() {
+        let Carried { initial, role: Role::Unknown(next) } = open.body.carried[cursor] else {
+            continue;
+        };
+        let may_expand = |graph: &Graph, load: Load| {
+            graph[load.address].carried.contains(cursor)
+                && !graph[load.when].carried.contains(cursor)
+                && graph.varies(load.when)
+        };
+        let is_candidate =
+            |&load: &Expr| matches!(graph.kind(load), Kind::Load(load) if may_expand(graph, load));
+        if !is_int(graph.ty(next)) || !open.body.loads.iter().any(is_candidate) {
+            continue;
+        }
+        open.rewrite(graph, |graph, expr, kind| {
+            if let Kind::Load(load) = kind
+                && may_expand(graph, load)
+                && let Some((address, when)) =
+                    if_all_kept(graph, load.address, cursor, initial, next)
+                && graph[address].variance == Variance::Counted
+                && graph.entails(when, load.when)
+                && graph.entails(load.when, when)
+            {
+                let address = graph.make(graph.ty(address), Kind::AtCursor(cursor, address));
+                return Some(graph.make(graph.ty(expr), Kind::Load(Load { address, ..load })));
+            }
+            None
+        });
+    }
+}
+
+fn find_appending_stores(graph: &mut Graph, body: &mut Body) {
     for (cursor, carried) in &body.carried {
         let Role::Unknown(next) = carried.role else { continue };
         for store in &mut body.stores {

@@ -63,7 +63,7 @@ pub(crate) struct Store {
     pub keep: Option<Keep>,
 }
 
-/// How a store moves on, as in `out[count] = x; count += keep`.
+/// How an access moves on, as in `out[count] = x; count += keep`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Keep {
     /// The carried value that counts the elements.
@@ -138,7 +138,7 @@ pub(crate) enum Combine {
     Unordered(Op),
     /// By float additions, which keep their order.
     OrderedSum,
-    /// By adding it, where it is a constant and stores append at the running value.
+    /// By adding it, where it is a constant and the running value says where to load or store.
     Cursor,
     /// By adding it to the carried value times this constant.
     Polynomial(i64),

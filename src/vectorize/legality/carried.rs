@@ -1,6 +1,6 @@
 //! Finds the role of each value that one iteration hands to the next.
 
-use super::append::as_steps;
+use super::append::{as_steps, is_cursor};
 use super::body::{Argmin, Body, Combine, Nexts, Open, Role, Term};
 use super::{Result, scan, writeback};
 use crate::ir::{Op, Signedness};
@@ -98,9 +98,8 @@ pub(super) fn classify(
         if !feeds_itself(graph, &nexts, id) {
             body.carried[id].role = Role::Recurrence(next);
         } else if let Some(role) = reduction(graph, id, next, options)? {
-            let is_cursor = body.stores.iter().any(|s| s.keep.is_some_and(|k| k.cursor == id));
             body.carried[id].role = match role {
-                Role::Reduction(_, terms) if is_cursor => {
+                Role::Reduction(_, terms) if is_cursor(graph, body, id) => {
                     let steps = as_steps(graph, &terms)
                         .ok_or(Reason::PartialResult.at(graph[next].origin))?;
                     Role::Reduction(Combine::Cursor, steps)

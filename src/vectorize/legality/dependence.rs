@@ -114,10 +114,11 @@ pub(super) fn check(
     count: Expr,
     policy: Policy,
 ) -> Result<Safeguards> {
-    // Such a store depends on the lanes before it, and not only on its own.
-    let is_running = |access: &Access| {
-        (access.direction == Direction::Store && !access.is_apart)
-            && matches!(access.pattern, Pattern::Uniform { .. } | Pattern::Appended { .. })
+    // Such an access depends on the lanes before it, and not only on its own.
+    let is_running = |access: &Access| match access.pattern {
+        Pattern::Uniform { .. } => access.direction == Direction::Store && !access.is_apart,
+        Pattern::Packed { .. } => true,
+        _ => false,
     };
     let found = Safeguards {
         assumed: Assumptions::default(),
@@ -195,7 +196,7 @@ impl Checker<'_> {
             if x.direction != y.direction && self.graph.as_const(distance).is_some() {
                 self.found.repeatable = None;
             }
-            if let Pattern::Appended { .. } = y.pattern {
+            if let Pattern::Packed { .. } = y.pattern {
                 return self.trails(x, distance).ok_or_else(refusal);
             }
             match (self.graph.as_const(stride), self.graph.as_const(distance)) {

@@ -131,17 +131,19 @@ pub(super) fn remedy(graph: &mut Graph, body: &Body, wide_accesses: &[WideAccess
         return Remedy::None;
     }
 
+    // The first lane says nothing of the pages that a cursor will come to.
+    let has_cursor = |wide: &&WideAccess| matches!(wide.pattern, Pattern::Packed { .. });
     // No store may come before a fault: not in its own lane, and not in a lane where it is off.
     let precedes_stores = |load: &&WideAccess| {
         let is_first =
             |value| matches!(graph.kind(value), Kind::Load(load) if load.stores_before == 0);
         load.values().all(is_first)
+            && !has_cursor(load)
             && load.overrun() == 0
             && stores.iter().all(|store| graph.implies(store.when, load.when))
     };
-    let appends = |store: &&WideAccess| matches!(store.pattern, Pattern::Appended { .. });
     let is_last =
-        |store: &&WideAccess| !store.flags.may_trap() || (stores.len() == 1 && !appends(store));
+        |store: &&WideAccess| !store.flags.may_trap() || (stores.len() == 1 && !has_cursor(store));
     let mut trapping_loads = loads.into_iter().filter(|load| load.flags.may_trap());
     if stores.iter().all(is_last) && trapping_loads.all(|load| precedes_stores(&load)) {
         Remedy::FirstLane
@@ -234,7 +236,7 @@ impl Primed {
 
     fn cover(&mut self, graph: &mut Graph, wide: &WideAccess) -> Option<()> {
         let stream = Stream::of(graph, wide)?;
-        if let Pattern::Appended { keep, .. } = wide.pattern {
+        if let Pattern::Packed { keep, .. } = wide.pattern {
             return self.add_first_touch(wide.when, stream, Some(keep));
         }
         if !graph.is_true(wide.when) {

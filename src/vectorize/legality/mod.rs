@@ -236,7 +236,7 @@ impl Restated {
         // The shape must count the exits that have been added, and precede what is assumed below.
         let shape =
             trip::Shape::of(&open, |inst| request.loops.func.dfg.insts[inst].opcode().is_branch());
-        append::find_cursors(graph, &mut open.body);
+        append::find_cursors(graph, &mut open);
         tidy::share_and_split(graph, &mut open);
         let widened = widen::widen(graph, &mut open);
         let forwarded = forward::carry_stored_values(graph, &mut open, &mut assumed);

@@ -21,8 +21,8 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    /// The bytes of a wide access, unless its addresses depend on data or its stride is unknown. A
-    /// store that appends moves on with each element that is kept, not with each lane.
+    /// The bytes of a wide access, unless its addresses depend on data or its stride is unknown. An
+    /// access at a cursor moves on with each element that is kept, not with each lane.
     pub(super) fn of(graph: &mut Graph, wide: &WideAccess) -> Option<Self> {
         const LONGEST_STRIDE: u64 = 1 << 31;
         let span = i64::from(wide.ty.bytes()) * wide.fields.len() as i64;
@@ -32,7 +32,7 @@ impl Stream {
                 (start, if descending { -span } else { span })
             }
             Pattern::Strided { start, stride } => (start, graph.as_const(stride)?),
-            Pattern::Appended { start, .. } => (start, span),
+            Pattern::Packed { start, .. } => (start, span),
             Pattern::Bits { base, first } => {
                 let base = graph.with_const(Op::Imul, base, 8);
                 return Some(Self {

@@ -97,6 +97,7 @@ fn is_linear(info: &Info) -> bool {
     matches!(
         info.kind,
         Kind::Icmp(..)
+            | Kind::AtCursor(..)
             | Kind::Unary(Op::Uextend | Op::Sextend | Op::Ireduce | Op::Ineg | Op::Bnot, _)
             | Kind::Binary(Op::Iadd | Op::Isub | Op::Imul | Op::Ishl | Op::Bor, ..)
     ) || (matches!(info.kind, Kind::Binary(Op::Band, ..)) && info.ty == BOOL)

@@ -112,7 +112,7 @@ impl WideAccess {
     pub fn roots(&self) -> impl Iterator<Item = Expr> {
         let index = match self.pattern {
             Pattern::Indexed(index) => Some(index.index),
-            Pattern::Appended { keep, .. } => Some(keep.when),
+            Pattern::Packed { keep, .. } => Some(keep.when),
             _ => None,
         };
         let stored = self.values().filter(|_| self.direction == Direction::Store);
@@ -135,8 +135,7 @@ impl VectorBody {
                 }
                 Step::Access(wide) => {
                     if let Pattern::Indexed(Index { index: value, .. })
-                    | Pattern::Appended { keep: Keep { when: value, .. }, .. } =
-                        &mut wide.pattern
+                    | Pattern::Packed { keep: Keep { when: value, .. }, .. } = &mut wide.pattern
                     {
                         *value = narrower.whole(*value);
                     }

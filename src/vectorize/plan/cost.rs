@@ -94,7 +94,7 @@ pub(super) fn scalar(graph: &Graph, legal: &Legal, body: &VectorBody, machine: &
         }
         if is_branch(wide.when) && !is_choice(wide) {
             // A filter's branch is hard to predict.
-            branches += if matches!(wide.pattern, Pattern::Appended { .. }) { 2 } else { 1 };
+            branches += if matches!(wide.pattern, Pattern::Packed { .. }) { 2 } else { 1 };
         }
     }
     for term in body.accumulators.iter().flat_map(|accumulator| accumulator.update.terms()) {
@@ -307,6 +307,11 @@ impl Model<'_> {
         Cost::Scalarized(each).of(1, self.lanes())
     }
 
+    /// Giving each lane the result of all the lanes up to it.
+    fn scan(&self, registers: u32) -> u32 {
+        3 * self.lanes().ilog2() * registers
+    }
+
     /// Moving between two widths, which takes a step for each register on the way.
     fn resize(&self, a: Type, b: Type) -> u32 {
         let (a, b) = (self.registers(a), self.registers(b));
@@ -356,7 +361,7 @@ impl Model<'_> {
                 let moves = 1 + if is_charged { graph.chain.inputs.len() as u32 } else { 0 };
                 self.lanes() * (scalar_operation(graph, expr) + 2 * moves)
             }
-            Kind::Scan { .. } => (3 * self.lanes().ilog2() + 4) * registers,
+            Kind::Scan { .. } => self.scan(registers) + 4 * registers,
             _ if ty == BOOL => self.mask_registers(expr, 0),
             Kind::Ternary(Op::Select, mask, ..) => registers + self.fit_mask(mask, registers),
             Kind::Unary(Op::Uextend | Op::Sextend, a) if matches!(graph.kind(a), Kind::Load(_)) => {
@@ -420,7 +425,14 @@ impl Model<'_> {
                 mask + count * registers * each * if is_unpacked && count > 1 { 2 } else { 1 }
             }
             Pattern::Bits { .. } => 10 + self.lanes() / 4 + if is_conditional { 12 } else { 0 },
-            Pattern::Appended { .. } => {
+            Pattern::Packed { .. } if direction == Direction::Load => {
+                let permute =
+                    if ty.bits() >= 32 { 2 * registers * registers } else { 2 * self.lanes() };
+                4 + self.scan(registers)
+                    + permute
+                    + registers * self.contiguous(direction, ty, true)
+            }
+            Pattern::Packed { .. } => {
                 let compress =
                     if ty.bits() >= 32 { 6 * registers * registers } else { 2 * self.lanes() };
                 4 + compress + registers * self.contiguous(direction, ty, true)

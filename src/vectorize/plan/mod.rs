@@ -20,7 +20,7 @@ pub(super) use stages::Stage;
 pub(super) use strip::{ENDLESS, Strip};
 
 use super::graph::{Graph, Kind};
-use super::legality::Legal;
+use super::legality::{Direction, Legal, Pattern, WideAccess};
 use super::{Reason, Refusal, Vectorization, VectorizeOptions};
 use crate::target::Machine;
 use cost::Model;
@@ -73,7 +73,11 @@ impl Plan {
             legal.checks.extend(Some(is_short).filter(|&check| !graph.is_true(check)));
         }
         // These are written out for a known number of lanes.
-        if machine.vscale().is_none() && has(|it| matches!(it, Update::Carry(..))) {
+        let expands = |wide: &WideAccess| {
+            wide.direction == Direction::Load && matches!(wide.pattern, Pattern::Packed { .. })
+        };
+        let scans = has(|it| matches!(it, Update::Carry(..))) || body.wide_accesses().any(expands);
+        if machine.vscale().is_none() && scans {
             return Err(Reason::PartialResult.into());
         }
         if machine.vscale().is_none() && has(|it| matches!(it, Update::Polynomial(..))) {

@@ -123,8 +123,8 @@ fn access(names: &Printer, wide: &WideAccess) -> String {
         Pattern::Indexed(Index { base, index, .. }) => {
             format!("at {}[{}]", names.name(base), names.name(index))
         }
-        Pattern::Appended { start, keep } => {
-            format!("appended from {}{}", names.name(start), names.condition(keep.when))
+        Pattern::Packed { start, keep } => {
+            format!("packed from {}{}", names.name(start), names.condition(keep.when))
         }
         Pattern::Bits { base, first } => {
             format!("from bit {} of {}", names.name(first), names.name(base))

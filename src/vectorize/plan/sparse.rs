@@ -95,7 +95,7 @@ impl VectorBody {
         let mut cursor = None;
         for wide in &mut dense {
             wide.when = always;
-            if let Pattern::Appended { keep, .. } = &mut wide.pattern {
+            if let Pattern::Packed { keep, .. } = &mut wide.pattern {
                 keep.when = always;
                 (*cursor.get_or_insert(keep.cursor) == keep.cursor).then_some(())?;
             }
@@ -136,10 +136,10 @@ fn lane_accesses(graph: &mut Graph, wide: &WideAccess) -> Option<Vec<LaneAccess>
             let offset = graph.with_const(Op::Imul, index, unit);
             graph.add(base, offset)
         }
-        Pattern::Appended { start, keep } if keep.when == wide.when => start,
-        Pattern::Uniform { .. } | Pattern::Appended { .. } | Pattern::Bits { .. } => return None,
+        Pattern::Packed { start, keep } if keep.when == wide.when => start,
+        Pattern::Uniform { .. } | Pattern::Packed { .. } | Pattern::Bits { .. } => return None,
     };
-    let appends = matches!(pattern, Pattern::Appended { .. });
+    let appends = matches!(pattern, Pattern::Packed { .. });
     let store = |(value, field): (Expr, i64)| {
         let address = graph.with_const(Op::Iadd, record, field * size);
         LaneAccess::Store(LaneStore { address, appends, value, flags, inst })

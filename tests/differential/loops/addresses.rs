@@ -212,13 +212,25 @@ impl Loops {
         put!(self, "{}{flags} {value}, {}", store_opcode(value.ty, element), place.address);
     }
 
-    /// Stores at `cursor`, which has counted at most the earlier rounds that reach this store.
     pub(super) fn store_at_cursor(&mut self, array: usize, cursor: Value, value: Value) {
+        let place = self.at_cursor(array, cursor);
+        self.store_at(array, &place, value);
+    }
+
+    pub(super) fn load_at_cursor(&mut self, array: usize, cursor: Value, ty: Ty) -> Value {
+        let opcode = load_opcode(ty, self.arrays[array].element, self.one_in(2));
+        let place = self.at_cursor(array, cursor);
+        self.touch(array, &place);
+        emit!(self, ty, "{opcode}{} {}", self.arrays[array].flags, place.address)
+    }
+
+    /// The element at `cursor`, which has counted at most the earlier rounds that come here.
+    fn at_cursor(&mut self, array: usize, cursor: Value) -> Place {
         let (size, is_signed) = (self.arrays[array].element.bytes(), self.one_in(2));
         let pointer = self.indexed(self.arrays[array].base, cursor, is_signed, size);
         let count = |call| self.reach.of(call).count() as i64 * self.rows;
         let spread = std::array::from_fn(|call| [0, (count(call) - 1) * size]);
-        self.store_at(array, &Place { spread, ..Place::new(pointer, 0, |_, _| 0) }, value);
+        Place { spread, ..Place::new(pointer, 0, |_, _| 0) }
     }
 
     /// Loads the bit of a packed array that the counter, or a number near it, selects.

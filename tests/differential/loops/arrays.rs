@@ -264,6 +264,13 @@ impl Loops {
         self.arrays.len() - 1
     }
 
+    /// Adds an array that is read at a cursor.
+    pub(super) fn add_input_array(&mut self, element: Lane) -> usize {
+        let array = self.new_array(element, Walk::Uniform, false);
+        self.arrays.push(Array { is_apart: array.is_apart || element.is_float(), ..array });
+        self.arrays.len() - 1
+    }
+
     fn add_data_array(&mut self, is_written: bool) {
         let ring = Walk::Ring { period: self.pick(&[32, 64, 64, 70]) };
         let rare = [Walk::Indexed, Walk::Indexed, Walk::Uniform, Walk::Uniform, ring, ring];

@@ -1,5 +1,6 @@
 //! Values that a loop carries from one iteration to the next.
 
+use super::arrays::Array;
 use super::arrays::Walk;
 use super::{CALLS, Loops, Slot, Style};
 use crate::calls::Argument;
@@ -40,11 +41,12 @@ enum Home {
     Mirrored(usize),
 }
 
-/// Appends some values to an array.
+/// Appends some values to an array, or takes them from one.
 #[derive(Clone, Copy)]
 pub struct Filter {
     output: usize,
     cursor: usize,
+    input: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +87,8 @@ impl Loops {
     fn add_filter(&mut self) -> Value {
         let element = if self.one_in(3) { self.scalar_type().lane } else { self.usual };
         let (output, cursor) = (self.add_output_array(element), self.variables.len());
-        self.filter = Some(Filter { output, cursor });
+        let input = self.one_in(2).then(|| self.add_input_array(element));
+        self.filter = Some(Filter { output, cursor, input });
         let ty = Lane::Int(self.pick(&[32, 64])).scalar();
         self.declare_variable(ty, Kind::Cursor);
         self.constant(ty, 0)
@@ -246,12 +249,23 @@ impl Loops {
         }
     }
 
-    /// `if (p) out[count++] = x`, or `out[count] = x; count += p`.
-    pub(super) fn append(&mut self, Filter { output, cursor }: Filter) {
+    /// `if (p) out[count++] = x`, or `out[count] = x; count += p`. With an input, `x` is
+    /// `in[count]`, and may go to `data[i]` instead.
+    pub(super) fn append(&mut self, Filter { output, cursor, input }: Filter) {
         let (ty, count) = (self.register_type(output), self.variables[cursor].ty);
         let append = |this: &mut Self, step: Value| {
-            let (value, old) = (this.value(ty, 1), this.read(cursor));
-            this.store_at_cursor(output, old, value);
+            let old = this.read(cursor);
+            let value = match input {
+                Some(input) => this.load_at_cursor(input, old, ty),
+                None => this.value(ty, 1),
+            };
+            let element = this.arrays[output].element;
+            let takes_it = |array: &Array| array.is_written && array.element == element;
+            let data = this.arrays[..this.data_arrays].iter().position(takes_it);
+            match data.filter(|_| input.is_some()) {
+                Some(data) => this.store(data, 0, value),
+                None => this.store_at_cursor(output, old, value),
+            }
             let new = this.binary("iadd", old, step);
             this.write(cursor, new);
         };
