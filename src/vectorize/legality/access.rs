@@ -104,6 +104,14 @@ impl Access {
 
 /// The accesses of a body, in the order of the scalar iteration.
 pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
+    // Vectors count one step of a cursor in each lane, even if its loads are unused.
+    for carried in body.carried.values() {
+        if let Role::Reduction(Combine::Cursor, steps) = &carried.role
+            && let [_, second, ..] = steps[..]
+        {
+            return Err(Reason::PartialResult.at(graph[second.when].origin));
+        }
+    }
     let always = graph.bool(true);
     let hoisted = body.loads.iter().copied().filter(|&load| !graph.varies(load));
     let mut loads = body.live(graph);
@@ -187,8 +195,8 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
 /// An access that was described as if its cursor always moved on, with its true pattern.
 fn at_cursor(graph: &Graph, body: &Body, access: Access, keep: Keep) -> Result<Access> {
     match (access.pattern, &body.carried[keep.cursor].role) {
-        (Pattern::Strided { start, stride }, Role::Reduction(_, steps))
-            if steps.len() == 1 && graph.as_const(stride) == Some(access.size()) =>
+        (Pattern::Strided { start, stride }, Role::Reduction(Combine::Cursor, _))
+            if graph.as_const(stride) == Some(access.size()) =>
         {
             Ok(Access { pattern: Pattern::Packed { start, keep }, ..access })
         }

@@ -266,7 +266,9 @@ impl Loops {
 
     /// Adds an array that is read at a cursor.
     pub(super) fn add_input_array(&mut self, element: Lane) -> usize {
-        let array = self.new_array(element, Walk::Uniform, false);
+        let mut array = self.new_array(element, Walk::Uniform, false);
+        // A cursor may turn out never to move, and its load could then leave an empty loop.
+        array.flags.can_move = false;
         self.arrays.push(Array { is_apart: array.is_apart || element.is_float(), ..array });
         self.arrays.len() - 1
     }
