@@ -62,11 +62,13 @@ pub(super) fn restrain<'a>(
 pub(super) struct Levels<'a> {
     body: &'a Body,
     known: FxHashMap<Expr, u32>,
+    /// The least level of each load that waits for exits.
+    floors: FxHashMap<Expr, u32>,
 }
 
 impl<'a> Levels<'a> {
     pub fn new(body: &'a Body) -> Self {
-        Self { body, known: FxHashMap::default() }
+        Self { body, known: FxHashMap::default(), floors: FxHashMap::default() }
     }
 
     /// Levels in which each load also waits for the `exits` that come before it.
@@ -82,10 +84,10 @@ impl<'a> Levels<'a> {
                 }
                 earliest = earliest.max(levels.of(graph, exit.stay) + 1);
             }
+            // Its level has to wait, since a recurrence may lead from it to a later load.
             for load in graph.reachable([root], |_| true) {
                 if matches!(graph.kind(load), Kind::Load(_)) && !levels.known.contains_key(&load) {
-                    let level = levels.of(graph, load).max(earliest);
-                    levels.known.insert(load, level);
+                    levels.floors.entry(load).or_insert(earliest);
                 }
             }
         }
@@ -108,7 +110,9 @@ impl<'a> Levels<'a> {
                 Some(&input) => pending.push(input),
                 None => {
                     let level = inputs.iter().map(|input| self.known[input]).max().unwrap_or(0);
-                    self.known.insert(expr, level + u32::from(matches!(kind, Kind::Load(_))));
+                    let level = level + u32::from(matches!(kind, Kind::Load(_)));
+                    self.known
+                        .insert(expr, level.max(self.floors.get(&expr).copied().unwrap_or(0)));
                 }
             }
         }
