@@ -234,7 +234,7 @@ impl Graph {
                 if ty == I64
                     && self.low_zeros(a) >= 32
                     && self.is_affine(a)
-                    && (self.varies(a) || self[a].is_local) =>
+                    && !self.is_fixed(a) =>
             {
                 let counter = self.without_low_zeros(a, 32);
                 let counter = self.low_half(Signedness::Signed, counter);

@@ -266,6 +266,11 @@ impl Info {
     pub fn varies(&self) -> bool {
         self.variance != Variance::Invariant
     }
+
+    /// Whether it is known before the loop, or before the whole of a nest.
+    pub fn is_fixed(&self) -> bool {
+        !self.varies() && !self.is_local
+    }
 }
 
 /// Room for the expressions of an ordinary loop.
@@ -394,6 +399,10 @@ impl Graph {
         self[expr].varies()
     }
 
+    pub fn is_fixed(&self, expr: Expr) -> bool {
+        self[expr].is_fixed()
+    }
+
     /// Whether any expression, in use or not, is of such a kind.
     pub fn has(&self, is_such: impl Fn(Kind) -> bool) -> bool {
         self.infos.values().any(|info| is_such(info.kind))
@@ -507,7 +516,7 @@ impl<Rule: FnMut(&mut Graph, Expr, Kind) -> Option<Expr>> Rewriter<Rule> {
     }
 
     pub fn apply(&mut self, graph: &mut Graph, expr: Expr) -> Expr {
-        if !graph.varies(expr) && !graph[expr].is_local {
+        if graph.is_fixed(expr) {
             return expr;
         }
         if let Some(done) = self.done[expr] {

@@ -32,6 +32,11 @@ enum Formula {
 }
 
 impl Graph {
+    /// Whether each of two conditions entails the other.
+    pub fn are_equivalent(&self, a: Expr, b: Expr) -> bool {
+        self.entails(a, b) && self.entails(b, a)
+    }
+
     /// Like [`Graph::implies`], but slower and more thorough.
     pub fn entails(&self, a: Expr, b: Expr) -> bool {
         if self.implies(a, b) {

@@ -156,8 +156,7 @@ pub(super) fn accesses(graph: &mut Graph, body: &Body) -> Result<Vec<Access>> {
         let Role::Reduction(Combine::Cursor, steps) = &body.carried[cursor].role else {
             return Err(Reason::PartialResult.at(inst));
         };
-        let is_in_step =
-            graph.entails(steps[0].when, load.when) && graph.entails(load.when, steps[0].when);
+        let is_in_step = graph.are_equivalent(steps[0].when, load.when);
         if !is_in_step || body.hazards.iter().any(|&hazard| graph.varies(hazard)) {
             return Err(Reason::PartialResult.at(inst));
         }

@@ -59,8 +59,7 @@ fn find_expanding_loads(graph: &mut Graph, open: &mut Open) {
                 && let Some((address, when)) =
                     if_all_kept(graph, load.address, cursor, initial, next)
                 && graph[address].variance == Variance::Counted
-                && graph.entails(when, load.when)
-                && graph.entails(load.when, when)
+                && graph.are_equivalent(when, load.when)
             {
                 let address = graph.make(graph.ty(address), Kind::AtCursor(cursor, address));
                 return Some(graph.make(graph.ty(expr), Kind::Load(Load { address, ..load })));

@@ -108,8 +108,7 @@ fn follow_each_term(graph: &mut Graph, stores: &[Store], id: CarriedId, next: Ex
         let own = Term { when: graph.bool(true), ..*term };
         let expected = [&terms[..position], &[own]].concat();
         Splitter::new(graph, id, op).terms(store.value) == Some(expected)
-            && graph.entails(store.when, term.when)
-            && graph.entails(term.when, store.when)
+            && graph.are_equivalent(store.when, term.when)
     };
     terms.len() == stores.len() && stores.iter().zip(&terms).enumerate().all(follows)
 }

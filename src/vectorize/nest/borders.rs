@@ -74,7 +74,7 @@ fn find(graph: &mut Graph, nest: &Nest) -> (Vec<Test>, FxHashMap<Expr, Expr>) {
             let Some(order) = graph.as_order(part) else { continue };
             let operands = [order.less, order.greater];
             if operands.iter().all(|&operand| is_counted(graph, nest, operand))
-                && operands.iter().any(|&operand| moves(graph, operand))
+                && operands.iter().any(|&operand| !graph.is_fixed(operand))
             {
                 add(order);
                 replacements.insert(part, graph.bool(true));
@@ -84,8 +84,8 @@ fn find(graph: &mut Graph, nest: &Nest) -> (Vec<Test>, FxHashMap<Expr, Expr>) {
         let unclamp = |graph: &mut Graph, expr, kind| {
             let Kind::Binary(op, a, b) = kind else { return None };
             let (sign, is_min) = as_extremum(op)?;
-            let (index, limit) = if moves(graph, a) { (a, b) } else { (b, a) };
-            if !moves(graph, index) || moves(graph, limit) || !is_counted(graph, nest, index) {
+            let (index, limit) = if graph.is_fixed(a) { (b, a) } else { (a, b) };
+            if graph.is_fixed(index) || !graph.is_fixed(limit) || !is_counted(graph, nest, index) {
                 return None;
             }
             let (less, greater) = if is_min { (index, limit) } else { (limit, index) };
@@ -96,10 +96,6 @@ fn find(graph: &mut Graph, nest: &Nest) -> (Vec<Test>, FxHashMap<Expr, Expr>) {
         Rewriter::new(unclamp).apply(graph, access.address);
     }
     (tests, replacements)
-}
-
-fn moves(graph: &Graph, expr: Expr) -> bool {
-    graph.varies(expr) || graph[expr].is_local
 }
 
 fn is_counted(graph: &Graph, nest: &Nest, expr: Expr) -> bool {

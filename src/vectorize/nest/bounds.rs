@@ -97,7 +97,7 @@ impl<'a> Bounds<'a> {
     }
 
     pub fn span(&mut self, expr: Expr) -> Option<Span> {
-        if !self.graph.varies(expr) && !self.graph[expr].is_local {
+        if self.graph.is_fixed(expr) {
             return Some(Span {
                 low: expr,
                 width: self.graph.int(I64, 0),
@@ -142,7 +142,7 @@ impl<'a> Bounds<'a> {
                 let (a, b) = match self.graph.split_factor(expr) {
                     (rest, factor) if rest != expr => (rest, self.graph.int(ty, factor)),
                     _ if self.graph.as_binary(Op::Ishl, expr).is_some() => return None,
-                    _ if self.graph[b].is_local || self.graph.varies(b) => (b, a),
+                    _ if !self.graph.is_fixed(b) => (b, a),
                     _ => (a, b),
                 };
                 let a = self.span(a)?;
@@ -189,7 +189,7 @@ impl<'a> Bounds<'a> {
 
     /// A factor that is no constant must not be negative, unless it has a negative constant part.
     fn times(&mut self, mut span: Span, factor: Expr) -> Option<Span> {
-        if self.graph.varies(factor) || self.graph[factor].is_local {
+        if !self.graph.is_fixed(factor) {
             return None;
         }
         let ty = self.graph.ty(factor);
@@ -269,8 +269,7 @@ impl<'a> Bounds<'a> {
             }
         }
         for part in parts {
-            let is_fixed = !self.graph.varies(part) && !self.graph[part].is_local;
-            let holds = if is_fixed { part } else { self.enough_for(part)? };
+            let holds = if self.graph.is_fixed(part) { part } else { self.enough_for(part)? };
             self.assumed.require(self.graph, holds);
         }
         Some(())
@@ -281,7 +280,7 @@ impl<'a> Bounds<'a> {
         // It takes only one of these to be false, as when a divisor is not -1.
         let opposite = self.graph.not(part);
         let mut parts = self.graph.conjuncts(opposite).into_iter();
-        if let Some(fixed) = parts.find(|&it| !self.graph.varies(it) && !self.graph[it].is_local) {
+        if let Some(fixed) = parts.find(|&it| self.graph.is_fixed(it)) {
             return Some(self.graph.not(fixed));
         }
         let order = self.graph.as_order(part)?;
@@ -295,7 +294,7 @@ impl<'a> Bounds<'a> {
         let Kind::Icmp(_, a, b) = self.graph.kind(inner.stay) else { return false };
         let (distance, zero) = (self.graph.sub(a, b), self.graph.int(I64, 0));
         let first = self.graph.substitute(distance, inner.counter, zero);
-        !self.graph.varies(first) && !self.graph[first].is_local
+        self.graph.is_fixed(first)
     }
 
     /// The most back edges that an inner loop takes, in any lane and at any time.
@@ -303,7 +302,7 @@ impl<'a> Bounds<'a> {
         // A loop that is never entered may have any count.
         let mut is_entered = self.graph.bool(true);
         for part in self.graph.conjuncts(inner.when) {
-            if !self.graph.varies(part) && !self.graph[part].is_local {
+            if self.graph.is_fixed(part) {
                 is_entered = self.graph.and(is_entered, part);
             }
         }
@@ -403,7 +402,7 @@ impl<'a> Bounds<'a> {
         let size = graph.as_const(step).filter(|&size| size > 0)?;
         let mut lands = graph.bool(true);
         if !(size.unsigned_abs().is_power_of_two() && graph.low_zeros(distance) >= size.ilog2()) {
-            if graph.varies(distance) || graph[distance].is_local {
+            if !graph.is_fixed(distance) {
                 return None;
             }
             let rest = graph.binary(Op::Urem, distance, step);
@@ -450,7 +449,6 @@ impl<'a> Bounds<'a> {
             graph.substitute(expr, counter, number)
         });
         let fall = graph.sub(first, second);
-        (!graph.varies(fall) && !graph[fall].is_local && graph.as_const(fall) != Some(0))
-            .then_some(fall)
+        (graph.is_fixed(fall) && graph.as_const(fall) != Some(0)).then_some(fall)
     }
 }

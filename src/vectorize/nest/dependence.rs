@@ -234,7 +234,7 @@ fn footprint(
 /// and the `counters` each have a term of their own.
 fn widened(bounds: &mut Bounds, address: Expr, counters: &[Expr]) -> Expr {
     let mut wide = FxHashMap::default();
-    for index in bounds.graph.reachable([address], |info| info.varies() || info.is_local) {
+    for index in bounds.graph.reachable([address], |info| !info.is_fixed()) {
         let Some((sign, narrow)) = bounds.graph.as_extension(index) else { continue };
         if bounds.graph.ty(index) != I64 || !bounds.graph.is_affine(narrow) {
             continue;

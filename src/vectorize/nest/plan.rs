@@ -173,7 +173,7 @@ impl<'a> Pricer<'a> {
         let mut pricer =
             Self { graph, nest, request, lane_loop: Work::default(), inner: SecondaryMap::new() };
         // An address in a register costs about an addition, which its access is charged with.
-        let is_computed = |info: &Info| info.varies() || info.is_local;
+        let is_computed = |info: &Info| !info.is_fixed();
         let mut owners = SecondaryMap::<Expr, Option<LoopId>>::new();
         for expr in graph.reachable(nest.roots(graph), is_computed) {
             owners[expr] = match as_local(graph, expr) {

@@ -31,7 +31,7 @@ pub(in crate::vectorize::nest) enum Fields {
 impl Lifter<'_> {
     /// The value of a load, if it is a field.
     pub(super) fn field(&mut self, inst: Inst, memory: Memory, address: Expr) -> Option<Expr> {
-        if !is_int(memory.memory) || !self.is_fixed(address) {
+        if !is_int(memory.memory) || !self.graph.is_fixed(address) {
             return None;
         }
         if *self.fields != Fields::Hoisted {
@@ -78,7 +78,7 @@ impl Lifter<'_> {
         for ((&param, &initial), &next) in params.iter().zip(initials).zip(nexts) {
             if is_int(self.graph.ty(next)) && self.is_reloaded(source, param) {
                 let is_same = self.graph.icmp(IntCC::Equal, initial, next);
-                if !self.is_fixed(is_same) {
+                if !self.graph.is_fixed(is_same) {
                     return Err(Reason::Recurrence.at(self.graph[next].origin));
                 }
                 self.assumed.require(&self.graph, is_same);
@@ -113,7 +113,7 @@ impl Lifter<'_> {
         };
         let first = Rewriter::new(at_zero).apply(&mut self.graph, condition);
         let holds = self.graph.and(reached, first);
-        let is_known = self.is_fixed(holds) && self.graph[holds].depth <= MOST_DEPTH;
+        let is_known = self.graph.is_fixed(holds) && self.graph[holds].depth <= MOST_DEPTH;
         (is_known && !self.graph.is_false(holds)).then_some(holds)
     }
 
@@ -135,10 +135,5 @@ impl Lifter<'_> {
                 || (other.may_trap() && other.trap_code() != flags.trap_code())
         };
         flags.may_trap() && self.request.options.strict_faults && self.earlier.iter().any(is_passed)
-    }
-
-    /// Whether `expr` is known before the nest.
-    pub(super) fn is_fixed(&self, expr: Expr) -> bool {
-        !self.graph.varies(expr) && !self.graph[expr].is_local
     }
 }

@@ -41,7 +41,7 @@ impl Lifter<'_> {
         let exits = self.inner_loop(outer, always, &initials)?;
         self.nest.body = self.frames.pop().expect("it was pushed").statements;
         let arguments = exits[0].arguments.to_vec();
-        if !arguments.iter().all(|&argument| self.is_fixed(argument)) {
+        if !arguments.iter().all(|&argument| self.graph.is_fixed(argument)) {
             return Err(Reason::OuterLoop.into());
         }
         self.nest.leave = Some(Leave { branch, edge, arguments });
@@ -53,8 +53,9 @@ impl Lifter<'_> {
         let (params, id) =
             (self.dfg.block_params(self.loops.analysis.loop_header(source)), self.frame().id);
         let steps: Option<Vec<_>> = params.iter().map(|&param| self.step(source, param)).collect();
-        let steps = steps.filter(|steps| steps.iter().all(|&step| self.is_fixed(step)));
-        let (Some(steps), true) = (steps, self.is_fixed(when) && !self.loops.has_outputs(source))
+        let steps = steps.filter(|steps| steps.iter().all(|&step| self.graph.is_fixed(step)));
+        let (Some(steps), true) =
+            (steps, self.graph.is_fixed(when) && !self.loops.has_outputs(source))
         else {
             return Err(Reason::OuterLoop.into());
         };
@@ -78,7 +79,7 @@ impl Lifter<'_> {
             _ => return Err(Reason::OuterLoop.into()),
         };
         let known =
-            self.assumed.checks.iter().chain([&self.nest.count]).all(|&it| self.is_fixed(it));
+            self.assumed.checks.iter().chain([&self.nest.count]).all(|&it| self.graph.is_fixed(it));
         if !known || exit.arguments.iter().any(|&argument| self.graph.varies(argument)) {
             return Err(Reason::Uncountable.into());
         }
